@@ -1,0 +1,1 @@
+"""Programs built on the library. Nothing else imports them."""

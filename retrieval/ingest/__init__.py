@@ -1,0 +1,1 @@
+"""From files to searchable documents, paying only for what changed."""

@@ -1,0 +1,1 @@
+"""Embedding, reranking and language models: protocols and their adapters."""
