@@ -1,0 +1,181 @@
+"""Embedding and reranking in this process, with ONNX models run by fastembed."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from db_triggers.errors import first_line
+from retrieval.models import files
+from retrieval.models.legibility import Legibility, without_noise
+from retrieval.models.protocols import ModelError
+from retrieval.models.registry import Registry
+
+DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_RERANKER = "Xenova/ms-marco-MiniLM-L-6-v2"
+
+# The tokenizer allows 512 tokens, but the model is meant for 256.
+_DEFAULT_WINDOW = 256
+_DEFAULT_DIMENSIONS = 384
+
+
+@dataclass(frozen=True)
+class _Model:
+    engine: Any
+    legibility: Legibility
+    window: int | None
+
+
+_embedders = Registry[_Model]()
+_rerankers = Registry[_Model]()
+
+
+class LocalEmbedder:
+    """`name` is a model in fastembed's list, or a folder that holds an ONNX export. It loads on first use."""
+
+    def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
+        self._source = name
+
+    @cached_property
+    def name(self) -> str:
+        return files.identity(self._source)
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Rows of length one, or zero where the model cannot read the text."""
+        model = self._model()
+        texts = [without_noise(text) for text in texts]
+        with _reporting(f"The model {self._source} failed"):
+            legible = [row for row, text in enumerate(texts) if model.legibility.can_read(text)]
+            vectors = np.zeros((len(texts), model.engine.embedding_size), np.float32)
+            if legible:
+                # fastembed batches texts of like length together, and restores their order.
+                vectors[legible] = list(model.engine.embed([texts[row] for row in legible]))
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        np.divide(vectors, lengths, out=vectors, where=lengths > 0)
+        return vectors
+
+    def fits(self, text: str) -> bool:
+        model = self._model()
+        return model.window is None or model.legibility.length(without_noise(text)) <= model.window
+
+    def _model(self) -> _Model:
+        return _embedders.get(self.name, lambda: _load(_open_embedder, self._source, self.name))
+
+
+class LocalReranker:
+    """A cross-encoder in fastembed's list, or a folder that holds an ONNX export. It loads on first use."""
+
+    def __init__(self, name: str = DEFAULT_RERANKER) -> None:
+        self._source = name
+
+    @cached_property
+    def name(self) -> str:
+        return files.identity(self._source)
+
+    def score(self, query: str, passages: Sequence[str]) -> list[float]:
+        model = _rerankers.get(self.name, lambda: _load(_open_reranker, self._source, self.name))
+        query = without_noise(query)
+        with _reporting(f"The model {self._source} failed"):
+            if not passages or not model.legibility.can_read(query):
+                return [0.0] * len(passages)
+            logits = np.array(list(model.engine.rerank(query, [without_noise(p) for p in passages])), float)
+        return [float(score) for score in np.exp(-np.logaddexp(0, -logits))]
+
+
+@contextmanager
+def _reporting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except ImportError as error:
+        raise ModelError(
+            f"Local models need an extra ({first_line(error)}); run: pip install 'pgfresh[models]'"
+        ) from error
+    except Exception as error:  # onnxruntime's and tokenizers' errors share no narrower base.
+        raise ModelError(f"{what} ({first_line(error)}); replace its files, or choose another.") from error
+
+
+def _load(open_model: Callable[[str, str], tuple[Any, int | None]], source: str, name: str) -> _Model:
+    # Once the tokenizer's thread pool has run, every forked child prints a warning.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    with _reporting(f"Cannot load the model {source}"):
+        engine, window = open_model(source, name)
+        tokenizer = engine.model.tokenizer
+        truncation = tokenizer.truncation or {}
+        if window:
+            tokenizer.enable_truncation(window, direction=truncation.get("direction", "right"))
+        measure = type(tokenizer).from_str(tokenizer.to_str())
+        measure.no_truncation()
+        measure.no_padding()
+        return _Model(engine, Legibility(measure), window or truncation.get("max_length"))
+
+
+def _open_embedder(source: str, name: str) -> tuple[Any, int | None]:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    def declare(dimensions: int, pooling: PoolingType, model_file: str) -> None:
+        if _description(TextEmbedding, name) is None:
+            TextEmbedding.add_custom_model(name, pooling, True, ModelSource(hf=name), dimensions, model_file)
+
+    if folder := files.as_folder(source):
+        model_file = files.onnx_file(folder)
+        pooling = PoolingType.MEAN
+        if files.settings(folder, "1_Pooling/config.json").get("pooling_mode_cls_token"):
+            pooling = PoolingType.CLS
+        config = files.settings(folder, "config.json")
+        dimensions = config.get("hidden_size") or config.get("dim")
+        if not dimensions:
+            raise ModelError(f"{folder} has no config.json with a hidden_size; copy it from the model.")
+        declare(dimensions, pooling, model_file)
+        window = files.settings(folder, "sentence_bert_config.json").get("max_seq_length")
+        return _from_folder(TextEmbedding, name, folder), window
+    if name.lower() == DEFAULT_EMBEDDER.lower():
+        declare(_DEFAULT_DIMENSIONS, PoolingType.MEAN, "onnx/model.onnx")
+        return _from_hub(TextEmbedding, name), _DEFAULT_WINDOW
+    return _from_hub(TextEmbedding, name), None
+
+
+def _open_reranker(source: str, name: str) -> tuple[Any, None]:
+    from fastembed.common.model_description import ModelSource
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+
+    if folder := files.as_folder(source):
+        if _description(TextCrossEncoder, name) is None:
+            TextCrossEncoder.add_custom_model(name, ModelSource(hf=name), files.onnx_file(folder))
+        return _from_folder(TextCrossEncoder, name, folder), None
+    return _from_hub(TextCrossEncoder, name), None
+
+
+def _description(kind: Any, name: str) -> dict[str, Any] | None:
+    return next(
+        (known for known in kind.list_supported_models() if known["model"].lower() == name.lower()), None
+    )
+
+
+def _from_folder(kind: Any, name: str, folder: Path) -> Any:
+    # fastembed creates its cache folder even when it has no use for one.
+    return kind(name, cache_dir=str(folder), specific_model_path=str(folder))
+
+
+def _from_hub(kind: Any, name: str) -> Any:
+    description = _description(kind, name)
+    if description is None:
+        raise ModelError(
+            f"The model {name!r} is neither a folder nor known to fastembed; name a folder that holds "
+            f"an ONNX export, or one of fastembed's {kind.__name__}.list_supported_models()."
+        )
+    repository = description["sources"]["hf"]
+    weights = [description["model_file"], *description["additional_files"]]
+    if files.is_downloaded(repository, weights):
+        with suppress(ValueError):  # An interrupted download left the tokenizer out.
+            return kind(name, cache_dir=files.cache_folder(), local_files_only=True)
+    files.download(repository, weights)
+    return kind(name, cache_dir=files.cache_folder(), local_files_only=True)
