@@ -178,8 +178,9 @@ class LocalServer:
         for leftover in cluster.glob("initdb-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         stage = Path(tempfile.mkdtemp(prefix="initdb-", dir=cluster))
-        (stage / "password").write_text(password)
-        self._account.take(stage / "password")
+        with (stage / "password").open("x") as file:  # "x" follows no link that `nobody` may have put here
+            file.write(password)
+            os.fchown(file.fileno(), self._account.uid, -1)
         self._account.take(stage)
         result = self._account.run(
             initdb,
