@@ -1,0 +1,135 @@
+"""Watches in Alembic: reversible operations, and autogenerate for the watches that you declare.
+
+Importing this module adds `op.install_watch` and `op.uninstall_watch`.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from alembic.autogenerate import comparators, renderers
+from alembic.autogenerate.api import AutogenContext
+from alembic.operations import MigrateOperation, Operations
+from alembic.operations.ops import DropTableOp, UpgradeOps
+from sqlalchemy import Connection, MetaData, text
+
+from db_triggers import catalog
+from db_triggers.ddl import install_sql, uninstall_sql
+from db_triggers.errors import InputError
+from db_triggers.names import TableName
+from db_triggers.watch import Value, Watch, on_table, source_arguments
+
+__all__ = ["declare"]
+
+_DECLARED = "pgfresh.watches"
+
+
+def declare(metadata: MetaData, *watches: Watch) -> None:
+    """Makes autogenerate keep these watches installed, and no other on the tables of `metadata`."""
+    metadata.info.setdefault(_DECLARED, {}).update({watch.table: watch for watch in watches})
+
+
+@Operations.register_operation("install_watch")
+class InstallWatchOp(MigrateOperation):
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+
+    @classmethod
+    def install_watch(
+        cls,
+        operations: Operations,
+        table: str,
+        *,
+        where: Mapping[str, Value | Iterable[Value]] | None = None,
+        columns: Iterable[str] | None = None,
+        scope: str | None = None,
+    ) -> None:
+        """Installs a watch, replacing any other on the table. The arguments are those of `Watch`."""
+        operations.invoke(cls(Watch(table, where=where, columns=columns, scope=scope)))
+
+    def reverse(self) -> MigrateOperation:
+        return UninstallWatchOp(self.watch)
+
+    def to_diff_tuple(self) -> tuple[Any, ...]:
+        return "install_watch", self.watch
+
+
+@Operations.register_operation("uninstall_watch")
+class UninstallWatchOp(MigrateOperation):
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+
+    @classmethod
+    def uninstall_watch(cls, operations: Operations, table: str) -> None:
+        """Removes the table's watch."""
+        operations.invoke(cls(Watch(table)))
+
+    def reverse(self) -> MigrateOperation:
+        return InstallWatchOp(self.watch)
+
+    def to_diff_tuple(self) -> tuple[Any, ...]:
+        return "uninstall_watch", self.watch
+
+
+@Operations.implementation_for(InstallWatchOp)
+def _install(operations: Operations, operation: InstallWatchOp) -> None:
+    for statement in install_sql(operation.watch):
+        operations.execute(statement.replace(":", r"\:"))
+
+
+@Operations.implementation_for(UninstallWatchOp)
+def _uninstall(operations: Operations, operation: UninstallWatchOp) -> None:
+    for statement in uninstall_sql(operation.watch):
+        operations.execute(statement.replace(":", r"\:"))
+
+
+@renderers.dispatch_for(InstallWatchOp)
+def _render_install(context: AutogenContext, operation: InstallWatchOp) -> str:
+    return f"{_prefix(context)}install_watch({source_arguments(operation.watch)})"
+
+
+@renderers.dispatch_for(UninstallWatchOp)
+def _render_uninstall(context: AutogenContext, operation: UninstallWatchOp) -> str:
+    return f"{_prefix(context)}uninstall_watch({operation.watch.table!r})"
+
+
+def _prefix(context: AutogenContext) -> str:
+    context.imports.add("import db_triggers.alembic  # noqa: F401")
+    return str(context.opts.get("alembic_module_prefix") or "")
+
+
+@comparators.dispatch_for("schema")
+def _compare(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> None:
+    given = context.metadata
+    metadatas = [given] if isinstance(given, MetaData) else list(given or ())
+    if context.connection is None or not any(_DECLARED in metadata.info for metadata in metadatas):
+        return
+    declared = {
+        TableName.parse(table): watch
+        for metadata in metadatas
+        for table, watch in metadata.info.get(_DECLARED, {}).items()
+    }
+    # A table that this migration drops loses its watch first, so that the downgrade brings both back.
+    dropped = [TableName(op.schema, op.table_name) for op in upgrade.ops if isinstance(op, DropTableOp)]
+    modelled = [TableName(table.schema, table.name) for table in context.sorted_tables]
+
+    names = list(dict.fromkeys([*declared, *modelled, *dropped]))
+    seen = set()
+    for name, family in zip(names, _inspect(context.connection, names), strict=True):
+        wanted, relation = declared.get(name), family[0] if family else None
+        if relation is not None:
+            if relation.oid in seen or relation.partition:  # the same table under another spelling
+                continue
+            seen.add(relation.oid)
+            if wanted and (problem := catalog.unwatchable(family)):
+                raise InputError(problem)
+            if wanted and not catalog.trigger_fault(relation, on_table(wanted, relation.table), exactly=True):
+                continue
+            # Out before other changes and in after them, as WHEN pins the columns that it names.
+            if relation.watch:
+                upgrade.ops.insert(0, UninstallWatchOp(on_table(relation.watch, name)))
+        if wanted:
+            upgrade.ops.append(InstallWatchOp(wanted))
+
+
+def _inspect(connection: Connection, names: list[TableName]) -> list[list[catalog.Relation]]:
+    return catalog.families(len(names), connection.execute(text(catalog.inspect_sql(names))))

@@ -1,0 +1,58 @@
+"""Opens connections, and turns the drivers' failures into one line with a remedy."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+import psycopg
+
+from db_triggers.dsn import Dsn
+from db_triggers.errors import MisconfiguredError, UnavailableError, first_line
+
+if TYPE_CHECKING:
+    AsyncpgConnection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    AsyncpgConnection = asyncpg.Connection
+
+_REMEDIES = {
+    "authentication failed": "Check the user and the password in the database URL.",
+    "no password supplied": "Add the password to the database URL.",
+    "does not exist": "Create it, or correct the database URL.",
+    "pg_hba.conf": "Allow this user and host in pg_hba.conf, or check sslmode.",
+    "certificate": "Check sslmode and sslrootcert in the database URL.",
+    "rejected SSL": "Check sslmode in the database URL.",
+    "does not support SSL": "Check sslmode in the database URL.",
+}
+
+
+async def open_asyncpg(dsn: Dsn, *, application_name: str, **options: Any) -> AsyncpgConnection:
+    try:
+        arguments = dsn.asyncpg_arguments()
+        arguments["server_settings"].setdefault("application_name", application_name)
+        connection: AsyncpgConnection = await asyncpg.connect(**arguments, **options)
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        raise _refusal(dsn, error) from None
+    return connection
+
+
+def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tuple[Any, ...]]:
+    try:
+        # Prepared statements break behind transaction poolers.
+        return psycopg.connect(
+            dsn.conninfo(),
+            autocommit=autocommit,
+            prepare_threshold=None,
+            fallback_application_name="pgfresh",
+            client_encoding="utf8",
+        )
+    except psycopg.Error as error:
+        raise _refusal(dsn, error) from None
+
+
+def _refusal(dsn: Dsn, error: Exception) -> UnavailableError:
+    cause = "timed out" if isinstance(error, TimeoutError) else first_line(error)
+    cause = " ".join(cause.rpartition("failed: ")[2].removeprefix("FATAL:").split())
+    message = f"Cannot connect to {dsn}: {cause}."
+    for symptom, remedy in _REMEDIES.items():
+        if symptom in str(error):
+            return MisconfiguredError(f"{message} {remedy}")
+    return UnavailableError(f"{message} Start the server, or correct the database URL.")

@@ -1,0 +1,87 @@
+"""The statements that create and remove a watch's triggers."""
+
+import re
+
+from db_triggers import sql
+from db_triggers.names import TableName, identifier, literal
+from db_triggers.watch import Watch, compared_columns, encode_filter
+
+FUNCTION = "pgfresh_notify_v1"
+# Listeners trust only a function with this very code, so a change needs a new name and file.
+FUNCTION_SOURCE = "\n" + sql.read("notify_v1")
+TRIGGERS = {event: f"pgfresh_{event.lower()}" for event in ("INSERT", "UPDATE", "DELETE", "TRUNCATE")}
+
+
+def install_sql(watch: Watch) -> list[str]:
+    """The statements that install `watch`, replacing any other on its table. Run them in one transaction."""
+    return [function_sql(TableName.parse(watch.table).schema), *trigger_sql(watch)]
+
+
+def uninstall_sql(watch: Watch | str) -> list[str]:
+    """The statements that remove a table's watch, and the trigger function once nothing uses it."""
+    table = TableName.parse(watch.table if isinstance(watch, Watch) else watch)
+    drop_function = (
+        f"BEGIN DROP FUNCTION IF EXISTS {_function(table.schema)}(); "
+        "EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL; END"
+    )
+    return [
+        *(f"DROP TRIGGER IF EXISTS {name} ON {table.sql}" for name in TRIGGERS.values()),
+        f"DO {literal(drop_function)}",
+    ]
+
+
+def is_our_function(source: str) -> bool:
+    # A migration tool or a checkout may have changed indentation or line endings, or dropped comments.
+    return _words(source) == _words(FUNCTION_SOURCE)
+
+
+def _words(source: str) -> list[str]:
+    return re.sub(r"--.*", "", source).split()
+
+
+def function_sql(schema: str | None) -> str:
+    return (
+        f"CREATE OR REPLACE FUNCTION {_function(schema)}() RETURNS trigger LANGUAGE plpgsql "
+        f"AS $pgfresh${FUNCTION_SOURCE}$pgfresh$"
+    )
+
+
+def trigger_sql(watch: Watch) -> list[str]:
+    table = TableName.parse(watch.table)
+    call = f"{_function(table.schema)}({literal(watch.scope or '')}, {literal(encode_filter(watch))})"
+    old, new = _matches(watch, "OLD"), _matches(watch, "NEW")
+    either = f"({old} OR {new}) AND " if watch.where else ""
+    conditions = {"INSERT": new, "UPDATE": either + _changed(watch), "DELETE": old, "TRUNCATE": ""}
+    statements = [
+        f"CREATE OR REPLACE TRIGGER {TRIGGERS[event]} AFTER {event} ON {table.sql}\n"
+        f"FOR EACH {'STATEMENT' if event == 'TRUNCATE' else 'ROW'}"
+        + (f" WHEN ({condition})" if condition else "")
+        + f"\nEXECUTE FUNCTION {call}"
+        for event, condition in conditions.items()
+    ]
+    # Without ALWAYS, logical replication and session_replication_role = replica skip the triggers.
+    always = ",\n".join(f"ENABLE ALWAYS TRIGGER {name}" for name in TRIGGERS.values())
+    return [*statements, f"ALTER TABLE {table.sql}\n{always}"]
+
+
+def _function(schema: str | None) -> str:
+    return FUNCTION if schema is None else f"{identifier(schema)}.{FUNCTION}"
+
+
+def _matches(watch: Watch, row: str) -> str:
+    tests = []
+    for column, values in watch.where.items():
+        field = f"{row}.{identifier(column)}"
+        options = [f"{field} IS NULL" if value is None else f"{field} = {literal(value)}" for value in values]
+        tests.append(options[0] if len(options) == 1 else f"({' OR '.join(options)})")
+    return " AND ".join(tests)
+
+
+def _changed(watch: Watch) -> str:
+    # Comparing bytes works for types with no equality, such as json, where IS DISTINCT FROM fails.
+    columns = compared_columns(watch)
+    old, new = (
+        f"ROW({', '.join(f'{row}.{identifier(column)}' for column in columns)})" if columns else row
+        for row in ("OLD", "NEW")
+    )
+    return f"pg_catalog.record_image_ne({old}, {new})"

@@ -1,0 +1,135 @@
+"""The listener's task: connect, beat, check the triggers, and start again when anything fails."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from db_triggers.dsn import Dsn
+from db_triggers.errors import PgfreshError, UnavailableError, first_line
+from db_triggers.freshness import Freshness, TableState
+from db_triggers.heartbeat import Heartbeat
+from db_triggers.rounds import Rounds, new_signal
+from db_triggers.subscription import Subscription, UndeliveredError, subscribe
+
+logger = logging.getLogger("pgfresh")
+
+FIRST_BACKOFF = 0.05
+MAX_BACKOFF = 4.0
+BEATS_PER_LEASE = 4
+MIN_HEARTBEAT_TIMEOUT = 3.0
+CLOSED = "The listener is closed."
+
+
+class Follower:
+    def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
+        self.rounds = Rounds()
+        self.attempted = new_signal()  # the current attempt to connect has ended, either way
+        self.attempts = 0
+        self.connections = 0
+        self.error: PgfreshError | None = None
+        self._dsn = dsn
+        self._freshness = freshness
+        self._probe_interval = probe_interval
+        self._backoff = FIRST_BACKOFF
+        self._reported: dict[TableState, str | None] = {}
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    await self._follow()
+                except Exception as error:  # whatever went wrong, stop the hits and try again
+                    self._lost(error)
+                await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
+                self._backoff = min(self._backoff * 2, MAX_BACKOFF)
+        finally:
+            self._freshness.disconnected(CLOSED)
+            self.rounds.close()
+            self._end_attempt()
+
+    async def _follow(self) -> None:
+        freshness, wake = self._freshness, asyncio.Event()
+        async with subscribe(Dsn.parse(self._dsn()), freshness.notified) as subscription:
+            subscription.connection.add_termination_listener(lambda _: wake.set())
+            heartbeat = Heartbeat(subscription, freshness, self._report)
+            self.rounds.open(partial(asyncio.get_running_loop().call_soon_threadsafe, wake.set))
+            freshness.connected(subscription.server)
+            await self._beat(heartbeat)
+            self._listening()
+
+            probes = asyncio.create_task(self._keep_probing(subscription))
+            probes.add_done_callback(lambda _: wake.set())
+            try:
+                while not probes.done():
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(freshness.max_staleness / BEATS_PER_LEASE):
+                            await wake.wait()
+                    wake.clear()
+                    await self._beat(heartbeat)
+                await probes
+            finally:
+                probes.cancel()
+
+    async def _beat(self, heartbeat: Heartbeat) -> None:
+        with self.rounds.round():
+            try:
+                async with asyncio.timeout(max(MIN_HEARTBEAT_TIMEOUT, self._freshness.max_staleness)):
+                    await heartbeat.beat()
+            except BaseException as error:
+                # Before the round ends: those waiting for it must find the lease gone.
+                self._freshness.disconnected(str(_explain(error)))
+                raise
+
+    async def _keep_probing(self, subscription: Subscription) -> None:
+        while True:
+            await asyncio.sleep(self._probe_interval * random.uniform(0.75, 1.25))
+            try:
+                dsn = Dsn.parse(await asyncio.to_thread(self._dsn))
+                await subscription.probe(dsn)
+            except UndeliveredError:
+                raise
+            except Exception as error:  # a server with no connection to spare says nothing about delivery
+                logger.debug("The delivery probe could not be sent: %s", first_line(error))
+
+    def _listening(self) -> None:
+        if self.error is not None:
+            logger.info("Listening again; cached results are being served.")
+        self.error = None
+        self.connections += 1
+        self._backoff = FIRST_BACKOFF
+        self._end_attempt()
+
+    def _lost(self, cause: Exception) -> None:
+        error = _explain(cause)
+        self._freshness.disconnected(str(error))
+        self.rounds.close()
+        level = logging.WARNING if self.error is None else logging.DEBUG
+        logger.log(level, "Not serving cached results. %s", error)
+        self.error = error
+        self._end_attempt()
+
+    def _end_attempt(self) -> None:
+        self.attempts += 1
+        ended, self.attempted = self.attempted, new_signal()
+        ended.set_result(None)
+
+    def _report(self, table: TableState) -> None:
+        problem = table.verdict.problem
+        if problem != self._reported.get(table):
+            if problem is None:
+                logger.info("Caching over %s again.", table.name)
+            else:
+                logger.warning("Not caching over %s: %s", table.name, problem)
+        self._reported[table] = problem
+
+
+def _explain(error: BaseException) -> PgfreshError:
+    if isinstance(error, PgfreshError):
+        return error
+    if isinstance(error, asyncio.CancelledError):
+        return UnavailableError(CLOSED)
+    cause = "the database stopped answering" if isinstance(error, TimeoutError) else first_line(error)
+    return UnavailableError(f"The listener has no connection ({cause}). It keeps trying to reconnect.")

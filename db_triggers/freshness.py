@@ -1,0 +1,186 @@
+"""Generations and the lease: what this process has heard, and until when it can be sure. No I/O.
+
+The generation counts the changes heard. Each table remembers the generation of its last change, so
+what was read at generation g still holds if nothing that it depends on changed after g.
+"""
+
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from db_triggers import fork, payload
+from db_triggers.catalog import Verdict
+from db_triggers.names import TableName
+
+Clock = Callable[[], float]
+# time.monotonic stands still while Linux is suspended, which would stretch a lease.
+system_clock: Clock = (
+    partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
+)
+
+MAX_SCOPES = 4096
+UNCHECKED = Verdict("Its triggers have not been checked yet.")
+NOT_STARTED = "The listener has not connected yet."
+
+_instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
+
+
+class Server(NamedTuple):
+    """Tells servers apart. A standby shares its primary's system identifier, but not its start time."""
+
+    database: str
+    started: str
+
+
+SERVER_COLUMNS = (
+    "pg_catalog.current_database()::text, extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text"
+)
+
+
+class TableState:
+    """One table's verdict, and the generations at which it last changed."""
+
+    __slots__ = ("changed_at", "fingerprint", "flushed_at", "name", "scopes", "verdict")
+
+    def __init__(self, name: TableName) -> None:
+        self.name = name
+        self.verdict = UNCHECKED
+        self.fingerprint: bytes | None = None
+        self.changed_at = 0
+        self.flushed_at = 0  # the last change that may have touched any scope
+        self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
+
+
+class Freshness:
+    """Written by the listener's thread, read by every other."""
+
+    def __init__(self, *, max_staleness: float, clock: Clock = system_clock) -> None:
+        self.max_staleness = max_staleness
+        self.clock = clock
+        self.generation = 0
+        self.lease = float("-inf")
+        self.server: Server | None = None
+        self.outage: str | None = NOT_STARTED
+        self._tables: dict[TableName, TableState] = {}
+        self._by_relation: dict[str, list[TableState]] = {}
+        self._lock = threading.Lock()
+        _instances[id(self)] = self
+        fork.register(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self.disconnected(NOT_STARTED)
+
+    # What readers ask
+
+    def track(self, name: TableName) -> TableState:
+        with self._lock:
+            return self._tables.setdefault(name, TableState(name))
+
+    @property
+    def tables(self) -> list[TableState]:
+        with self._lock:
+            return list(self._tables.values())
+
+    def leased(self) -> bool:
+        return self.clock() < self.lease
+
+    def doubt(self, table: TableState | None = None) -> str | None:
+        """Why hits cannot be served just now, in general or for one table."""
+        if not self.leased():
+            return self.outage or f"The database has not answered a heartbeat for {self.max_staleness:g} s."
+        return table.verdict.problem if table else None
+
+    def unchanged(self, table: TableState, scope: str | None, generation: int) -> bool:
+        with self._lock:
+            if scope is None:
+                return table.changed_at <= generation
+            return max(table.flushed_at, table.scopes.get(scope, 0)) <= generation
+
+    def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
+        """The scope values written after `generation`, or `None` if that could be any."""
+        with self._lock:
+            if table.flushed_at > generation:
+                return None
+            changed = []
+            for scope in reversed(table.scopes):
+                if table.scopes[scope] <= generation:
+                    break
+                changed.append(scope)
+            return changed
+
+    # What the listener reports
+
+    def connected(self, server: Server) -> None:
+        """A new LISTEN has begun. Whatever was written before it went unheard."""
+        self.flush()
+        self.server = server
+        self.outage = None
+
+    def disconnected(self, reason: str) -> None:
+        self.lease = float("-inf")
+        self.outage = reason
+        self.flush()
+
+    def renew(self, sent_at: float) -> None:
+        """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
+        self.lease = sent_at + self.max_staleness
+
+    def notified(self, message: str) -> None:
+        change = payload.parse(message)
+        if change is None:
+            self.flush()
+            return
+        with self._lock:
+            for table in self._by_relation.get(change.table, ()):
+                watch = table.verdict.watch
+                scoped = watch is not None and change.column == watch.scope
+                self._bump(table, change.value if scoped else None)
+
+    def suspects(self, fingerprints: Mapping[TableState, bytes | None]) -> list[TableState]:
+        """The tables that are new or whose catalog changed. They are bypassed until judged."""
+        suspects = [
+            table
+            for table, fingerprint in fingerprints.items()
+            if table.verdict is UNCHECKED or table.fingerprint != fingerprint
+        ]
+        for table in suspects:
+            self.judged(table, UNCHECKED, None)
+        return suspects
+
+    def judged(self, table: TableState, verdict: Verdict, fingerprint: bytes | None) -> None:
+        with self._lock:
+            table.verdict, table.fingerprint = verdict, fingerprint
+            self._bump(table, None)
+            self._by_relation = {}
+            for tracked in self._tables.values():
+                for relation in tracked.verdict.relations:
+                    self._by_relation.setdefault(relation, []).append(tracked)
+
+    def flush(self) -> None:
+        with self._lock:
+            for table in self._tables.values():
+                self._bump(table, None)
+
+    def _bump(self, table: TableState, scope: str | None) -> None:
+        self.generation += 1
+        table.changed_at = self.generation
+        if scope is None:
+            table.flushed_at = self.generation
+            table.scopes.clear()
+            return
+        table.scopes[scope] = self.generation
+        table.scopes.move_to_end(scope)
+        if len(table.scopes) > MAX_SCOPES:
+            # Forgetting a scope is safe once everything that old counts as changed.
+            _, table.flushed_at = table.scopes.popitem(last=False)
+
+
+def flush_all() -> None:
+    for reference in _instances.valuerefs():  # a snapshot, as other threads may add to it
+        if freshness := reference():
+            freshness.flush()

@@ -1,0 +1,157 @@
+"""The public face of the listener."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Self
+
+from db_triggers import waiting
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
+from db_triggers.follower import CLOSED
+from db_triggers.freshness import Freshness
+from db_triggers.runner import Runner
+from db_triggers.watch import Watch
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableStatus:
+    """Whether hits over one table are being served and, if not, why."""
+
+    serving: bool
+    reason: str | None
+    watch: Watch | None
+    row_security: bool
+    """If set, only functions with `vary=` are cached over this table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListenerStatus:
+    """A snapshot. `serving` says that the lease holds; each table must also have sound triggers."""
+
+    serving: bool
+    reason: str | None
+    tables: Mapping[str, TableStatus]
+    generation: int
+    reconnects: int
+    lease_age: float | None
+    """Seconds since the last answered heartbeat was sent, or `None` without a connection."""
+
+
+class Listener:
+    """Hears a database's changes for every cache in this process.
+
+    It runs on a daemon thread, starts on first use (again in a forked child) and reconnects by itself.
+
+    Args:
+        dsn: A direct URL to the primary, or a function that gives one for each new connection.
+        max_staleness: Seconds after a commit by which no outdated result is served, whatever fails.
+        probe_interval: Seconds between tests that notifications from other connections still arrive.
+    """
+
+    def __init__(
+        self, dsn: str | Callable[[], str], *, max_staleness: float = 1.0, probe_interval: float = 60.0
+    ) -> None:
+        for name, seconds in (("max_staleness", max_staleness), ("probe_interval", probe_interval)):
+            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+                raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}.")
+        if not callable(dsn):
+            Dsn.parse(dsn)
+        self._runner = Runner(
+            dsn if callable(dsn) else lambda: dsn, Freshness(max_staleness=max_staleness), probe_interval
+        )
+
+    def start(self, *, timeout: float = 10.0) -> None:
+        """Waits until listening, or raises with the cause while the listener goes on trying."""
+        waiting.run_blocking(self._start(timeout, waiting.block))
+
+    async def _start(self, timeout: float, wait: waiting.Wait) -> None:
+        follower, deadline = self._runner.open(), time.monotonic() + timeout
+        while True:
+            attempted = follower.attempted
+            if follower is not self._runner.follower:
+                raise UnavailableError(CLOSED)
+            error = follower.error
+            if follower.connections and error is None:
+                await waiting.warm_up(self._runner, self._runner.freshness.tables, wait)
+                return
+            hopeless = isinstance(error, InputError | MisconfiguredError)
+            if hopeless or not await wait(attempted, deadline - time.monotonic()):
+                error = follower.error or UnavailableError(
+                    f"The database did not answer the listener within {timeout:g} s. Check its URL."
+                )
+                raise type(error)(*error.args)
+
+    def close(self) -> None:
+        """Disconnects. Cached functions keep working, uncached, until `start` is called."""
+        self._runner.close()
+
+    def catch_up(self) -> None:
+        """Returns once every commit acknowledged before this call has been applied.
+
+        If the database does not answer within `max_staleness`, it outdates everything instead.
+        """
+        waiting.run_blocking(self._catch_up(waiting.block))
+
+    async def acatch_up(self) -> None:
+        """`catch_up` without blocking the event loop."""
+        await self._catch_up(waiting.suspend)
+
+    async def _catch_up(self, wait: waiting.Wait) -> None:
+        await waiting.warm_up(self._runner, (), wait)
+        await waiting.catch_up(self._runner, wait)
+
+    def status(self) -> ListenerStatus:
+        freshness, follower = self._runner.freshness, self._runner.follower
+        tables = {}
+        for table in freshness.tables:
+            doubt = freshness.doubt(table)
+            tables[str(table.name)] = TableStatus(
+                serving=not doubt,
+                reason=doubt,
+                watch=table.verdict.watch,
+                row_security=table.verdict.row_security,
+            )
+        doubt, age = freshness.doubt(), freshness.clock() - (freshness.lease - freshness.max_staleness)
+        return ListenerStatus(
+            serving=not doubt,
+            reason=doubt,
+            tables=MappingProxyType(tables),
+            generation=freshness.generation,
+            reconnects=max(0, follower.connections - 1) if follower else 0,
+            lease_age=age if math.isfinite(age) else None,
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start(10.0, waiting.suspend)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+
+def source_of(listener: Listener) -> waiting.Source:
+    """The side of a listener that caches use."""
+    if not isinstance(listener, Listener):
+        raise InputError(
+            f"Expected a Listener, not {type(listener).__name__}. Create one with Listener(dsn)."
+        )
+    return listener._runner

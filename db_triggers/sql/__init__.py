@@ -1,0 +1,7 @@
+"""SQL kept in files beside this one."""
+
+from importlib.resources import files
+
+
+def read(name: str) -> str:
+    return files(__name__).joinpath(f"{name}.sql").read_text(encoding="utf-8")
