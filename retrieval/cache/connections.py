@@ -1,0 +1,100 @@
+"""Committed data only: whether a caller's connection sees what every other connection sees."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from db_triggers.errors import first_line
+from db_triggers.freshness import SERVER_COLUMNS, Freshness, Server, TableState
+from db_triggers.names import literal
+from retrieval.cache.drivers import driver_for
+
+logger = logging.getLogger("pgfresh")
+
+
+class Probe(NamedTuple):
+    written: bool
+    fixed_snapshot: bool
+    standby: bool
+    database: str
+    started: str
+    oids: list[int | None]
+    """What the unqualified table names mean on this connection's `search_path`."""
+
+
+def probe_sql(tables: Sequence[TableState]) -> str:
+    oids = ", ".join(f"pg_catalog.to_regclass({literal(t.name.sql)})::int8" for t in _unqualified(tables))
+    return (
+        "SELECT pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL, "
+        "pg_catalog.current_setting('transaction_isolation') IN ('repeatable read', 'serializable'), "
+        f"pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS}, ARRAY[{oids}]::int8[]"
+    )
+
+
+def _unqualified(tables: Sequence[TableState]) -> list[TableState]:
+    return [table for table in tables if table.name.schema is None]
+
+
+def _other_tables(probe: Probe, freshness: Freshness, tables: Sequence[TableState]) -> bool:
+    return (
+        freshness.server is None
+        or probe.database != freshness.server.database
+        or list(probe.oids) != [table.verdict.oid for table in _unqualified(tables)]
+    )
+
+
+class Guard:
+    """Judges one call's connection: before a hit, and again after a load."""
+
+    def __init__(self, handle: object, *, loads_objects: bool = True) -> None:
+        self.advice: str | None = None
+        """Why the result was not stored, if that will keep happening until someone acts."""
+        self._handle = handle
+        self._driver = driver_for(handle)
+        self._loads_objects = loads_objects
+        self._remembered: set[str] = set()
+        self._after: list[Probe] | None = None
+
+    async def may_hit(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
+        if self._loads_objects:
+            self._remembered = self._driver.remembered_tables(self._handle)
+        if self._driver.idle(self._handle):
+            return True
+        if self._driver.pending(self._handle):
+            return False
+        probes = await self._probe(tables)
+        if any(_other_tables(probe, freshness, tables) for probe in probes):
+            return False
+        return bool(probes) and not any(probe.written or probe.fixed_snapshot for probe in probes)
+
+    async def probe_load(self, tables: Sequence[TableState]) -> None:
+        """For a load that ends its own transaction: call this just before it does."""
+        self._after = await self._probe(tables)
+
+    async def may_store(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
+        """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation."""
+        probes = await self._probe(tables) if self._after is None else self._after
+        if not probes or self._driver.pending(self._handle) or any(probe.written for probe in probes):
+            return False
+        if any(p.standby or Server(p.database, p.started) != freshness.server for p in probes):
+            self.advice = (
+                "it read from a standby, or another server or database than the listener's. "
+                "Load from the primary that the listener is connected to."
+            )
+        elif any(_other_tables(probe, freshness, tables) for probe in probes):
+            self.advice = "its search_path finds other tables than the listener's. Name each with its schema."
+        elif any(
+            name.endswith(f".{r}") for t in tables for name in t.verdict.relations for r in self._remembered
+        ):
+            self.advice = (
+                "its session already held objects of a watched table, which the ORM does not refresh. "
+                "Call it before loading those, or after session.expire_all()."
+            )
+        return self.advice is None
+
+    async def _probe(self, tables: Sequence[TableState]) -> list[Probe]:
+        try:
+            return [Probe(*row) for row in await self._driver.ask(self._handle, probe_sql(tables))]
+        except Exception as error:  # an aborted transaction, say; the function itself will report it
+            logger.debug("A connection could not be probed: %s", first_line(error))
+            return []

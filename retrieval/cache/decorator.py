@@ -1,0 +1,134 @@
+"""`@cached`: any function over any watched table."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
+
+from db_triggers import Listener, waiting
+from db_triggers.errors import InputError
+from db_triggers.listener import source_of
+from db_triggers.names import TableName
+from retrieval.cache.connections import Guard
+from retrieval.cache.copying import copy_with, isolate, share
+from retrieval.cache.loads import Load
+from retrieval.cache.memo import Call, Memo
+from retrieval.cache.ttl import Stats, TtlCache
+from retrieval.cache.wrapper import build_wrapper, function_name
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class CachedFunction(Protocol[P, R_co]):
+    """A cached function, as a type checker sees it."""
+
+    __name__: str
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def stats(self) -> Stats: ...
+
+    def clear(self) -> None: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+
+    @overload
+    def __get__(
+        self: "CachedFunction[Concatenate[Any, Q], R]", instance: object, owner: type | None = None, /
+    ) -> "CachedFunction[Q, R]": ...
+
+
+def cached(
+    listener: Listener,
+    *tables: str,
+    ttl: float = 60,
+    max_entries: int = 512,
+    connection: str | None = None,
+    ignore: str | Iterable[str] = (),
+    scope: str | None = None,
+    vary: Callable[[], object] | None = None,
+    strict: bool = False,
+    bypass: Callable[[], object] | None = None,
+    copy: bool | Callable[[Any], Any] = True,
+) -> Callable[[Callable[P, R]], CachedFunction[P, R]]:
+    """Caches a sync or async function until one of `tables` changes.
+
+    Args:
+        listener: Hears the database that the function reads.
+        tables: Every table that it reads. Each needs a watch: `pgfresh install TABLE`.
+        ttl: Seconds that an entry lives at most.
+        max_entries: Entries kept; the least recently used goes first.
+        connection: The argument that holds its SQLAlchemy, asyncpg or psycopg connection. It is left
+            out of the key, and checked so that only committed, current data is cached.
+        ignore: Other arguments to leave out of the key, such as `self`.
+        scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
+        vary: Returns ambient state, such as the tenant, to add to the key.
+        strict: Catch up with the database before each hit, for one round trip and no staleness at all.
+        bypass: Returns true to skip the cache for this call.
+        copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
+    """
+    source = source_of(listener)
+    if not tables:
+        raise InputError('Name the tables that the function reads, as in @cached(listener, "products").')
+    for option, value in (("vary", vary), ("bypass", bypass)):
+        if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
+            raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
+    names = [TableName.parse(table) for table in tables]
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    unkeyed = [*ignored, connection] if connection else ignored
+    keeper = copy_with(copy) if callable(copy) else isolate if copy else share
+
+    def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
+        _check(function, unkeyed, scope)
+        cache: TtlCache[Hashable, Any] = TtlCache(max_entries=max_entries, ttl_seconds=ttl)
+        memo = Memo(cache, source, names, name=function_name(function), varies=bool(vary), keeper=keeper)
+        is_async = inspect.iscoroutinefunction(function)
+
+        def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
+            async def load(_: Load) -> Any:
+                return await call() if is_async else call()
+
+            lookup = memo.fetch(
+                Call(
+                    key,
+                    load,
+                    wait=waiting.suspend if is_async else waiting.block,
+                    guard=None if handle is None else Guard(handle),
+                    scope=(scope, value) if scope else None,
+                    strict=strict,
+                    bypass=bool(skip),
+                )
+            )
+            return lookup if is_async else waiting.run_blocking(lookup)
+
+        wrapper = build_wrapper(
+            function,
+            peek=None if strict else memo.peek,
+            fetch=fetch,
+            unkeyed=unkeyed,
+            connection=connection,
+            scope=scope,
+            vary=vary,
+            bypass=bypass,
+        )
+        vars(wrapper).update(stats=cache.stats, clear=cache.clear)
+        return cast(CachedFunction[P, R], wrapper)
+
+    return decorate
+
+
+def _check(function: Callable[..., Any], unkeyed: list[str], scope: str | None) -> None:
+    if isinstance(function, staticmethod | classmethod | property) or not callable(function):
+        raise InputError(f"@cached takes a function. Put it below @{type(function).__name__}.")
+    name = function_name(function)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"{name} is a generator, which can be read only once. Return a list instead.")
+    parameters = inspect.signature(function).parameters
+    for argument in (*unkeyed, scope):
+        if argument is not None and argument not in parameters:
+            raise InputError(f"{name} has no argument {argument!r}. It has: {', '.join(parameters)}.")
+    if scope in unkeyed:
+        raise InputError(f"The scope, {scope!r}, must be part of the key. Take it out of ignore=.")

@@ -1,0 +1,218 @@
+"""The one lookup behind every cache that follows the database: serve, join a load, or load."""
+
+import logging
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from db_triggers import payload, waiting
+from db_triggers.names import TableName
+from db_triggers.waiting import Source, Wait
+from retrieval.cache.connections import Guard
+from retrieval.cache.copying import Keeper, UncopyableError, share
+from retrieval.cache.loads import Load, current_load, flights, tick
+from retrieval.cache.stamp import Reading
+from retrieval.cache.ttl import Entry, TtlCache
+
+logger = logging.getLogger("pgfresh")
+
+V = TypeVar("V")
+
+# A leader may be waiting for a lock or a pooled connection that its followers hold.
+JOIN_TIMEOUT = 20.0
+MAX_JOINS = 2
+
+_warned: set[tuple[str, str]] = set()
+
+
+@dataclass(slots=True)
+class Call(Generic[V]):
+    """One caller's request."""
+
+    key: Hashable
+    load: Callable[[Load], Awaitable[V]]
+    wait: Wait = waiting.suspend
+    guard: Guard | None = None
+    scope: tuple[str, object] | None = None
+    strict: bool = False
+    bypass: bool = False
+
+
+class Memo(Generic[V]):
+    """Keeps the promise for one cache. All state lives in `cache` and `source`, so it is cheap to make."""
+
+    def __init__(
+        self,
+        cache: TtlCache[Any, V],
+        source: Source,
+        tables: Sequence[TableName],
+        *,
+        name: str,
+        varies: bool = False,
+        keeper: Keeper = share,
+    ) -> None:
+        self.cache = cache
+        self.source = source
+        self.tables = [source.freshness.track(table) for table in tables]
+        self._name = name
+        self._varies = varies
+        self._keeper = keeper
+        self._one_clock = cache._clock is source.freshness.clock
+
+    def peek(self, key: Hashable) -> Entry[V] | None:
+        """The usual hit, with no wait: for a caller that is not strict and is outside a transaction.
+
+        `None` is not yet a miss; it means that `fetch` must decide.
+        """
+        cache = self.cache
+        now = cache._clock()
+        with cache._lock:
+            entry = cache._entries.get(key)
+            if entry is not None and now < entry.expires:
+                stamp = entry.stamp
+                freshness = stamp.freshness
+                if (
+                    (now if self._one_clock else freshness.clock()) < freshness.lease
+                    and stamp.generation == freshness.generation
+                    and current_load.get() is None
+                ):
+                    cache._entries.move_to_end(key)
+                    cache.hits += 1
+                    return entry
+        return None
+
+    async def fetch(self, call: Call[V]) -> V:
+        load = Load(self.source, ttl=self.cache._ttl, strict=call.strict, varies=self._varies)
+        try:
+            admitted = await self._admit(call, load)
+            return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
+        finally:
+            load.end()
+
+    async def _admit(self, call: Call[V], load: Load) -> bool:
+        """Whether this caller may use the cache at all."""
+        for outer in load.lineage():
+            if self._varies and not outer.varies:
+                self._warn("it has vary=, so a cached function that calls it needs vary= too.")
+                outer.spoiled = True
+        if call.bypass:
+            return False
+        if not self._trusted():
+            await waiting.warm_up(self.source, self.tables, call.wait)
+            if not self._trusted():
+                return False
+        foreign = load.parent is not None and load.parent.source is not self.source
+        if call.strict or ((load.strict or foreign) and self.source not in load.caught_up):
+            await load.catch_up(self.source, call.wait)
+        return call.guard is None or await call.guard.may_hit(self.source.freshness, self.tables)
+
+    def _trusted(self) -> bool:
+        for table in self.tables:
+            if table.verdict.problem:
+                return False
+            if table.verdict.row_security and not self._varies:
+                self._warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
+                return False
+        return self.source.freshness.leased()
+
+    async def _serve_or_load(self, call: Call[V], load: Load) -> V:
+        flight, joins, arrived = (id(self.cache), self.cache._clears, call.key), 0, tick()
+        while True:
+            entry = self.cache._find(call.key)
+            if entry is not None and await self._stands(entry, call, load):
+                return self._serve(entry, call, load)
+
+            load.begin(self._readings(call), previous=entry)
+            # After the generation was read: a table that goes bad from here on outdates it.
+            if not self._trusted():
+                return await self._bypass(call, load)
+            leader: Load | None = load
+            if joins < MAX_JOINS:
+                leader = flights.join_or_lead(flight, load, partial(self._stored_since, call.key, entry))
+            if leader is None:
+                continue
+            if leader is load or not load.may_wait_for(leader, blocking=call.wait is waiting.block):
+                return await self._lead(call, load)
+
+            landed = await call.wait(leader.done, JOIN_TIMEOUT)
+            # A load that began after this call did is as good as our own, whatever was written since.
+            # So a caller waits for two at most, and steady writes cannot form a queue.
+            if leader.entry and (await self._stands(leader.entry, call, load) or leader.began > arrived):
+                return self._serve(leader.entry, call, load)
+            if not landed or leader.spoiled:
+                joins = MAX_JOINS
+            elif not leader.cancelled:
+                joins += 1
+
+    def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
+        return self.cache._find(key) not in (None, seen)
+
+    def _readings(self, call: Call[V]) -> list[Reading]:
+        generation = self.source.freshness.generation
+        readings = []
+        for table in self.tables:
+            verdict, scope = table.verdict, None
+            if call.scope and verdict.watch and verdict.watch.scope == call.scope[0]:
+                scope = payload.scope_value(verdict.scope_type, call.scope[1])
+            readings.append(Reading(self.source, table, scope, generation))
+        return readings
+
+    async def _stands(self, entry: Entry[V], call: Call[V], load: Load) -> bool:
+        if load.strict:
+            for source in entry.stamp.sources() - load.caught_up:
+                await load.catch_up(source, call.wait)
+        stamp = entry.stamp.renewed()
+        if stamp is not None:
+            entry.stamp = stamp
+        return stamp is not None
+
+    def _serve(self, entry: Entry[V], call: Call[V], load: Load) -> V:
+        self.cache._hit(call.key)
+        if load.parent is not None:
+            load.parent.depend(entry.stamp.readings, entry.expires - self.cache._clock())
+        return entry.read()
+
+    async def _bypass(self, call: Call[V], load: Load) -> V:
+        self.cache._miss(bypassed=True)
+        load.previous = None
+        load.spoil()
+        return await load.run(call.load)
+
+    async def _lead(self, call: Call[V], load: Load) -> V:
+        cache = self.cache
+        began, clears = cache._clock(), cache._clears
+        try:
+            value = await load.run(call.load)
+        finally:
+            if load.confirmed:
+                cache._hit(call.key)
+            else:
+                cache._miss()
+        if load.spoiled:
+            return value
+
+        stamp = load.stamp()
+        if call.guard and not await call.guard.may_store(self.source.freshness, self.tables):
+            if call.guard.advice:
+                self._warn(call.guard.advice)
+            load.spoil()
+            return value
+        try:
+            kept, copy = self._keeper(value)
+        except UncopyableError as error:
+            self._warn(str(error))
+            return value
+
+        load.entry = Entry(kept, began + load.ttl, stamp, copy)
+        if load.store and (renewed := stamp.renewed()):
+            load.entry.stamp = renewed
+            with cache._lock:
+                if clears == cache._clears:
+                    cache._put(call.key, load.entry)
+        return value
+
+    def _warn(self, reason: str) -> None:
+        if (self._name, reason) not in _warned:
+            _warned.add((self._name, reason))
+            logger.warning("Not caching %s: %s", self._name, reason)

@@ -1,0 +1,101 @@
+"""Writes a wrapper for one function's own signature.
+
+Python then binds the arguments, so `f(5)` and `f(n=5)` share a key at no cost, and a hit builds
+no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
+
+    def wrapper(session, sku):
+        key = (sku if type(sku) in PLAIN else freeze(sku, ...),)
+        if idle(session) and (entry := peek(key)) is not None:
+            return entry.value if entry.copy is None else entry.read()
+        return fetch(key, partial(function, session, sku), session, None, False)
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from retrieval.cache.drivers import idle
+from retrieval.cache.keys import PLAIN, freeze_argument
+
+_P = inspect.Parameter
+
+
+def build_wrapper(
+    function: Callable[..., Any],
+    *,
+    peek: Callable[..., Any] | None,
+    fetch: Callable[..., Any],
+    unkeyed: Collection[str],
+    connection: str | None,
+    scope: str | None,
+    vary: Callable[[], object] | None,
+    bypass: Callable[[], object] | None,
+) -> Callable[..., Any]:
+    """Only parameter names reach the source text, and `inspect` has checked that they are identifiers."""
+    parameters = list(inspect.signature(function).parameters.values())
+    defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
+    bare = inspect.Signature([p.replace(default=_P.empty, annotation=_P.empty) for p in parameters])
+
+    parts = [_key_part(p, function) for p in parameters if p.name not in unkeyed]
+    if vary:
+        parts.append("_pg_freeze(_pg_vary(), 'The result of vary=')")
+    checks = ["not _pg_skip"] * bool(bypass) + [f"_pg_idle({connection})"] * bool(connection)
+    checks.append("(_pg_entry := _pg_peek(_pg_key)) is not None")
+    is_async = inspect.iscoroutinefunction(function)
+    call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
+
+    lines = [f"{'async ' * is_async}def wrapper{bare}:"]
+    lines.append(f"    _pg_key = ({''.join(f'{part}, ' for part in parts)})")
+    if bypass:
+        lines.append("    _pg_skip = _pg_bypass()")
+    if peek:
+        lines.append(f"    if {' and '.join(checks)}:")
+        lines.append("        return _pg_entry.value if _pg_entry.copy is None else _pg_entry.read()")
+    skip = "_pg_skip" if bypass else "False"
+    lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {connection}, {scope}, {skip})")
+
+    # Prefixed, so that a parameter called `type` or `key` hides none of them.
+    helpers = {
+        "function": function,
+        "peek": peek,
+        "fetch": fetch,
+        "vary": vary,
+        "bypass": bypass,
+        "idle": idle,
+        "freeze": freeze_argument,
+        "plain": PLAIN,
+        "defaults": defaults,
+        "type": type,
+        "sorted": sorted,
+        "partial": functools.partial,
+    }
+    namespace: dict[str, Any] = {f"_pg_{name}": helper for name, helper in helpers.items()}
+    exec(compile("\n".join(lines), "<pgfresh cached>", "exec"), namespace)
+    wrapper = namespace["wrapper"]
+    keyword_only = {p.name for p in parameters if p.kind is _P.KEYWORD_ONLY}
+    wrapper.__defaults__ = tuple(value for name, value in defaults.items() if name not in keyword_only)
+    wrapper.__kwdefaults__ = {name: value for name, value in defaults.items() if name in keyword_only}
+    return functools.update_wrapper(wrapper, function)
+
+
+def _key_part(parameter: _P, function: Callable[..., Any]) -> str:
+    name = parameter.name
+    label = repr(f"Argument {name!r} of {function_name(function)}")
+    if parameter.kind is _P.VAR_KEYWORD:
+        return f"_pg_freeze(_pg_sorted({name}.items()), {label})"
+    default = "" if parameter.default is _P.empty else f", _pg_defaults[{name!r}]"
+    return f"{name} if _pg_type({name}) in _pg_plain else _pg_freeze({name}, {label}{default})"
+
+
+def _argument(parameter: _P) -> str:
+    prefixes: dict[object, str] = {
+        _P.VAR_POSITIONAL: "*",
+        _P.VAR_KEYWORD: "**",
+        _P.KEYWORD_ONLY: f"{parameter.name}=",
+    }
+    return prefixes.get(parameter.kind, "") + parameter.name
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__))
