@@ -23,6 +23,7 @@ V = TypeVar("V")
 JOIN_TIMEOUT = 20.0
 MAX_JOINS = 2
 
+_enclosing = current_load.get
 _warned: set[tuple[str, str]] = set()
 
 
@@ -58,6 +59,7 @@ class Memo(Generic[V]):
         self._name = name
         self._varies = varies
         self._keeper = keeper
+        self._entry, self._clock, self._tick = cache._entries.get, cache._clock, cache._tick
         self._one_clock = cache._clock is source.freshness.clock
 
     def peek(self, key: Hashable) -> Entry[V] | None:
@@ -65,21 +67,19 @@ class Memo(Generic[V]):
 
         `None` is not yet a miss; it means that `fetch` must decide.
         """
-        cache = self.cache
-        now = cache._clock()
-        with cache._lock:
-            entry = cache._entries.get(key)
-            if entry is not None and now < entry.expires:
-                stamp = entry.stamp
-                freshness = stamp.freshness
-                if (
-                    (now if self._one_clock else freshness.clock()) < freshness.lease
-                    and stamp.generation == freshness.generation
-                    and current_load.get() is None
-                ):
-                    cache._entries.move_to_end(key)
-                    cache.hits += 1
-                    return entry
+        entry = self._entry(key)
+        if entry is not None:
+            now, stamp = self._clock(), entry.stamp
+            freshness = stamp.freshness
+            # The lease before the generation: it vouches only for changes counted before it was renewed.
+            if (
+                now < entry.expires
+                and (now if self._one_clock else freshness.clock()) < freshness.lease
+                and stamp.generation == freshness.generation
+                and _enclosing() is None
+            ):
+                entry.used = self._tick()
+                return entry
         return None
 
     async def fetch(self, call: Call[V]) -> V:
@@ -121,7 +121,7 @@ class Memo(Generic[V]):
         while True:
             entry = self.cache._find(call.key)
             if entry is not None and await self._stands(entry, call, load):
-                return self._serve(entry, call, load)
+                return self._serve(entry, load)
 
             load.begin(self._readings(call), previous=entry)
             # After the generation was read: a table that goes bad from here on outdates it.
@@ -139,7 +139,7 @@ class Memo(Generic[V]):
             # A load that began after this call did is as good as our own, whatever was written since.
             # So a caller waits for two at most, and steady writes cannot form a queue.
             if leader.entry and (await self._stands(leader.entry, call, load) or leader.began > arrived):
-                return self._serve(leader.entry, call, load)
+                return self._serve(leader.entry, load)
             if not landed or leader.spoiled:
                 joins = MAX_JOINS
             elif not leader.cancelled:
@@ -167,8 +167,8 @@ class Memo(Generic[V]):
             entry.stamp = stamp
         return stamp is not None
 
-    def _serve(self, entry: Entry[V], call: Call[V], load: Load) -> V:
-        self.cache._hit(call.key)
+    def _serve(self, entry: Entry[V], load: Load) -> V:
+        self.cache._hit(entry)
         if load.parent is not None:
             load.parent.depend(entry.stamp.readings, entry.expires - self.cache._clock())
         return entry.read()
@@ -185,8 +185,8 @@ class Memo(Generic[V]):
         try:
             value = await load.run(call.load)
         finally:
-            if load.confirmed:
-                cache._hit(call.key)
+            if load.confirmed and load.previous:
+                cache._hit(load.previous)
             else:
                 cache._miss()
         if load.spoiled:

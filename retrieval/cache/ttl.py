@@ -1,7 +1,8 @@
 """A bounded store that forgets the least recently used entry, and any that is too old."""
 
+import heapq
+import itertools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypedDict, TypeVar
 
@@ -25,7 +26,7 @@ class Stats(TypedDict):
 
 
 class Entry(Generic[V]):
-    __slots__ = ("copy", "expires", "stamp", "value")
+    __slots__ = ("copy", "expires", "stamp", "used", "value")
 
     def __init__(
         self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
@@ -34,6 +35,7 @@ class Entry(Generic[V]):
         self.expires = expires
         self.stamp = stamp
         self.copy = copy
+        self.used = 0
 
     def read(self) -> V:
         return self.value if self.copy is None else self.copy(self.value)
@@ -50,12 +52,17 @@ class TtlCache(Generic[K, V]):
             raise InputError(f"max_entries must be a whole number of at least 1, not {max_entries!r}.")
         if not isinstance(ttl_seconds, int | float) or not ttl_seconds > 0:
             raise InputError(f"The TTL must be a positive number of seconds, not {ttl_seconds!r}.")
-        self.hits = self.misses = self.evictions = 0
+        self.misses = self.evictions = 0
         # The rest of this package reads these directly: a hit has no time for further calls.
         self._max_entries = max_entries
         self._ttl = ttl_seconds
         self._clock = clock
-        self._entries: OrderedDict[K, Entry[V]] = OrderedDict()
+        self._entries: dict[K, Entry[V]] = {}
+        # A hit takes no lock. It only draws the next tick, atomically, and marks its entry with it.
+        # That both counts the hit and keeps the order of use, which the heap learns when it evicts.
+        self._tick = itertools.count().__next__
+        self._other_ticks = 0
+        self._by_use: list[tuple[int, K]] = []
         self._lock = threading.RLock()  # dropping an entry may run a finaliser that uses the cache
         self._bypasses = 0
         self._clears = 0
@@ -64,13 +71,17 @@ class TtlCache(Generic[K, V]):
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
-    def get(self, key: K) -> V | None:
+    @property
+    def hits(self) -> int:
         with self._lock:
-            entry = self._find(key)
-            if entry is None:
-                self.misses += 1
-                return None
-            self._hit(key)
+            return self._other_tick() - self._other_ticks + 1
+
+    def get(self, key: K) -> V | None:
+        entry = self._find(key)
+        if entry is None:
+            self._miss()
+            return None
+        self._hit(entry)
         return entry.read()
 
     def set(self, key: K, value: V) -> None:
@@ -80,6 +91,7 @@ class TtlCache(Generic[K, V]):
         with self._lock:
             self._clears += 1
             self._entries.clear()
+            self._by_use.clear()
 
     def stats(self) -> Stats:
         with self._lock:
@@ -101,11 +113,12 @@ class TtlCache(Generic[K, V]):
                 return None
             return entry
 
-    def _hit(self, key: Any) -> None:
-        with self._lock:
-            self.hits += 1
-            if key in self._entries:
-                self._entries.move_to_end(key)
+    def _hit(self, entry: Entry[V]) -> None:
+        entry.used = self._tick()
+
+    def _other_tick(self) -> int:
+        self._other_ticks += 1
+        return self._tick()
 
     def _miss(self, *, bypassed: bool = False) -> None:
         with self._lock:
@@ -114,8 +127,20 @@ class TtlCache(Generic[K, V]):
 
     def _put(self, key: K, entry: Entry[V]) -> None:
         with self._lock:
+            entry.used = self._other_tick()
             self._entries[key] = entry
-            self._entries.move_to_end(key)
-            if len(self._entries) > self._max_entries:
-                self._entries.popitem(last=False)
-                self.evictions += 1
+            heapq.heappush(self._by_use, (entry.used, key))
+            while len(self._entries) > self._max_entries:
+                self._evict_if_oldest(*heapq.heappop(self._by_use))
+            if len(self._by_use) > 2 * len(self._entries):  # mostly replaced and expired entries
+                self._by_use = sorted((kept.used, key) for key, kept in self._entries.items())
+
+    def _evict_if_oldest(self, used: int, key: K) -> None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return
+        if entry.used == used:
+            del self._entries[key]
+            self.evictions += 1
+        else:
+            heapq.heappush(self._by_use, (entry.used, key))
