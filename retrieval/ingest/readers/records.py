@@ -1,0 +1,100 @@
+"""Turns a record, from JSON or a table, into an entry: which field is the key, the title and the text."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TextIO
+
+from db_triggers.errors import InputError
+from retrieval.ingest.document import MAX_KEY, MAX_TEXT, Document, Problem, check_name
+from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE
+from retrieval.ingest.readers.entry import Entry, LineError, ReadOptions, fingerprint
+
+MAX_RECORD = MAX_TEXT
+
+_USUAL_NAMES = {"id": ("id", "_id", "key"), "title": ("title",), "text": ("text", "content", "body")}
+_SEPARATORS = re.compile(r"(?<=\S)[\s-]+(?=\S)")
+
+
+def plain_name(name: str) -> str:
+    """A column's name without the differences of case and spacing that people do not mean."""
+    return _SEPARATORS.sub("_", name.strip().lower())
+
+
+def find_column(role: str, names: Iterable[str], chosen: str | None) -> str | None:
+    names = list(names)
+    for wanted in _USUAL_NAMES[role] if chosen is None else (chosen,):
+        if wanted in names:
+            return wanted
+        if found := [name for name in names if plain_name(name) == plain_name(wanted)]:
+            return found[0]
+    return None
+
+
+def require_column(role: str, names: Iterable[str], chosen: str | None) -> str:
+    names = list(names)
+    if (found := find_column(role, names, chosen)) is None:
+        present = ", ".join(repr(name[:30]) for name in names[:10]) or "nothing"
+        raise InputError(f"There is no {chosen or role!r} among {present}; add it, or give --{role}-column.")
+    return found
+
+
+def numbered_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(partial(stream.readline, MAX_RECORD + 1), ""), 1):
+        if len(line) > MAX_RECORD:
+            raise LineError(number, f"The line has over {MAX_RECORD:,} characters; split it to read on.")
+        # Files that were joined with `cat` keep their byte order marks.
+        yield number, line.lstrip("\ufeff")
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    file: str
+    options: ReadOptions
+
+    def entry(self, line: int | None, record: object, raw: str) -> Entry | Problem:
+        """`raw` must change whenever the record does."""
+        if not isinstance(record, dict):
+            return self.problem(line, 'This is not a record; write {"id": ..., "title": ..., "text": ...}.')
+        options = self.options
+        try:
+            column = require_column("id", record, options.id_column)
+            key = _scalar(column, record[column]).strip()
+            check_name("key", key, MAX_KEY)
+        except InputError as error:
+            return self.problem(line, str(error))
+        if BAD_BYTES in raw:
+            return Problem(self.file, line, BAD_BYTES_MESSAGE, key)
+        columns = (options.id_column, options.title_column, options.text_column)
+        digest = fingerprint(raw.encode(errors="surrogatepass"), *columns)
+        return Entry(key, self.file, line, digest, partial(self._document, key, column, record))
+
+    def problem(self, line: int | None, message: str) -> Problem:
+        return Problem(self.file, line, message)
+
+    def _document(self, key: str, id_column: str, record: Mapping[str, Any]) -> Document:
+        text_column = require_column("text", record, self.options.text_column)
+        find_title = find_column if self.options.title_column is None else require_column
+        title_column = find_title("title", record, self.options.title_column)
+        title = "" if title_column is None else _scalar(title_column, record[title_column])
+        text = _scalar(text_column, record[text_column]).strip()
+        if not (title.strip() or text):
+            raise InputError("The record has neither title nor text; fill one in, or remove the record.")
+        used = (id_column, title_column, text_column)
+        attributes = {name: value for name, value in record.items() if name not in used and value != ""}
+        entity_type = attributes.pop("entity_type", None) or "document"
+        if isinstance(attributes.get("attributes"), dict):
+            attributes = attributes.pop("attributes") | attributes
+        return Document(key, title, text, entity_type=entity_type, attributes=attributes)
+
+
+def _scalar(column: str, value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case str() | int() if not isinstance(value, bool):
+            return str(value)
+        case float() if value.is_integer() and abs(value) < 2**53:
+            return str(int(value))
+    raise InputError(f"The field {column!r} holds a {type(value).__name__}; make it a string.")
