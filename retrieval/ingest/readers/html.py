@@ -10,7 +10,8 @@ from retrieval.ingest.document import MAX_TITLE, Document
 from retrieval.ingest.readers.sections import MAX_HEADING, Section
 
 if TYPE_CHECKING:
-    from bs4 import BeautifulSoup, PageElement, Tag
+    from bs4 import BeautifulSoup
+    from bs4.element import PageElement, Tag
 
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _UNSEEN = {"script", "style", "template", "noscript", "title", "svg", "nav", "iframe"}
@@ -72,7 +73,7 @@ def _parse(text: str) -> "BeautifulSoup":
 
 def _pieces(root: "Tag") -> Iterator[str | tuple[int, str]]:
     """Text and headings in reading order. Unclosed tags nest deeper than recursion would go."""
-    from bs4 import NavigableString, Tag
+    from bs4.element import NavigableString, Tag
 
     stack: list[tuple[PageElement | None, str]] = [(root, "")]
     gap = ""

@@ -41,7 +41,7 @@ def read(
 ) -> Iterator[Entry | Problem]:
     """Every document under a path, in a stable order. Bad input yields a `Problem` and never raises.
 
-    `progress` is told each further count of bytes read. The counts add up to `total_bytes(path)`.
+    `progress` is told each further count of bytes read. `total_bytes(path)` is the total to expect.
     """
     for found in _files(Path(path)):
         if isinstance(found, Problem):
@@ -98,13 +98,13 @@ def _read_file(
     key = None
     size = reported = 0
     try:
-        status = path.stat()
-        size = status.st_size
         if not read_records:
             # macOS spells accents apart from their letters, and the key must not depend on the machine.
             name = unicodedata.normalize("NFC", name)
             check_name("file name", name, MAX_KEY)
             key = name
+        status = path.stat()
+        size = status.st_size
         if not stat.S_ISREG(status.st_mode):
             raise InputError("This is not a regular file; save its content to one.")
         with path.open("rb") as stream:
