@@ -1,0 +1,108 @@
+"""Breaks everything around a fleet of caches, then checks every read against the history of commits."""
+
+import argparse
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import get_args
+
+from benchmarks.chaos_faults import FAULTS, WATCH, Stage, Worker
+from benchmarks.chaos_history import Findings, Kind, Log, check, count_events, read_events
+from benchmarks.chaos_worker import KEYS, Cache, Orders
+from benchmarks.common import Report, execute
+from retrieval.apps.local_postgres import LocalServer, throwaway_server
+from tests.support.proxy import Proxy
+
+
+def run(
+    server: LocalServer, *, processes: int, reads: int, faults: int, bound: float, seed: int, cache: Cache
+) -> tuple[Findings, Counter[str]]:
+    """Gives what the check found, and how often each fault struck."""
+    execute(
+        server.url,
+        "CREATE TABLE counters (key integer PRIMARY KEY, version bigint NOT NULL DEFAULT 0)",
+        f"INSERT INTO counters SELECT generate_series(0, {KEYS - 1})",
+        watches=[WATCH],
+    )
+    struck: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory(prefix="pgfresh-chaos-") as name:
+        folder, chance = Path(name), random.Random(seed)
+        orders = partial(Orders, url=server.url, folder=name, bound=bound, cache=cache)
+        with ExitStack() as stack:
+            links = [stack.enter_context(Proxy(server.url)) for _ in range(processes)]
+            # A strict read catches up for its whole process, which would hide faults from plain reads.
+            readers = [
+                Worker(orders(listener_url=link.url, seed=seed + n, is_async=n % 2 == 1, strict=n % 4 >= 2))
+                for n, link in enumerate(links)
+            ]
+            workers = [*readers, Worker(orders(listener_url=None, seed=seed - 1))]
+            for worker in workers:
+                worker.start()
+                stack.callback(worker.kill)
+            for worker in workers:
+                worker.wait_until_ready()
+            stage = Stage(server, readers, links, stack.enter_context(closing(Log(folder))), chance, bound)
+
+            def recover() -> None:
+                time.sleep(bound * chance.uniform(0.5, 1.5))
+                for worker in workers:
+                    worker.require_alive()
+
+            for fault in islice(_shuffled_again_and_again(chance), faults):
+                recover()
+                fault(stage)
+                struck[fault.__name__] += 1
+            recover()
+            while count_events(folder) < reads * 1.01:  # a few of the events are commits
+                recover()
+        return check(list(read_events(folder)), bound), struck
+
+
+def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage], None]]:
+    while True:
+        yield from chance.sample(FAULTS, len(FAULTS))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--processes", type=int, default=8)
+    parser.add_argument("--reads", type=int, default=1_000_000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--bound", type=float, default=0.5, help="max_staleness, in seconds")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--cache", choices=get_args(Cache), default="pgfresh", help="the others show that the check can fail"
+    )
+    options = parser.parse_args()
+    with throwaway_server(tcp=True) as server:
+        report = Report(f"Chaos: {options.cache} in {options.processes} processes", server.url)
+        found, struck = run(server, **vars(options))
+
+    report.section(f"{struck.total()} faults, {found.commits:,} commits")
+    for fault, count in sorted(struck.items()):
+        report.figure(fault.replace("_", " "), str(count))
+    report.section(f"{found.reads.total():,} reads, {found.hits.total() / found.reads.total():.1%} hits")
+    for kind, count in sorted(found.reads.items()):
+        name = Kind(kind).name.lower().replace("_", " ")
+        report.figure(name, f"{count:>9,}, {found.hits[kind] / count:.1%} hits")
+    report.section("The promise")
+    worst = found.worst_staleness
+    report.target("worst staleness", f"{worst:.3f} s", f"<= {options.bound:g} s", met=worst <= options.bound)
+    for name, count in (
+        ("reads staler than the bound", found.past_the_bound),
+        ("stale strict reads", found.stale_strict),
+        ("reads of uncommitted data", found.uncommitted_served),
+        ("reads that missed their own write", found.own_writes_missed),
+    ):
+        report.target(name, f"{count:,}", "0", met=count == 0)
+    return report.status
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
