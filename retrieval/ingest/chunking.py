@@ -18,6 +18,8 @@ from retrieval.ingest.readers.sections import Section
 _VERSION = 1
 _MIN_CHARACTERS = 50
 _CHUNKS_PER_RUN = 4
+_MAX_CHUNKS_PER_RUN = 20
+_BOUNDARIES = ("\n\n", ".\n", "。", ". ", "\n", " ")
 _PARAGRAPH_START = re.compile(r"(?<=\n\n)(?=\S)")
 
 
@@ -68,7 +70,8 @@ def chunk_document(
         chunk
         for heading, body in _under_paths(_sections(document), document.title)
         for run in _runs(body, size)
-        for content in splitter(size).chunks(run)
+        for part in _bounded(run, size * _MAX_CHUNKS_PER_RUN)
+        for content in splitter(size).chunks(part)
         if content.strip()
         for chunk in fitted(heading, content)
     ]
@@ -117,3 +120,14 @@ def _runs(body: str, size: int) -> Iterator[str]:
             yield "".join(run)
             run = []
     yield "".join(run)
+
+
+def _bounded(text: str, limit: int) -> Iterator[str]:
+    """The splitter takes quadratic time on a long stretch without breaks."""
+    start = 0
+    while len(text) - start > limit:
+        found = ((text.rfind(mark, start + limit // 2, start + limit), mark) for mark in _BOUNDARIES)
+        end = next((at + len(mark) for at, mark in found if at >= 0), start + limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]

@@ -115,6 +115,8 @@ def _read_file(
                             progress(position - reported)
                             reported = position
                         yield item
+                if not reported:
+                    raise InputError("The file has no records; export it again, or remove it.")
             else:
                 yield _whole_file(stream, size, path, name, options.encoding)
     except OSError as error:

@@ -79,6 +79,12 @@ def test_chinese_is_cut_between_sentences_to_fit_the_model():
     assert len(result) < 2 * len(text) / 250
 
 
+@pytest.mark.parametrize("unit", ["x", "word ", "A sentence. "])
+def test_long_text_without_paragraphs_is_kept_whole(unit):
+    result = chunks(unit * 30_000)
+    assert sum(chunk.content.count(unit.strip()) for chunk in result) == 30_000
+
+
 def test_a_title_that_fills_the_window_does_not_shred_the_text():
     assert len(chunks("word " * 150, title="t" * 300, fits=lambda text: len(text) <= 250)) == 1
 

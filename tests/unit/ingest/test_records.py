@@ -83,6 +83,12 @@ def test_quotes_in_unquoted_tsv_and_long_cells(load):
     assert (first.text, len(second.text)) == ('"No" means no', 200_000)
 
 
+@pytest.mark.parametrize(("name", "content"), [("a.csv", "id,text\n"), ("a.jsonl", ""), ("a.json", "[]")])
+def test_a_failed_export_is_not_taken_for_an_empty_source(load, name, content):
+    (problem,) = load(name, content)
+    assert "no records" in problem.message
+
+
 def test_repeated_columns_are_refused(load):
     (problem,) = load("a.csv", "id,text,Text\na,b,c")
     assert "Two columns" in problem.message
