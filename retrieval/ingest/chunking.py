@@ -94,8 +94,9 @@ def _under_paths(sections: list[Section], title: str) -> list[tuple[str, str]]:
         if level == 1 and heading == title:
             heading = ""  # Every chunk carries the title already.
         path = [*(step for step in path if step[0] < level), (level, heading)]
-        if body.strip():
-            bodies.append((" > ".join(name for _, name in path if name), [*strays, body.strip("\n")]))
+        # An editor that trims the ends of lines must not cause the text to be embedded again.
+        if body := "\n".join(line.rstrip() for line in body.split("\n")).strip("\n"):
+            bodies.append((" > ".join(name for _, name in path if name), [*strays, body]))
             strays = []
         elif following_level <= level:
             in_a_path = bodies[-1][0].split(" > ") if bodies else strays

@@ -38,6 +38,10 @@ def test_a_title_alone_is_one_chunk(text):
     assert chunks(text) == [Chunk("", "Guide")]
 
 
+def test_trailing_spaces_change_nothing():
+    assert chunks("a \n \nb\t\n") == chunks("a\n\nb")
+
+
 def test_plain_text_has_no_headings():
     assert chunks("# 1 rule", kind="text") == [Chunk("", "# 1 rule")]
 
