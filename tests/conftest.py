@@ -3,6 +3,7 @@
 import os
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -18,6 +19,11 @@ settings.load_profile("seeded")
 
 
 def _docker_answers():
+    sockets = ("/var/run", "~/.docker/run", "~/.docker/desktop", os.environ.get("XDG_RUNTIME_DIR", "/run"))
+    if "DOCKER_HOST" not in os.environ and not any(
+        Path(folder, "docker.sock").expanduser().exists() for folder in sockets
+    ):
+        return False
     # The Python client leaks its socket when nothing answers, and warnings are errors here.
     try:
         return subprocess.run(["docker", "version"], capture_output=True, timeout=10).returncode == 0
