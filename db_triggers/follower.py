@@ -63,13 +63,14 @@ class Follower:
             probes = asyncio.create_task(self._keep_probing(subscription))
             probes.add_done_callback(lambda _: wake.set())
             try:
-                while not probes.done():
+                while True:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(freshness.max_staleness / BEATS_PER_LEASE):
                             await wake.wait()
                     wake.clear()
+                    if probes.done():
+                        await probes  # raises, before a beat can vouch for a link that loses notifications
                     await self._beat(heartbeat)
-                await probes
             finally:
                 probes.cancel()
 

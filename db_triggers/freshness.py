@@ -74,6 +74,8 @@ class Freshness:
     def _after_fork(self) -> None:
         self._lock = threading.Lock()
         self.disconnected(NOT_STARTED)
+        for table in self.tables:  # the parent's listener may have been half way through `judged`
+            self.judged(table, UNCHECKED, None)
 
     # What readers ask
 

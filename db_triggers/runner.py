@@ -41,8 +41,10 @@ class _Thread(threading.Thread):
             self._loop.close()
 
     def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._task.cancel)
-        self.join()
+        while self.is_alive():  # again, as a driver may turn a cancellation into an error that is retried
+            with suppress(RuntimeError):  # the loop has just closed
+                self._loop.call_soon_threadsafe(self._task.cancel)
+            self.join(0.25)
 
 
 class Runner:
@@ -105,5 +107,5 @@ class Runner:
         return None
 
     def request_round(self) -> Signal | None:
-        follower = self.follower
-        return follower.rounds.request() if follower else None
+        thread = self._running()
+        return thread.follower.rounds.request() if thread else None

@@ -69,7 +69,8 @@ class Subscription:
         try:
             await sender.execute(f"NOTIFY {self._private}, '{token}'")
             with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await arrived.wait()
             return arrived.is_set()
         finally:
             del self._expected[token]

@@ -73,6 +73,12 @@ class Guard:
 
     async def may_store(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
         """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation."""
+        if self._after is None and self._driver.untraceable(self._handle):
+            self.advice = (
+                "its session chooses between servers and held no connection when the function returned, "
+                "so it may have read from a standby. Leave the commit or rollback to the caller."
+            )
+            return False
         probes = await self._probe(tables) if self._after is None else self._after
         if not probes or self._driver.pending(self._handle) or any(probe.written for probe in probes):
             return False

@@ -33,6 +33,10 @@ class Driver:
         """The tables whose rows it may return from memory, as they were."""
         return set()
 
+    def untraceable(self, handle: Any) -> bool:
+        """Whether it may have read from a server that `ask` can no longer find."""
+        return False
+
     async def ask(self, handle: Any, sql: str) -> Rows:
         """Runs `sql` on each server connection in use, and leaves the transaction state as it was."""
         raise NotImplementedError
@@ -115,16 +119,24 @@ class _Session(_Engine):
         states = handle.identity_map.all_states()
         return {table.name for state in states if not state.expired for table in state.mapper.tables}
 
+    def untraceable(self, handle: Any) -> bool:
+        routes = type(handle).get_bind is not sys.modules["sqlalchemy.orm"].Session.get_bind
+        return routes and not self._used(handle)
+
     def query(self, handle: Any, sql: str) -> Rows:
         # A session may route its reads to a replica, so ask the connections that it really used.
-        transaction = handle.get_transaction()
-        used = {entry[0] for entry in transaction._connections.values()} if transaction else set()
-        targets = used.union(self._borrowed(handle)) or self._binds(handle) or [handle.get_bind()]
+        targets = (
+            self._used(handle).union(self._borrowed(handle)) or self._binds(handle) or [handle.get_bind()]
+        )
         return [
             row
             for target in targets
             for row in (_Connection() if hasattr(target, "in_transaction") else _Engine()).query(target, sql)
         ]
+
+    def _used(self, handle: Any) -> set[Any]:
+        transaction = handle.get_transaction()
+        return {entry[0] for entry in transaction._connections.values()} if transaction else set()
 
     def _binds(self, handle: Any) -> list[Any]:
         binds = getattr(handle, "binds", None) or getattr(handle, "_Session__binds", {})
@@ -150,6 +162,9 @@ class _Wrapper(Driver):
 
     def remembered_tables(self, handle: Any) -> set[str]:
         return self.driver.remembered_tables(self.unwrap(handle))
+
+    def untraceable(self, handle: Any) -> bool:
+        return self.driver.untraceable(self.unwrap(handle))
 
     async def ask(self, handle: Any, sql: str) -> Rows:
         return await self.driver.ask(self.unwrap(handle), sql)

@@ -44,7 +44,9 @@ def _freeze(value: Any) -> object:
     if isinstance(value, tuple | list):
         return kind, *map(_freeze, value)
     if isinstance(value, Mapping):
-        return kind, *map(_freeze, value.items())  # in order, which may be a sort order
+        # A web framework's query string shows only one of each name's values as an item.
+        items = [(k, value.getlist(k)) for k in value] if hasattr(value, "getlist") else value.items()
+        return kind, *map(_freeze, items)  # in order, which may be a sort order
     if isinstance(value, Set):
         return kind, frozenset(map(_freeze, value))
     if isinstance(value, bytearray | memoryview):

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from db_triggers import fork, waiting
-from db_triggers.freshness import TableState
 from db_triggers.rounds import new_signal
 from db_triggers.waiting import Source
 from retrieval.cache.stamp import Reading, Stamp
@@ -35,12 +34,12 @@ class Load:
         self.ttl = ttl
         self.strict: bool = strict or (self.parent is not None and self.parent.strict)
         self.varies = varies
-        self.caught_up: set[Source] = set(self.parent.caught_up) if self.parent else set()
+        self.caught_up: set[Source] = set(self.parent.caught_up) if self.parent and not strict else set()
         self.thread = threading.get_ident()
-        self.began = 0
+        self.arrived = self.began = 0
         self.flight: Hashable = None
         self.done = new_signal()
-        self._readings: dict[tuple[TableState, str | None], Reading] = {}
+        self._readings: dict[Reading, None] = {}  # an ordered set, which threads add to without a lock
 
         # For the function that loads.
         self.previous: Entry[Any] | None = None  # the outdated entry that this load replaces
@@ -55,7 +54,7 @@ class Load:
     def begin(self, readings: Iterable[Reading], previous: Entry[Any] | None) -> None:
         self.began = tick()
         self.previous = previous
-        self._readings = {(reading.table, reading.scope): reading for reading in readings}
+        self._readings = dict.fromkeys(readings)
 
     async def run(self, function: Callable[["Load"], Awaitable[T]]) -> T:
         if self.parent is not None:
@@ -87,6 +86,14 @@ class Load:
         """Not for a load that cannot go on until this one returns."""
         return leader not in self.lineage() and not (blocking and leader.thread == self.thread)
 
+    def may_take(self, leader: "Load") -> bool:
+        """A load that began after this call did is as good as its own, whatever was written since.
+
+        So a caller waits for two at most, and steady writes cannot form a queue. But the leader may have
+        had hits from other listeners, with which a strict caller had not caught up by then.
+        """
+        return leader.began > self.arrived and not (self.strict and len(leader.stamp().sources()) > 1)
+
     def lineage(self) -> Iterable["Load"]:
         load: Load | None = self
         while load is not None:
@@ -97,10 +104,7 @@ class Load:
         """Whatever this load reads, the loads around it read too."""
         for load in self.lineage():
             load.ttl = min(load.ttl, ttl)
-            for reading in readings:
-                known = load._readings.setdefault((reading.table, reading.scope), reading)
-                if reading.generation < known.generation:
-                    load._readings[reading.table, reading.scope] = reading
+            load._readings.update(dict.fromkeys(readings))
 
     def spoil(self) -> None:
         """Keeps this result, and all that are made from it, from being stored or shared."""
@@ -108,7 +112,7 @@ class Load:
             load.spoiled = True
 
     def stamp(self) -> Stamp:
-        return Stamp(list(self._readings.values()), self.source.freshness)
+        return Stamp(list(self._readings), self.source.freshness)
 
 
 class Flights:

@@ -117,7 +117,8 @@ class Memo(Generic[V]):
         return self.source.freshness.leased()
 
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
-        flight, joins, arrived = (id(self.cache), self.cache._clears, call.key), 0, tick()
+        flight, joins = (id(self.cache), self.cache._clears, call.key), 0
+        load.arrived = tick()
         while True:
             entry = self.cache._find(call.key)
             if entry is not None and await self._stands(entry, call, load):
@@ -136,9 +137,7 @@ class Memo(Generic[V]):
                 return await self._lead(call, load)
 
             landed = await call.wait(leader.done, JOIN_TIMEOUT)
-            # A load that began after this call did is as good as our own, whatever was written since.
-            # So a caller waits for two at most, and steady writes cannot form a queue.
-            if leader.entry and (await self._stands(leader.entry, call, load) or leader.began > arrived):
+            if leader.entry and (await self._stands(leader.entry, call, load) or load.may_take(leader)):
                 return self._serve(leader.entry, load)
             if not landed or leader.spoiled:
                 joins = MAX_JOINS

@@ -39,7 +39,8 @@ class Stamp:
         if not all(r.source.freshness.unchanged(r.table, r.scope, r.generation) for r in self.readings):
             return None
         readings = [Reading(r.source, r.table, r.scope, generations[r.source]) for r in self.readings]
-        return Stamp(readings, self.freshness, readings[0].generation if len(generations) == 1 else -1)
+        shortcut = readings[0].generation if len(generations) == 1 else -1
+        return Stamp(dict.fromkeys(readings), self.freshness, shortcut)
 
     def sources(self) -> set[Source]:
         return {reading.source for reading in self.readings}
