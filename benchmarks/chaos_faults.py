@@ -87,7 +87,6 @@ def kill_worker(stage: Stage) -> None:
     worker = stage.random.choice(stage.readers)
     worker.kill()
     worker.start()
-    worker.wait_until_ready()
 
 
 def stop_worker(stage: Stage) -> None:

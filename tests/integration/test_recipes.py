@@ -1,0 +1,171 @@
+"""The code blocks of docs/recipes.md, put into small projects and run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from db_triggers import Watch, install_sql
+
+PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+# Each block names its file in its first line.
+BLOCKS = dict(re.findall(r"```python\n# (.+?)\n(.*?)```", PAGE, re.DOTALL))
+
+DJANGO_PROJECT = {
+    "settings.py": """
+import os
+from psycopg.conninfo import conninfo_to_dict
+
+DATABASE_URL = os.environ["DATABASE_URL"]
+options = conninfo_to_dict(DATABASE_URL)
+engine = "django.db.backends.postgresql"
+DATABASES = {"default": {"ENGINE": engine, "NAME": options.pop("dbname"), "OPTIONS": options}}
+INSTALLED_APPS = ["shop"]
+TEST_RUNNER = "shop.runner.Runner"
+""",
+    "shop/__init__.py": "",
+    "shop/migrations/__init__.py": "",
+    "shop/migrations/0001_initial.py": """
+from django.db import migrations, models
+
+class Migration(migrations.Migration):
+    fields = [("sku", models.TextField(primary_key=True)), ("price", models.IntegerField())]
+    operations = [migrations.CreateModel("Product", fields)]
+""",
+    "shop/models.py": """
+from django.db import models
+
+class Product(models.Model):
+    sku = models.TextField(primary_key=True)
+    price = models.IntegerField()
+""",
+    "shop/tests.py": """
+from django.test import TransactionTestCase
+from shop.models import Product
+from shop.prices import price
+
+class Prices(TransactionTestCase):
+    def test_each_price_is_seen(self):
+        for cents in (1, 2):
+            Product(sku="tea", price=cents).save()
+            self.assertEqual(price("tea"), cents)
+""",
+    "use.py": """
+import django
+from django.core.management import call_command
+from django.db import transaction
+
+django.setup()
+from shop.models import Product
+from shop.prices import listener, price
+
+call_command("migrate", verbosity=0)
+Product.objects.create(sku="tea", price=450)
+listener.start()
+print(price("tea"), price("tea"), "hits:", price.stats()["hits"])
+
+with transaction.atomic():
+    Product.objects.update(price=1)
+    print("inside:", price("tea"))
+    transaction.set_rollback(True)
+print("rolled back:", price("tea"))
+
+Product.objects.update(price=475)
+listener.catch_up()
+print("committed:", price("tea"), flush=True)
+
+call_command("test", verbosity=0, interactive=False)
+call_command("migrate", "shop", "0001", verbosity=0)
+listener.start()
+print(listener.status().tables["shop_product"].reason)
+""",
+}
+
+APP = """
+import os
+from sqlalchemy import create_engine, make_url, text
+from sqlalchemy.orm import Session
+from db_triggers import Listener
+from retrieval.cache import cached
+
+engine = create_engine(make_url(os.environ["DATABASE_URL"]).set(drivername="postgresql+psycopg"))
+listener = Listener(os.environ["DATABASE_URL"])
+current = {}
+
+def read(source, sku):
+    query = text("SELECT price FROM products WHERE sku = :sku").bindparams(sku=sku)
+    if isinstance(source, Session):
+        return source.scalar(query)
+    with source.connect() as connection:
+        return connection.scalar(query)
+
+price = cached(listener, "products", connection="source")(read)
+
+@cached(listener, "products")
+def ambient_price(sku):
+    return read(current["session"], sku)
+"""
+ROLLING_BACK = """
+import pytest
+from sqlalchemy import text
+from app import ambient_price, current, price
+
+def add_cocoa(session, cents):
+    session.execute(text("INSERT INTO products VALUES ('cocoa', :cents)"), {"cents": cents})
+    session.commit()
+
+@pytest.mark.parametrize("cents", [1, 2])
+def test_passed(session, cents):
+    assert price(session, "cocoa") is None
+    add_cocoa(session, cents)
+    assert price(session, "cocoa") == cents
+
+@pytest.mark.parametrize("cents", [1, 2])
+def test_ambient(session, cents):
+    current["session"] = session
+    add_cocoa(session, cents)
+    assert ambient_price("cocoa") == cents
+"""
+
+
+def run(folder, files, dsn, *arguments):
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(source)
+    settings = {
+        "DATABASE_URL": dsn,
+        "DJANGO_SETTINGS_MODULE": "settings",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=os.environ | settings, capture_output=True, text=True
+    )
+
+
+def test_django(tmp_path, superuser_dsn):  # its test runner creates a database
+    recipe = {name: source for name, source in BLOCKS.items() if name.startswith("shop/")}
+
+    result = run(tmp_path, DJANGO_PROJECT | recipe, superuser_dsn, "use.py")
+
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("450 450 hits: 1\ninside: 1\nrolled back: 450\ncommitted: 475\n")
+    assert "Ran 1 test" in result.stderr
+    assert "has no watch" in result.stdout
+
+
+def test_a_suite_that_rolls_back(tmp_path, dsn, db):
+    db.execute("CREATE TABLE products AS SELECT 'tea' AS sku, 0 AS price")
+    for statement in install_sql(Watch("products")):
+        db.execute(statement)
+    files = {"app.py": APP, "test_rolls_back.py": ROLLING_BACK, "test_commits.py": BLOCKS["test_commits.py"]}
+
+    def suite(conftest):
+        return run(tmp_path, files | {"conftest.py": conftest}, dsn, "-m", "pytest", "-q").stdout
+
+    caching = suite(BLOCKS["conftest.py"])
+    assert "1 failed, 4 passed" in caching
+    assert "FAILED test_rolls_back.py::test_ambient[2]" in caching  # the leak that the recipe warns of
+
+    uncached = suite(BLOCKS["conftest.py"] + BLOCKS["conftest.py, continued"])
+    assert re.search(r"^5 passed", uncached, re.MULTILINE), uncached
