@@ -21,7 +21,7 @@ from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log
 from db_triggers import Listener
 from retrieval.cache import TtlCache, cached
 
-Cache = Literal["pgfresh", "no-lease", "ttl-only"]
+Cache = Literal["pgfresh", "no-heartbeat", "ttl-only"]
 
 KEYS = 32
 # Few enough that a lost notification is not soon covered up by the next one for its key.
@@ -122,7 +122,9 @@ class Reader:
         options: dict[Kind, dict[str, Any]] = {Kind.PLAIN: {}, Kind.SCOPED: {"scope": "key"}}
         if orders.strict:
             options[Kind.STRICT] = {"scope": "key", "strict": True}
-        listener = Listener(listener_url, max_staleness=TTL if orders.cache == "no-lease" else orders.bound)
+        listener = Listener(
+            listener_url, max_staleness=TTL if orders.cache == "no-heartbeat" else orders.bound
+        )
         self.functions = {
             kind: ttl_only(function)
             if orders.cache == "ttl-only"
