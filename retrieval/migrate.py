@@ -1,0 +1,112 @@
+"""Runs the migrations, from a checkout or from an installed wheel."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from alembic import command, op
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, NullPool, create_engine, text
+from sqlalchemy.exc import DBAPIError
+
+from db_triggers.connect import open_psycopg
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError, PgfreshError
+from retrieval.repo.errors import translated
+from retrieval.repo.vectors import NO_PGVECTOR, STORED_MODELS, index_sql
+
+VERSION_TABLE = "pgfresh_version"
+MIN_SERVER_VERSION = 14
+_ADVISORY_LOCK = int.from_bytes(b"pgfreshM")
+
+_PACKAGED = Path(__file__).with_name("_migrations")
+FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "migrations"
+
+
+def upgrade(url: str, *, advise: Callable[[str], None]) -> tuple[str | None, str]:
+    """Returns the revisions before and after."""
+    with migrating(url) as connection:
+        before = _revision(connection)
+        if before is not None and before not in revisions():
+            raise PgfreshError(
+                f"The database is at revision {before}, from a newer pgfresh. Upgrade pgfresh."
+            )
+        config = _config()
+        config.attributes.update(connection=connection, advise=advise)
+        command.upgrade(config, "head")
+        return before, revisions()[0]
+
+
+def revision(url: str) -> str | None:
+    """`None` if the database has no knowledge base."""
+    with _connected(url) as connection:
+        return _revision(connection)
+
+
+def revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def _config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
+    return config
+
+
+def _revision(connection: Connection) -> str | None:
+    return MigrationContext.configure(
+        connection, opts={"version_table": VERSION_TABLE}
+    ).get_current_revision()
+
+
+@contextmanager
+def _connected(url: str) -> Iterator[Connection]:
+    dsn = Dsn.parse(url)
+    engine = create_engine(
+        "postgresql+psycopg://", creator=lambda: open_psycopg(dsn, autocommit=False), poolclass=NullPool
+    )
+    with translated(), engine.begin() as connection:
+        yield connection
+
+
+@contextmanager
+def migrating(url: str) -> Iterator[Connection]:
+    """One transaction, taken in turn by processes that migrate at once."""
+    with _connected(url) as connection:
+        if int(connection.scalar(text("SHOW server_version_num"))) < MIN_SERVER_VERSION * 10_000:
+            raise InputError(f"pgfresh needs PostgreSQL {MIN_SERVER_VERSION} or later. Upgrade the server.")
+        if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+            raise InputError(f"The database's encoding is {encoding}. Create one with ENCODING 'UTF8'.")
+        connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+        yield connection
+
+
+def run_script(name: str) -> None:
+    """For use inside a migration."""
+    op.execute((FOLDER / "sql" / name).read_text(encoding="utf-8").rstrip(";\n").replace(":", r"\:"))
+
+
+def enable_dense_search(connection: Connection) -> str | None:
+    """Adds pgvector and its indexes where it may, or says what to do."""
+    if connection.scalar(text("SELECT to_regtype('vector')")) is None:
+        if not connection.scalar(text("SELECT true FROM pg_available_extensions WHERE name = 'vector'")):
+            return f"{NO_PGVECTOR} Its package must be installed on the server first."
+        if schema := connection.scalar(
+            text("SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'")
+        ):
+            return (
+                f"Search is by words only, as pgvector is in the schema {schema}. Add it to the search_path."
+            )
+        try:
+            with connection.begin_nested():
+                connection.execute(text("CREATE EXTENSION vector"))
+        except DBAPIError:
+            return NO_PGVECTOR
+        connection.execute(text("NOTIFY kb_published"))
+    for model, dimensions in connection.execute(text(STORED_MODELS)).all():
+        for statement in index_sql(model, dimensions):
+            connection.execute(text(statement))
+    return None

@@ -1,0 +1,76 @@
+"""Reads changed entities as they are now, with what it takes to score them for any query."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import text
+
+from retrieval.repo import sql
+from retrieval.repo.engine import Executor
+from retrieval.repo.search import VISIBLE
+from retrieval.scoring import Vector
+
+_CHANGES = text(sql.read("changes").format(visible=VISIBLE))
+
+
+class ChangedPassage(NamedTuple):
+    counts: Mapping[str, int]
+    length: int
+    vectors: Mapping[tuple[str | None, int], Vector]
+    """By model and number of dimensions."""
+
+
+@dataclass
+class ChangedEntity:
+    id: int
+    title: str
+    entity_type: str
+    type_terms: Sequence[str]
+    attributes: Mapping[str, Any]
+    passages: list[ChangedPassage] = field(default_factory=list)
+
+    @cached_property
+    def most_counts(self) -> dict[str, int]:
+        most: dict[str, int] = {}
+        for passage in self.passages:
+            most.update((term, count) for term, count in passage.counts.items() if count > most.get(term, 0))
+        return most
+
+    @cached_property
+    def least_length(self) -> int:
+        return min((passage.length for passage in self.passages), default=0)
+
+
+class Changes(NamedTuple):
+    changed: set[int]
+    visible: list[ChangedEntity]
+
+
+async def read_changes(
+    executor: Executor, entities: Collection[int], hashes: Collection[str], *, max_rows: int
+) -> Changes | None:
+    """`None` if there is more than `max_rows` passages' worth."""
+    parameters = {"entities": list(entities), "hashes": list(hashes), "limit": max_rows + 1}
+    rows = (await executor.execute(_CHANGES, parameters)).tuples().all()
+    if len(rows) > max_rows:
+        return None
+    visible: dict[int, ChangedEntity] = {}
+    for entity_id, seen, title, kind, type_terms, attributes, terms, length, models, arrays in rows:
+        if seen and entity_id not in visible:
+            held = json.loads(attributes, parse_float=Decimal)
+            visible[entity_id] = ChangedEntity(entity_id, title, kind, type_terms, held)
+        if terms is not None:
+            vectors = zip(models or (), map(_decode_array, arrays or ()), strict=True)
+            passage = ChangedPassage(json.loads(terms), length, {(m, len(v)): v for m, v in vectors})
+            visible[entity_id].passages.append(passage)
+    return Changes({row[0] for row in rows}, list(visible.values()))
+
+
+def _decode_array(data: bytes) -> Vector:
+    """A real[] on the wire is a 20-byte header, then each element after its length. It needs no pgvector."""
+    return np.frombuffer(data, ">f4", offset=20)[1::2].astype(np.float32)

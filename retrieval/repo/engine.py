@@ -1,0 +1,48 @@
+"""The knowledge base's own engine."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, create_async_engine
+
+from db_triggers.connect import open_asyncpg
+from db_triggers.dsn import Dsn
+from retrieval.repo.errors import translated
+
+Executor = AsyncSession | AsyncConnection
+
+
+def make_engine(dsn: Dsn, *, behind_pooler: bool) -> AsyncEngine:
+    async def connect(**options: Any) -> Any:
+        return await open_asyncpg(dsn, application_name="pgfresh", **options)
+
+    arguments: dict[str, Any] = {"async_creator_fn": connect}
+    if behind_pooler:
+        # A named statement would outlive its transaction, on a connection that others share.
+        arguments |= {
+            "statement_cache_size": 0,
+            "prepared_statement_cache_size": 0,
+            "prepared_statement_name_func": str,
+        }
+    return create_async_engine(
+        "postgresql+asyncpg://",
+        connect_args=arguments,
+        pool_pre_ping=True,
+        isolation_level="READ COMMITTED",
+        hide_parameters=True,
+    )
+
+
+async def count_changed(executor: Executor, statement: str, **parameters: object) -> int:
+    """Runs an UPDATE or a DELETE."""
+    counting = text(f"WITH changed AS ({statement} RETURNING 1) SELECT count(*) FROM changed")
+    return int(await executor.scalar(counting, parameters))
+
+
+@asynccontextmanager
+async def transaction(engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
+    with translated():
+        async with engine.begin() as connection:
+            yield connection
