@@ -1,0 +1,74 @@
+"""Stage 2: finds the passages worth scoring, looking harder only where a quick look fell short."""
+
+from collections.abc import Iterable, Mapping
+
+from retrieval.repo.engine import Executor
+from retrieval.repo.search import Corpus, Effort, Passage, Proposal, propose
+from retrieval.request import Restriction
+from retrieval.scoring import DEFAULT_MEAN_LENGTH, WORDS_ONLY, Scorer, Vector, Weights, idf
+
+MIN_CANDIDATES = 100
+MAX_TERMS = 128
+POSTINGS_BUDGET = 12_000
+MIN_DEPTH = 200
+MAX_NEIGHBOURS = 1000  # pgvector's limit on hnsw.ef_search
+
+
+def make_scorer(corpus: Corpus, vector: Vector | None, weights: Weights, min_similarity: float) -> Scorer:
+    # Of a very long query, keep the rarest terms that the corpus has.
+    kept = sorted(corpus.terms, key=lambda term: (not corpus.terms[term], corpus.terms[term]))[:MAX_TERMS]
+    idfs = {term: idf(corpus.passages, corpus.terms[term]) for term in kept}
+    total = sum(idfs.values())
+    return Scorer(
+        shares={term: value / total for term, value in idfs.items()},
+        mean_length=corpus.mean_length or DEFAULT_MEAN_LENGTH,
+        vector=vector,
+        weights=WORDS_ONLY if vector is None else weights,
+        min_similarity=min_similarity,
+    )
+
+
+def posting_depth(frequencies: Iterable[int]) -> int:
+    """How many postings to read a term. Rare terms are read whole; common ones share what is left."""
+    remaining, budget = sorted(frequencies, reverse=True), POSTINGS_BUDGET
+    # A frequency of 0 may only mean that the statistics are behind, so it takes a full share.
+    unknown = remaining.count(0)
+    while len(remaining) > unknown and remaining[-1 - unknown] * len(remaining) <= budget:
+        budget -= remaining.pop(-1 - unknown)
+    return max(MIN_DEPTH, budget // len(remaining)) if remaining else POSTINGS_BUDGET
+
+
+def harder(effort: Effort, proposal: Proposal, wanted: int, scorer: Scorer) -> Effort:
+    """The effort to try next; the same one if this was enough to fill `wanted` places."""
+    depth, neighbours = effort.depth, effort.neighbours
+    crowded = len(proposal.by_words) >= effort.limit and len(set(proposal.by_words)) < wanted
+    if proposal.pruned or crowded:
+        depth = None
+    if scorer.vector is not None and neighbours is not None:
+        enough = len(proposal.by_meaning) >= effort.limit // 2 and len(set(proposal.by_meaning)) >= wanted
+        if proposal.farthest is None:
+            neighbours = None
+        elif not enough and proposal.farthest >= scorer.min_similarity:
+            neighbours = MAX_NEIGHBOURS if neighbours < MAX_NEIGHBOURS else None
+    return Effort(effort.limit, depth, neighbours)
+
+
+async def gather(
+    executor: Executor,
+    corpus: Corpus,
+    scorer: Scorer,
+    model: str | None,
+    restriction: Restriction,
+    boosts: Mapping[int, float],
+    places: int,
+) -> list[Passage]:
+    raised = [entity for entity, boost in boosts.items() if boost > 0]
+    wanted = places + len(boosts) - len(raised)  # each entity that is pushed down may leave a place free
+    limit = -(-3 * wanted // MIN_CANDIDATES) * MIN_CANDIDATES
+    depth = max(limit, posting_depth(corpus.terms[term] for term in scorer.shares))
+    effort = Effort(limit, depth, 2 * limit if 2 * limit <= MAX_NEIGHBOURS else None)
+    while True:
+        proposal = await propose(executor, scorer, model, restriction, raised, effort)
+        if (following := harder(effort, proposal, wanted, scorer)) == effort:
+            return proposal.passages
+        effort = following

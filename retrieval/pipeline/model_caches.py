@@ -1,0 +1,81 @@
+"""The only ways to a model: each remembers by model and content, so a publish costs it nothing."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from db_triggers.errors import first_line
+from retrieval.cache import TtlCache
+from retrieval.models.protocols import Embedder, ModelError, Reranker, Windowed
+from retrieval.schema import content_hash
+from retrieval.scoring import Vector
+
+T = TypeVar("T")
+
+
+class CachedEmbedder:
+    def __init__(self, model: Embedder, cache: TtlCache[Hashable, Vector] | None) -> None:
+        self._model = model
+        self._cache = cache
+        self.fits = model.fits if isinstance(model, Windowed) else None
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    async def embed(self, texts: Sequence[str]) -> list[Vector]:
+        """Read-only vectors of length one, or zero where the model cannot read the text."""
+        return await _through(self._cache, (self.name,), texts, self._compute)
+
+    def _compute(self, texts: list[str]) -> list[Vector]:
+        rows = np.asarray(self._model.embed(texts), np.float32)
+        if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
+            raise ModelError(f"The model {self.name} did not return one vector of finite numbers a text.")
+        # Each in an array of its own: a view would keep the whole batch alive.
+        vectors = [(row / (np.linalg.norm(row) or 1)).astype(np.float32) for row in rows]
+        for vector in vectors:
+            vector.flags.writeable = False
+        return vectors
+
+
+class CachedReranker:
+    def __init__(self, model: Reranker, cache: TtlCache[Hashable, float] | None) -> None:
+        self._model = model
+        self._cache = cache
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    async def score(self, query: str, passages: Sequence[str]) -> list[float]:
+        def compute(texts: list[str]) -> list[float]:
+            scores = [float(score) for score in self._model.score(query, texts)]
+            if not all(0 <= score <= 1 for score in scores):
+                raise ModelError(f"The reranker {self.name} gave a score that is not between 0 and 1.")
+            return scores
+
+        return await _through(self._cache, (self.name, content_hash(query).bytes), passages, compute)
+
+
+async def _through(
+    cache: TtlCache[Hashable, T] | None,
+    prefix: tuple[Any, ...],
+    texts: Sequence[str],
+    compute: Callable[[list[str]], list[T]],
+) -> list[T]:
+    """Computes only the texts that are not cached, each once, off the event loop."""
+    keys = {text: (*prefix, content_hash(text).bytes) for text in texts}
+    known = {text: value for text, key in keys.items() if cache and (value := cache.get(key)) is not None}
+    if missing := [text for text in keys if text not in known]:
+        try:
+            known.update(zip(missing, await asyncio.to_thread(compute, missing), strict=True))
+        except ModelError:
+            raise
+        except Exception as error:  # a user's own model may raise anything
+            raise ModelError(f"The model {prefix[0]} failed: {first_line(error)}.") from error
+        if cache:
+            for text in missing:
+                cache.set(keys[text], known[text])
+    return [known[text] for text in texts]
