@@ -13,6 +13,7 @@ from retrieval.ingest.document import Document
 from retrieval.ingest.readers.html import html_sections
 from retrieval.ingest.readers.markdown import markdown_sections
 from retrieval.ingest.readers.sections import Section
+from retrieval.schema import passage_text
 
 # Raise it when the same document would be cut differently.
 _VERSION = 1
@@ -43,23 +44,19 @@ class ChunkSettings:
         return hashlib.sha256(f"{_VERSION} {self.max_characters}".encode()).hexdigest()[:16]
 
 
-def embedding_text(title: str, heading: str, content: str) -> str:
-    return f"{title}\n{heading}\n{content}"
-
-
 def chunk_document(
     document: Document, settings: ChunkSettings | None = None, *, fits: Callable[[str], bool] | None = None
 ) -> list[Chunk]:
-    """In reading order. A chunk whose `embedding_text` fails `fits` is split further."""
+    """In reading order. A chunk whose `passage_text` fails `fits` is split further."""
     size = (settings or ChunkSettings()).max_characters
     splitter = MarkdownSplitter if document.format == "markdown" else TextSplitter
 
     def fitted(heading: str, content: str) -> Iterator[Chunk]:
         if (
             fits is None
-            or fits(embedding_text(document.title, heading, content))
+            or fits(passage_text(document.title, heading, content))
             # When the title and heading fill the window, no cut can help.
-            or not fits(embedding_text(document.title, heading, content[:_MIN_CHARACTERS]))
+            or not fits(passage_text(document.title, heading, content[:_MIN_CHARACTERS]))
         ):
             yield Chunk(heading, content)
         else:

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retrieval.ingest.chunking import Chunk, ChunkSettings, chunk_document, embedding_text
+from retrieval.ingest.chunking import Chunk, ChunkSettings, chunk_document
 from retrieval.ingest.document import Document
+from retrieval.schema import passage_text
 
 
 def chunks(text, title="Guide", kind="markdown", **options):
@@ -79,7 +80,7 @@ def test_chinese_is_cut_between_sentences_to_fit_the_model():
     result = chunks(text, fits=lambda text: len(text) <= 250)
     assert "".join(chunk.content for chunk in result) == text
     assert all(chunk.content.endswith("。") for chunk in result)
-    assert all(len(embedding_text("Guide", chunk.heading, chunk.content)) <= 250 for chunk in result)
+    assert all(len(passage_text("Guide", chunk.heading, chunk.content)) <= 250 for chunk in result)
     assert len(result) < 2 * len(text) / 250
 
 

@@ -1,0 +1,66 @@
+"""Gives vectors to passages that have none. Several processes can do so at once, and none repeats another."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from uuid import UUID
+
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from retrieval.pipeline.model_caches import CachedEmbedder
+from retrieval.repo import vectors
+from retrieval.repo.engine import transaction
+
+# Each batch is committed on its own, so this is the most work that a crash can lose.
+BATCH = 128
+NO_INDEX = (
+    "Dense search will scan, as this role may not index the vectors. Have the owner run `pgfresh migrate`."
+)
+
+
+class Embedding:
+    def __init__(self, engine: AsyncEngine, embedder: CachedEmbedder) -> None:
+        self.embedded = 0
+        self._engine = engine
+        self._embedder = embedder
+
+    async def missing(self, passages: Mapping[UUID, str]) -> set[UUID]:
+        async with transaction(self._engine) as connection:
+            return await vectors.missing(connection, self._embedder.name, passages)
+
+    async def ensure(self, passages: Mapping[UUID, str]) -> None:
+        # Texts of like length pad each other less.
+        due = iter(sorted(await self.missing(passages), key=lambda key: len(passages[key])))
+        while batch := {key: passages[key] for key in itertools.islice(due, BATCH)}:
+            await self._embed(batch, wait=True)
+
+    async def catch_up(self, progress: Callable[[int], object] = lambda count: None) -> None:
+        """Embeds whatever lacks a vector: first what no one else is working on, then the rest."""
+        for wait in (False, True):
+            after, left_to_others = None, False
+            while True:
+                async with transaction(self._engine) as connection:
+                    batch = await vectors.pending(connection, self._embedder.name, after, BATCH)
+                if not batch:
+                    break
+                before = self.embedded
+                left_to_others |= not await self._embed(batch, wait=wait)
+                progress(self.embedded - before)
+                after = max(batch)
+            if not left_to_others:
+                return
+
+    async def index(self) -> str | None:
+        """Building at the end is several times quicker than inserting into an index all along."""
+        async with transaction(self._engine) as connection:
+            return None if await vectors.ensure_index(connection, self._embedder.name) else NO_INDEX
+
+    async def _embed(self, passages: Mapping[UUID, str], *, wait: bool) -> bool:
+        """Returns whether all could be claimed."""
+        model = self._embedder.name
+        async with transaction(self._engine) as connection:
+            claimed = await vectors.claim(connection, model, passages, wait=wait)
+            due = list(await vectors.missing(connection, model, claimed))
+            computed = await self._embedder.embed([passages[key] for key in due])
+            await vectors.store(connection, model, dict(zip(due, computed, strict=True)))
+        self.embedded += len(due)
+        return len(claimed) == len(passages)

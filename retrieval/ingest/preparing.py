@@ -1,0 +1,104 @@
+"""Turns entries into drafts that are ready to store: parsed, chunked, linked, embedded and summarised."""
+
+from collections.abc import Sequence
+from functools import partial
+from uuid import UUID
+
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from retrieval.ingest import links
+from retrieval.ingest.chunking import ChunkSettings, chunk_document
+from retrieval.ingest.derived import DerivedStep, compute_many, fingerprint
+from retrieval.ingest.document import Document, Problem
+from retrieval.ingest.embedding import Embedding
+from retrieval.ingest.readers import Entry
+from retrieval.ingest.summaries import Summarizer
+from retrieval.models.protocols import ModelError
+from retrieval.pipeline.model_caches import CachedEmbedder
+from retrieval.repo.documents import Draft, Stored
+from retrieval.schema import content_hash, passage_text
+
+LINKS_VERSION = 1
+
+
+class Preparer:
+    """For one run. If the embedding model fails, the run goes on without it."""
+
+    def __init__(
+        self,
+        engine: AsyncEngine,
+        chunking: ChunkSettings,
+        embedder: CachedEmbedder | None,
+        summarizer: Summarizer | None,
+        prefix: str,
+    ) -> None:
+        self.embedding = Embedding(engine, embedder) if embedder else None
+        self.summarizer = summarizer
+        self.model_error: ModelError | None = None
+        self._chunking = chunking
+        self._embedder = embedder
+        self._links = DerivedStep(engine, "links", {"version": LINKS_VERSION})
+        self._prefix = prefix
+
+    def is_current(self, entry: Entry, stored: Stored) -> bool:
+        return (
+            stored.input_hash == content_hash(entry.fingerprint)
+            and stored.chunking == self._chunking_hash(fitted=True)
+            and (self.summarizer is None or stored.summarizing == self.summarizer.fingerprint)
+        )
+
+    def _chunking_hash(self, *, fitted: bool) -> UUID:
+        window = self._embedder.name if fitted and self._embedder and self._embedder.fits else None
+        return fingerprint({"chunker": self._chunking.fingerprint, "window": window})
+
+    def parse(self, entry: Entry) -> tuple[Document, Draft] | Problem:
+        """Blocks."""
+        document = entry.parse()
+        if isinstance(document, Problem):
+            return document
+        fits = self._embedder.fits if self._embedder and not self.model_error else None
+        try:
+            chunks = chunk_document(document, self._chunking, fits=fits)
+        except ModelError as error:
+            self.model_error = error
+            return self.parse(entry)
+        return document, Draft(
+            key=self._prefix + document.key,
+            title=document.title,
+            entity_type=document.entity_type,
+            attributes=document.attributes,
+            chunks=[(chunk.heading, chunk.content) for chunk in chunks],
+            passages=[content_hash(passage_text(document.title, c.heading, c.content)) for c in chunks],
+            input_hash=content_hash(entry.fingerprint),
+            text_hash=content_hash(f"{document.format} {document.text}"),
+            chunking=self._chunking_hash(fitted=fits is not None),
+        )
+
+    async def derive(self, parsed: Sequence[tuple[Document, Draft]]) -> None:
+        """Does the costly steps before the write, so that a document arrives whole."""
+        drafts = [draft for _, draft in parsed]
+        targets = await compute_many(
+            self._links,
+            {
+                draft.text_hash: (draft.key, partial(links.link_targets, document))
+                for document, draft in parsed
+            },
+        )
+        for document, draft in parsed:
+            resolved = (links.resolve(target, document.key) for target in targets[draft.text_hash])
+            draft.links = sorted({self._prefix + key for key in resolved if key})
+        if self.embedding and not self.model_error:
+            try:
+                await self.embedding.ensure(passages_of(drafts))
+            except ModelError as error:
+                self.model_error = error
+        if self.summarizer:
+            await self.summarizer.summarize(drafts)
+
+
+def passages_of(drafts: Sequence[Draft]) -> dict[UUID, str]:
+    return {
+        key: passage_text(draft.title, heading, content)
+        for draft in drafts
+        for key, (heading, content) in zip(draft.passages, draft.chunks, strict=True)
+    }

@@ -1,0 +1,201 @@
+"""One ingest: reads sources in batches, skips what is unchanged, and replaces the rest."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeGuard
+from uuid import UUID
+
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from retrieval.ingest.document import MAX_KEY, Problem
+from retrieval.ingest.preparing import Preparer, passages_of
+from retrieval.ingest.readers import Entry
+from retrieval.ingest.report import IngestReport
+from retrieval.ingest.sources import Source, holds
+from retrieval.models.protocols import ModelError
+from retrieval.repo import documents, entities, statistics
+from retrieval.repo.documents import Draft, Stored
+from retrieval.repo.engine import transaction
+
+BATCH = 56
+MAX_PROBLEMS = 1000
+
+
+@dataclass(kw_only=True)
+class Ingest:
+    engine: AsyncEngine
+    preparer: Preparer
+    prefix: str
+    publish: bool
+    prune: bool
+    allow_empty: bool
+    dry_run: bool
+    report: IngestReport = field(default_factory=IngestReport)
+    _seen: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    _planned_vectors: set[UUID] = field(default_factory=set)
+
+    async def run(self, sources: Sequence[Source]) -> IngestReport:
+        for source in sources:
+            readable, unnamed = 0, None
+            while batch := await asyncio.to_thread(_take, source.items):
+                entries = [item for item in batch if self._accept(item)]
+                readable += sum(isinstance(item, Entry) for item in batch)
+                unnamed = unnamed or next((p for p in batch if isinstance(p, Problem) and not p.key), None)
+                await self._batch(source.name, entries)
+            if self.prune:
+                await self._prune(source.name, readable, unnamed)
+            elif not readable and not self.report.failed:
+                self.report.notes.append(f"{source.name} holds no documents of a kind that can be read.")
+        await self._finish()
+        return self.report
+
+    def _accept(self, item: Entry | Problem) -> TypeGuard[Entry]:
+        key = self.prefix + (item.key or "")
+        if isinstance(item, Problem):
+            if item.key:
+                self._seen.setdefault(key, (item.file, item.line))  # so that pruning spares it
+            self._fail(item)
+        elif key in self._seen:
+            file, line = self._seen[key]
+            first = file if line is None else f"{file}:{line}"
+            self._refuse(item, f"The key {key!r} was already used by {first}; rename one, or use --prefix.")
+        elif len(key) > MAX_KEY:
+            self._refuse(item, f"With its prefix, the key is over {MAX_KEY} characters; shorten one of them.")
+        else:
+            self._seen[key] = item.file, item.line
+            return True
+        return False
+
+    async def _batch(self, source: str, entries: Sequence[Entry]) -> None:
+        by_key = {self.prefix + entry.key: entry for entry in entries}
+        async with transaction(self.engine) as connection:
+            stored = await documents.look_up(connection, by_key)
+        ours = [key for key, entry in by_key.items() if self._may_write(source, entry, stored.get(key))]
+        due = [
+            key for key in ours if key not in stored or not self.preparer.is_current(by_key[key], stored[key])
+        ]
+        current = set(ours).difference(due)
+        self.report.unchanged += len(current)
+
+        parsed = []
+        for result in await asyncio.to_thread(lambda: [self.preparer.parse(by_key[key]) for key in due]):
+            if isinstance(result, Problem):
+                self._fail(result)
+            else:
+                parsed.append(result)
+        drafts = [draft for _, draft in parsed]
+        unpublished = [key for key in current if self.publish and stored[key].status == "draft"]
+        if self.dry_run:
+            await self._plan(drafts, stored, unpublished)
+        elif drafts or unpublished:
+            if parsed:
+                await self.preparer.derive(parsed)
+            await self._write(source, drafts, by_key, unpublished)
+
+    def _may_write(self, source: str, entry: Entry, stored: Stored | None) -> bool:
+        if stored is None or holds(source, stored.source, entry):
+            return True
+        holder = stored.source or "a document that was written in SQL"
+        self._refuse(
+            entry,
+            f"The key {self.prefix + entry.key!r} belongs to {holder}. Use --prefix to keep the two apart"
+            + (", or name that with --source if it has moved here." if stored.source else "."),
+        )
+        return False
+
+    async def _write(
+        self, source: str, drafts: Sequence[Draft], entries: dict[str, Entry], unpublished: list[str]
+    ) -> None:
+        async with transaction(self.engine) as connection:
+            # Again, under the lock: another ingest may have written these meanwhile.
+            stored = await documents.look_up(connection, [draft.key for draft in drafts], lock=True)
+            drafts = [d for d in drafts if self._may_write(source, entries[d.key], stored.get(d.key))]
+            added = await documents.add(connection, [d for d in drafts if d.key not in stored], source)
+            ids = {key: row.id for key, row in stored.items()} | added
+            differed = await documents.replace(connection, {ids[d.key]: d for d in drafts if d.key in ids})
+            if self.publish:
+                keys = [*unpublished, *(draft.key for draft in drafts if draft.key in ids)]
+                self.report.published += await entities.set_status(
+                    connection, keys, "published", was=["draft"]
+                )
+        for draft in drafts:
+            if draft.key not in ids:
+                self._refuse(entries[draft.key], "Another writer took this key just now; run this again.")
+            elif draft.key in added:
+                self.report.added += 1
+            elif ids[draft.key] in differed:
+                self.report.changed += 1
+            else:
+                self.report.unchanged += 1
+
+    async def _plan(self, drafts: Sequence[Draft], stored: dict[str, Stored], unpublished: list[str]) -> None:
+        report = self.report
+        for draft in drafts:
+            known = stored.get(draft.key)
+            report.added += known is None
+            report.changed += known is not None
+            report.plan.append(("change" if known else "add", draft.key))
+            report.published += self.publish and (known is None or known.status == "draft")
+        report.plan += [("publish", key) for key in sorted(unpublished)]
+        report.published += len(unpublished)
+        if self.preparer.embedding:
+            self._planned_vectors |= await self.preparer.embedding.missing(passages_of(drafts))
+            report.embedded = len(self._planned_vectors)
+
+    async def _prune(self, source: str, readable: int, unnamed: Problem | None) -> None:
+        async with transaction(self.engine) as connection:
+            gone = [key async for key in entities.keys_from(connection, source) if key not in self._seen]
+            refusal = f"Nothing was pruned from {source}, though {len(gone)} of its documents were not found:"
+            if gone and unnamed:
+                self.report.errors.append(f"{refusal} they may be in {unnamed.file}. Mend that first.")
+            elif gone and not readable and not self.allow_empty:
+                self.report.errors.append(
+                    f"{refusal} it looks empty. If it is meant to be, add --allow-empty."
+                )
+            elif self.dry_run:
+                self.report.removed += len(gone)
+                self.report.plan += [("remove", key) for key in gone]
+            elif gone:
+                self.report.removed += await entities.remove(connection, gone)
+
+    async def _finish(self) -> None:
+        preparer, report = self.preparer, self.report
+        if not self.dry_run:
+            if embedding := preparer.embedding:
+                try:
+                    if not preparer.model_error:
+                        await embedding.catch_up()  # documents that an earlier run stored without vectors
+                except ModelError as error:
+                    preparer.model_error = error
+                report.embedded = embedding.embedded
+                report.notes += filter(None, [await embedding.index()])
+            await statistics.refresh_if_due(self.engine)
+        if preparer.model_error:
+            report.errors.append(
+                f"Until this is run again, some passages are found by words only. {preparer.model_error}"
+            )
+        if summarizer := preparer.summarizer:
+            report.summary_misses, report.summarized = summarizer.misses, summarizer.misses.total()
+            if summarizer.error:
+                report.errors.append(
+                    f"Until this is run again, some summaries are missing. {summarizer.error}"
+                )
+
+    def _refuse(self, entry: Entry, message: str) -> None:
+        self._fail(Problem(entry.file, entry.line, message, entry.key))
+
+    def _fail(self, problem: Problem) -> None:
+        self.report.failed += 1
+        if len(self.report.problems) < MAX_PROBLEMS:
+            self.report.problems.append(problem)
+
+
+def _take(items: Iterator[Entry | Problem]) -> list[Entry | Problem]:
+    batch = []
+    for item in items:
+        batch.append(item)
+        # An entry holds its file, and a PDF may be very large.
+        if len(batch) == BATCH or item.file.lower().endswith(".pdf"):
+            break
+    return batch
