@@ -1,0 +1,67 @@
+"""Knowledge-base search over PostgreSQL, cached in each process and never stale."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from db_triggers.errors import PgfreshError
+    from retrieval.cache import CacheKey, TtlCache, invalidate_cache
+    from retrieval.ingest.document import Document
+    from retrieval.ingest.report import IngestReport
+    from retrieval.knowledge_base import KnowledgeBase
+    from retrieval.models.local import LocalEmbedder
+    from retrieval.models.protocols import Embedder, LanguageModel, Reranker
+    from retrieval.outcome import Evidence, SearchOutcome, SearchRecord
+    from retrieval.pipeline.assembly import Conversation
+    from retrieval.scoring import Weights
+    from retrieval.service import RetrievalService
+    from retrieval.settings import Settings
+
+__all__ = [
+    "CacheKey",
+    "Conversation",
+    "Document",
+    "Embedder",
+    "Evidence",
+    "IngestReport",
+    "KnowledgeBase",
+    "LanguageModel",
+    "LocalEmbedder",
+    "PgfreshError",
+    "Reranker",
+    "RetrievalService",
+    "SearchOutcome",
+    "SearchRecord",
+    "Settings",
+    "TtlCache",
+    "Weights",
+    "invalidate_cache",
+]
+
+# Imported on first use, so that `retrieval.cache` loads neither numpy nor SQLAlchemy.
+_HOMES = {
+    "db_triggers.errors": ["PgfreshError"],
+    "retrieval.cache": ["CacheKey", "TtlCache", "invalidate_cache"],
+    "retrieval.ingest.document": ["Document"],
+    "retrieval.ingest.report": ["IngestReport"],
+    "retrieval.knowledge_base": ["KnowledgeBase"],
+    "retrieval.models.local": ["LocalEmbedder"],
+    "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
+    "retrieval.outcome": ["Evidence", "SearchOutcome", "SearchRecord"],
+    "retrieval.pipeline.assembly": ["Conversation"],
+    "retrieval.scoring": ["Weights"],
+    "retrieval.service": ["RetrievalService"],
+    "retrieval.settings": ["Settings"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(module), name)
+                return value
+        raise AttributeError(f"module 'retrieval' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

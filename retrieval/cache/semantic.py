@@ -1,0 +1,92 @@
+"""A cache that also answers for a text that means the same as one it has seen."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from db_triggers.errors import InputError
+from db_triggers.names import TableName
+from db_triggers.waiting import Source
+from retrieval.cache.copying import isolate
+from retrieval.cache.keys import freeze_argument
+from retrieval.cache.loads import Load
+from retrieval.cache.memo import Call, Memo
+from retrieval.cache.neighbours import Neighbours
+from retrieval.cache.ttl import Entry, TtlCache
+from retrieval.cache.wording import interchangeable
+
+T = TypeVar("T")
+
+# Gives `None` if there is no model, or it fails, or it cannot read the text.
+Embed = Callable[[str], Awaitable[NDArray[np.float32] | None]]
+
+# Models read only the beginning of a long text, so long texts must match exactly.
+MAX_SIMILAR_CHARACTERS = 1000
+
+
+class Key(NamedTuple):
+    partition: Hashable
+    text: str
+
+
+class SemanticStore:
+    """One bounded store for every partition. Any change to `tables` outdates all of it."""
+
+    def __init__(
+        self,
+        cache: TtlCache[Key, Any],
+        source: Source,
+        tables: Sequence[TableName],
+        embed: Embed,
+        *,
+        threshold: float,
+    ) -> None:
+        self._memo = Memo(cache, source, tables, name="the semantic cache", keeper=isolate)
+        self._embed = embed
+        self._threshold = threshold
+        self._index = Neighbours[Key](cache._max_entries, cache._entries.__contains__)
+
+    async def fetch(self, call: Call[T]) -> T:
+        """`call.key` is a `Key`."""
+        key, vector = call.key, None
+        assert isinstance(key, Key)
+
+        async def load(load: Load) -> T:
+            nonlocal vector
+            if not load.spoiled and len(key.text) <= MAX_SIMILAR_CHARACTERS:
+                vector = await self._embed(key.text)
+            if vector is not None and (entry := self.similar(key, vector)):
+                return load.reuse(entry)  # type: ignore[no-any-return]
+            return await call.load(load)
+
+        value: T = await self._memo.fetch(replace(call, load=load))
+        if vector is not None and key in self._memo.cache._entries:
+            self._index.add(key, vector)
+        return value
+
+    def similar(self, key: Key, vector: NDArray[np.float32]) -> Entry[Any] | None:
+        for _, other in self._index.near(vector, self._threshold):
+            entry = self._memo.cache._find(other) if other.partition == key.partition else None
+            if entry and entry.stamp.renewed() and interchangeable(key.text, other.text):
+                return entry
+        return None
+
+
+class SemanticCache:
+    """Caches anything derived from the knowledge base, by the meaning of a text."""
+
+    def __init__(self, store: SemanticStore | None, name: str) -> None:
+        self._store = store
+        self._name = name
+
+    async def get_or_load(self, text: str, load: Callable[[], Awaitable[T]], scope: Hashable = None) -> T:
+        """The value for `text` or a rewording of it, else what `load` gives. Scopes never share values."""
+        if not isinstance(text, str):
+            raise InputError(f"text must be a string, not {type(text).__name__}.")
+        if self._store is None:  # caching is off
+            return await load()
+        key = Key((self._name, freeze_argument(scope, "scope")), text)
+        return await self._store.fetch(Call(key, lambda _: load()))

@@ -1,0 +1,253 @@
+"""`KnowledgeBase`: one object that owns the engine, the listener, the models and the caches."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, Self, TypeVar
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from db_triggers import Listener, fork, waiting
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError
+from db_triggers.listener import source_of
+from retrieval.cache import TtlCache
+from retrieval.cache.semantic import SemanticCache
+from retrieval.cache.ttl import Stats
+from retrieval.ingest.chunking import ChunkSettings
+from retrieval.ingest.derived import DerivedStep
+from retrieval.ingest.document import MAX_KEY, check_name
+from retrieval.ingest.preparing import Preparer
+from retrieval.ingest.readers import ReadOptions
+from retrieval.ingest.report import IngestReport
+from retrieval.ingest.run import Ingest
+from retrieval.ingest.sources import Input, sources
+from retrieval.ingest.summaries import Summarizer
+from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
+from retrieval.models.protocols import Embedder, LanguageModel, Reranker
+from retrieval.outcome import SearchOutcome
+from retrieval.pipeline.assembly import Conversation
+from retrieval.repo import entities, vectors
+from retrieval.repo.derived import BUILT_IN
+from retrieval.repo.engine import make_engine, transaction
+from retrieval.repo.gaps import GapRecorder
+from retrieval.request import Filters, Request
+from retrieval.service.blocklist import Blocklist
+from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
+from retrieval.service.searcher import Recorder, Searcher
+from retrieval.settings import Settings
+
+T = TypeVar("T")
+
+
+class KnowledgeBase:
+    """Search and ingestion over one database. Use it as `async with`, on one event loop.
+
+    Args:
+        settings: By default, from the environment and `.env`.
+        embedding, reranker, language_model: Your own models, in place of those that `settings` name.
+        recorder: Gets a `SearchRecord` for every search, hits included.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        embedding: Embedder | None = None,
+        reranker: Reranker | None = None,
+        language_model: LanguageModel | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        self._settings = settings = settings or Settings()
+        dsn = Dsn.parse(settings._url())
+        self.listener = Listener(
+            settings.listener_database_url or settings._url(),
+            max_staleness=settings.retrieval_max_staleness_seconds,
+        )
+        self._engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))
+        self._gaps = GapRecorder(dsn)
+        self._recorder = recorder
+        self._layers = Layers(settings)
+        self._source = source_of(self.listener)
+        self._resources = ExitStack()
+        self._language_model = language_model or self._own(language_model_from(settings))
+        self._searcher = Searcher(
+            settings,
+            self._layers,
+            self._source if settings.retrieval_cache_enabled else None,
+            self._gaps,
+            embedding=self._own(embedder_from(settings)) if embedding is None else embedding,
+            reranker=reranker_from(settings) if reranker is None else reranker,
+        )
+        self._blocklist = Blocklist(self._layers.blocklist, self._source, self._engine)
+        fork.register(self)
+
+    def _own(self, model: T) -> T:
+        if isinstance(model, OpenAIEmbedder | OpenAILanguageModel):
+            self._resources.callback(model.close)
+        return model
+
+    def _after_fork(self) -> None:
+        fork.abandon(self._engine.pool, ())  # its connections are the parent's
+        self._engine.sync_engine.dispose(close=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        for close in (self.listener.close, self._gaps.close, self._resources.close):
+            await asyncio.to_thread(close)
+        await self._engine.dispose()
+
+    # Reading
+
+    async def search(
+        self,
+        query_text: str,
+        body_shape: str | None = None,
+        occasion: str | None = None,
+        entity_types: Iterable[str] | None = None,
+        filters: Filters | None = None,
+        rule_boost: Mapping[int, float] | None = None,
+        top_k: int | None = None,
+        strict: bool = False,
+        *,
+        conversation: Conversation | None = None,
+    ) -> SearchOutcome:
+        """The best passage of each of the `top_k` most relevant published entities.
+
+        Args:
+            body_shape, occasion: Short for filters on the attributes of those names.
+            entity_types: Only entities of these types.
+            filters: Only entities whose attributes have these values, or one of a list of values.
+            rule_boost: Added to the scores of these entity ids, if they are relevant at all.
+            strict: Catch up with the database first, so that every earlier commit shows.
+            conversation: Leave out the evidence that it has been given before.
+        """
+        top_k = self._settings.retrieval_top_k if top_k is None else top_k
+        request = Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
+        return await self._searcher.search(
+            request, self._engine, strict=strict, conversation=conversation, recorder=self._recorder
+        )
+
+    async def is_blocked(self, entity_id: int) -> bool:
+        """Whether the entity is in `kb_blocked`. For code that shows entities other than through search."""
+        return await self._blocklist.contains(entity_id, bypass=not self._settings.retrieval_cache_enabled)
+
+    async def referrers(self, key: str) -> list[str]:
+        """The keys of the published documents that link to this one."""
+        check_name("key", key, MAX_KEY)
+        async with transaction(self._engine) as connection:
+            return await entities.referrers(connection, key)
+
+    # Caches
+
+    @property
+    def cache(self) -> TtlCache[Any, Any]:
+        """Search's cache of results."""
+        return self._layers.results
+
+    def stats(self) -> dict[str, Stats]:
+        """The counters of each layer of caching."""
+        return self._layers.stats()
+
+    def semantic_cache(self, name: str) -> SemanticCache:
+        """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
+        return SemanticCache(self._searcher.semantic, name)
+
+    def derived(self, kind: str, **configuration: Any) -> DerivedStep:
+        """A durable cache for a costly step. `configuration` is all but the content that affects it."""
+        if kind in (*BUILT_IN, "vectors"):
+            raise InputError(f"pgfresh uses the kind {kind!r} itself. Choose another name.")
+        return DerivedStep(self._engine, kind, configuration)
+
+    # Writing
+
+    async def ingest(
+        self,
+        *inputs: Input,
+        publish: bool = False,
+        prune: bool = False,
+        allow_empty: bool = False,
+        summarize: bool = False,
+        dry_run: bool = False,
+        prefix: str = "",
+        source: str | None = None,
+        id_column: str | None = None,
+        title_column: str | None = None,
+        text_column: str | None = None,
+        encoding: str | None = None,
+        progress: Callable[[int], object] = lambda count: None,
+    ) -> IngestReport:
+        """Stores files, folders and `Document`s, paying only for what changed.
+
+        The options are the flags of `pgfresh ingest`; `progress` is told each further count of bytes
+        read. Bad files and records do not raise: see `IngestReport.ok`.
+        """
+        options = ReadOptions(
+            id_column=id_column, title_column=title_column, text_column=text_column, encoding=encoding
+        )
+        for what, name in (("prefix", prefix), ("source", source)):
+            if name:
+                check_name(what, name, MAX_KEY)
+        summarizer = self._summarizer() if summarize else None
+        embedder = self._searcher.pipeline.embedder
+        async with transaction(self._engine) as connection:
+            pgvector = await vectors.has_pgvector(connection)
+        chunking = ChunkSettings(max_characters=self._settings.retrieval_chunk_characters)
+        run = Ingest(
+            engine=self._engine,
+            preparer=Preparer(self._engine, chunking, embedder if pgvector else None, summarizer, prefix),
+            prefix=prefix,
+            publish=publish,
+            prune=prune,
+            allow_empty=allow_empty,
+            dry_run=dry_run,
+        )
+        if embedder and not pgvector:
+            run.report.notes.append(vectors.NO_PGVECTOR)
+        try:
+            return await run.run(sources(inputs, source, options, progress))
+        finally:
+            await waiting.catch_up(self._source, waiting.suspend)
+
+    def _summarizer(self) -> Summarizer:
+        if self._language_model is None:
+            raise InputError(
+                "Summaries need a language model. Set RETRIEVAL_LANGUAGE_MODEL, with "
+                "RETRIEVAL_LANGUAGE_MODEL_BASE_URL for an endpoint other than OpenAI's."
+            )
+        return Summarizer(
+            self._engine,
+            self._language_model,
+            language=self._settings.retrieval_summary_language,
+            temperature=self._settings.retrieval_summary_temperature,
+        )
+
+    async def publish(self, *keys: str) -> int:
+        """Returns how many changed. If a key is unknown, it raises and changes none."""
+        async with self._writing(keys) as connection:
+            return await entities.set_status(connection, keys, "published", was=["draft", "archived"])
+
+    async def unpublish(self, *keys: str, archive: bool = False) -> int:
+        """Makes them drafts or, with `archive`, puts them where `ingest(publish=True)` leaves them."""
+        status, was = ("archived", ["published", "draft"]) if archive else ("draft", ["published"])
+        async with self._writing(keys) as connection:
+            return await entities.set_status(connection, keys, status, was=was)
+
+    async def remove(self, *keys: str) -> int:
+        """Deletes the documents with their chunks."""
+        async with self._writing(keys) as connection:
+            return await entities.remove(connection, keys)
+
+    @asynccontextmanager
+    async def _writing(self, keys: Collection[str] = ()) -> AsyncIterator[AsyncConnection]:
+        """A transaction whose changes this process's next search will see."""
+        async with transaction(self._engine) as connection:
+            if keys:
+                await entities.require(connection, keys)
+            yield connection
+        await waiting.catch_up(self._source, waiting.suspend)

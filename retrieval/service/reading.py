@@ -1,0 +1,40 @@
+"""Reads through a caller's session, and leaves it as it was."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from db_triggers.freshness import TableState
+from retrieval.cache import drivers
+from retrieval.cache.connections import Guard
+from retrieval.repo.engine import Executor
+from retrieval.repo.errors import translated
+
+
+class Reader:
+    def __init__(self, session: AsyncSession, tables: Sequence[TableState]) -> None:
+        self.guard = Guard(session, loads_objects=False)
+        self._session = session
+        self._tables = tables
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the caller has a transaction, which will go on afterwards."""
+        return not drivers.idle(self._session)
+
+    @asynccontextmanager
+    async def open(self, *, probe: bool) -> AsyncIterator[Executor]:
+        """With `probe`, the guard examines the very connection that was read from."""
+        session = self._session
+        with translated():
+            async with AsyncExitStack() as stack:
+                if not self.borrowed:
+                    # Ended, so that the next search is a hit with no round trip. A commit, as a
+                    # rollback would expire the caller's objects whatever expire_on_commit says.
+                    await stack.enter_async_context(session.begin())
+                elif session.autoflush:
+                    await session.flush()
+                yield session
+                if probe:
+                    await self.guard.probe_load(self._tables)

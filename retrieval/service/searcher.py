@@ -1,0 +1,182 @@
+"""One search, from the caches outwards: results, similar queries, then the pipeline."""
+
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import replace
+from functools import partial
+
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
+
+from db_triggers.waiting import Source
+from retrieval.cache import drivers
+from retrieval.cache.loads import Load, enclosing_load
+from retrieval.cache.memo import Call, Memo
+from retrieval.cache.search_key import CacheKey, hash_rule_boost
+from retrieval.cache.semantic import Key, SemanticStore
+from retrieval.models.protocols import Embedder, ModelError, Reranker
+from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
+from retrieval.pipeline.assembly import Conversation, assemble
+from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
+from retrieval.pipeline.run import Pipeline, Result
+from retrieval.repo.gaps import GapRecorder
+from retrieval.request import Request
+from retrieval.schema import TABLES
+from retrieval.scoring import Vector, Weights
+from retrieval.service.layers import Layers
+from retrieval.service.reading import Reader
+from retrieval.service.review import Reviewer
+from retrieval.settings import Settings
+
+logger = logging.getLogger("pgfresh")
+
+Recorder = Callable[[SearchRecord], Awaitable[object] | object]
+
+RANKING_VERSION = 1
+
+
+class Searcher:
+    """Shared by every request to one database with one configuration, on any thread or event loop."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        layers: Layers,
+        source: Source | None,
+        gaps: GapRecorder | None,
+        *,
+        embedding: Embedder | None,
+        reranker: Reranker | None,
+        database: Hashable = None,
+    ) -> None:
+        """Without a `source` of notifications, results are not cached."""
+        self.layers = layers
+        self.pipeline = Pipeline(
+            embedder=CachedEmbedder(embedding, layers.embeddings) if embedding is not None else None,
+            reranker=CachedReranker(reranker, layers.rerank_scores) if reranker is not None else None,
+            weights=Weights(settings.retrieval_lexical_weight, settings.retrieval_dense_weight),
+            min_similarity=settings.retrieval_min_similarity,
+            mmr_lambda=settings.retrieval_mmr_lambda,
+            budget=settings.retrieval_context_characters,
+        )
+        self._gaps = gaps
+        self._database = database
+        self._semantic_search = settings.retrieval_semantic_search
+        self._memo: Memo[Result] | None = None
+        self._reviewer: Reviewer | None = None
+        self.semantic: SemanticStore | None = None
+        if source is not None:
+            self._memo = Memo(layers.results, source, TABLES, name="search")
+            self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
+            self.semantic = SemanticStore(
+                layers.semantic, source, TABLES, self._embed, threshold=settings.retrieval_semantic_threshold
+            )
+
+    async def search(
+        self,
+        request: Request,
+        database: AsyncSession | AsyncEngine,
+        *,
+        strict: bool,
+        conversation: Conversation | None,
+        recorder: Recorder | None,
+    ) -> SearchOutcome:
+        began = time.perf_counter()
+        layer: Layer = "cache"
+        key = CacheKey(
+            RANKING_VERSION,
+            request.text,
+            request.body_shape,
+            request.occasion,
+            request.restriction.entity_types,
+            hash_rule_boost(request.boosts),
+            request.top_k,
+            request.restriction.filters,
+            self.pipeline.signature,
+            self._database,
+        )
+        if self._memo and not strict and drivers.idle(database) and (entry := self._memo.peek(key)):
+            outcome = entry.value.outcome
+        elif isinstance(database, AsyncEngine):
+            async with AsyncSession(database) as session:
+                outcome, layer = await self._look_up(key, request, session, strict)
+        else:
+            outcome, layer = await self._look_up(key, request, database, strict)
+
+        if not outcome.found and request.text and self._gaps:
+            await self._gaps.record(request.text)
+        if conversation is not None:
+            outcome = conversation._filter(outcome, self.pipeline.budget)
+        if recorder is not None:
+            seconds = time.perf_counter() - began
+            await _record(
+                recorder, SearchRecord(query_text=request.text, outcome=outcome, layer=layer, seconds=seconds)
+            )
+        return outcome
+
+    async def _look_up(
+        self, key: CacheKey, request: Request, session: AsyncSession, strict: bool
+    ) -> tuple[SearchOutcome, Layer]:
+        if not request.text:
+            return assemble((), [Step("hints", "the query is empty")], self.pipeline.budget), "database"
+        reader = Reader(session, self._memo.tables if self._memo else ())
+        if self._memo is None:
+            if outer := enclosing_load():
+                outer.spoil()  # nobody would tell it that this result had changed
+            return (await self._run(request, reader, probe=False)).outcome, "database"
+
+        layer: Layer = "cache"
+
+        async def from_database(load: Load) -> Result:
+            nonlocal layer
+            layer = "database"
+            result = await self._run(request, reader, probe=not load.spoiled)
+            load.store = result.outcome.found
+            if result.outcome.degraded:
+                load.spoil()
+            return result
+
+        async def on_miss(load: Load) -> Result:
+            nonlocal layer
+            if self._reviewer and load.previous and await self._reviewer.clears(load.previous, reader):
+                return load.reuse(load.previous)
+            if self.semantic is None or not self._semantic_search or load.spoiled:
+                return await from_database(load)
+
+            own: Result | None = None
+
+            async def first_of_its_kind(inner: Load) -> tuple[str, SearchOutcome]:
+                nonlocal own
+                own = await from_database(inner)
+                return request.text, own.outcome
+
+            layer = "semantic"
+            similar = Key(replace(key, query_text=""), request.text)
+            text, outcome = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
+            load.store, load.vetted = own is not None and outcome.found, True
+            step = Step("semantic cache", f"answered with the result for a similar query: {text}")
+            return own or Result(replace(outcome, trace=(step, *outcome.trace)))
+
+        result = await self._memo.fetch(Call(key, on_miss, guard=reader.guard, strict=strict))
+        return result.outcome, layer
+
+    async def _run(self, request: Request, reader: Reader, *, probe: bool) -> Result:
+        return await self.pipeline.run(request, partial(reader.open, probe=probe), borrowed=reader.borrowed)
+
+    async def _embed(self, text: str) -> Vector | None:
+        if self.pipeline.embedder is None:
+            return None
+        try:
+            [vector] = await self.pipeline.embedder.embed([text])
+        except ModelError:
+            return None
+        return vector if vector.any() else None
+
+
+async def _record(recorder: Recorder, record: SearchRecord) -> None:
+    try:
+        if inspect.isawaitable(pending := recorder(record)):
+            await pending
+    except Exception:  # tracing must not fail what it traces
+        logger.exception("The search recorder failed.")
