@@ -1,0 +1,100 @@
+"""Commands that put documents in, and decide which are published."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from retrieval.apps.cli.common import Invocation, Retry, command
+from retrieval.apps.cli.output import count, progress_bar, result, show, tell
+from retrieval.ingest.following import file_changes
+from retrieval.ingest.readers import total_bytes
+from retrieval.ingest.report import IngestReport
+from retrieval.knowledge_base import KnowledgeBase
+from retrieval.repo import entities
+
+
+@command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.option("--publish", is_flag=True, help="Publish the documents, except archived ones.")
+@click.option("--prune", is_flag=True, help="Remove this source's documents that are no longer in it.")
+@click.option("--allow-empty", is_flag=True, help="Let --prune remove them all if the source is empty.")
+@click.option("--summarize", is_flag=True, help="Summarise chunks and documents with the language model.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing.")
+@click.option("--watch", is_flag=True, help="Keep running, and ingest again when files change.")
+@click.option("--prefix", default="", help="Put this before every key.")
+@click.option("--source", metavar="NAME", help="The source's name. Default: each path, made absolute.")
+@click.option("--id-column", metavar="NAME", help="The field that holds a record's key.")
+@click.option("--title-column", metavar="NAME", help="The field that holds a record's title.")
+@click.option("--text-column", metavar="NAME", help="The field that holds a record's text.")
+@click.option("--encoding", metavar="NAME", help="The files' encoding. Default: detected.")
+async def ingest(call: Invocation, paths: tuple[Path, ...], watch: bool, **options: Any) -> bool:
+    """Store files and folders, paying only for what changed.
+
+    Reads Markdown, text, HTML, PDF, JSON, JSONL, CSV and TSV.
+    """
+    async with call.knowledge_base() as kb:
+        if not watch:
+            return await _ingest_once(call, kb, paths, options)
+        retry = Retry()
+        async for _ in file_changes(paths, retry=retry.due):
+            with retry.attempt():
+                await _ingest_once(call, kb, paths, options)
+    return True
+
+
+async def _ingest_once(
+    call: Invocation, kb: KnowledgeBase, paths: tuple[Path, ...], options: dict[str, Any]
+) -> bool:
+    with progress_bar("Ingesting", sum(map(total_bytes, paths)), "B") as bar:
+        report = await kb.ingest(*paths, progress=bar.update, **options)
+    for line in (*report.problems, *report.errors, *report.notes):
+        tell(str(line))
+    if (unlisted := report.failed - len(report.problems)) > 0:
+        tell(f"{count(unlisted, 'more problem')} are not listed.")
+    if not call.as_json:
+        for action, key in report.plan:
+            show(f"{action} {key}")
+    document = vars(report) | {"problems": [asdict(problem) for problem in report.problems]}
+    result(call.as_json, document, ("Dry run: " if options["dry_run"] else "") + _summary(report))
+    if report.added and not options["publish"] and not options["dry_run"]:
+        tell("New documents are drafts, which search does not see. Publish them with: pgfresh publish --all")
+    return report.ok
+
+
+def _summary(report: IngestReport) -> str:
+    names = ("added", "changed", "unchanged", "removed", "failed", "published")
+    documents = ", ".join(f"{getattr(report, name):,} {name}" for name in names)
+    reasons = ", ".join(f"{times:,} {reason}" for reason, times in report.summary_misses.items())
+    summaries = f"; {report.summarized:,} summarised ({reasons})" if report.summarized else ""
+    return f"{documents}; {count(report.embedded, 'chunk')} embedded{summaries}."
+
+
+@command()
+@click.argument("keys", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Publish every draft.")
+async def publish(call: Invocation, keys: tuple[str, ...], everything: bool) -> None:
+    """Let search see these documents."""
+    if bool(keys) == everything:
+        raise click.UsageError("Give the documents' keys, or --all.")
+    async with call.knowledge_base() as kb:
+        if everything:
+            async with kb._writing() as connection:
+                changed = await entities.set_status(connection, None, "published", was=["draft"])
+        else:
+            changed = await kb.publish(*keys)
+    result(call.as_json, {"published": changed}, f"Published {count(changed, 'document')}.")
+
+
+@command()
+@click.argument("keys", nargs=-1, required=True)
+@click.option("--archive", is_flag=True, help="Archive them, so that `ingest --publish` leaves them alone.")
+async def unpublish(call: Invocation, keys: tuple[str, ...], archive: bool) -> None:
+    """Hide these documents from search."""
+    async with call.knowledge_base() as kb:
+        changed = await kb.unpublish(*keys, archive=archive)
+    result(call.as_json, {"unpublished": changed}, f"Unpublished {count(changed, 'document')}.")
+
+
+COMMANDS = [ingest, publish, unpublish]

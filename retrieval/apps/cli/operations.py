@@ -1,0 +1,131 @@
+"""Commands that set a database up, and check it."""
+
+from collections.abc import Iterator
+
+import click
+
+from db_triggers import doctor as checks
+from db_triggers.connect import open_psycopg
+from db_triggers.doctor import Check
+from db_triggers.dsn import Dsn
+from db_triggers.errors import PgfreshError
+from db_triggers.installation import Connection
+from db_triggers.names import TableName
+from retrieval import migrate as migrations
+from retrieval.apps.cli.common import Invocation, command, start_local_server
+from retrieval.apps.cli.output import one_line, result, show, tell
+from retrieval.apps.demo import run_demo
+from retrieval.apps.local_postgres import default_server
+from retrieval.repo.vectors import NO_PGVECTOR
+from retrieval.schema import WATCHES
+
+
+@command(database=False, json=False)
+def demo(call: Invocation) -> None:
+    """Show four processes following plain SQL, on a throwaway server."""
+    run_demo(call.configured, show)
+
+
+@command()
+def migrate(call: Invocation) -> None:
+    """Create or upgrade the knowledge base's tables."""
+    before, after = migrations.upgrade(call.url, advise=tell)
+    text = f"The database is {'already' if before == after else 'now'} at revision {after}."
+    result(call.as_json, {"revision": after, "changed": before != after}, text)
+
+
+@command()
+@click.argument("tables", nargs=-1)
+def doctor(call: Invocation, tables: tuple[str, ...]) -> bool:
+    """Check the connection, delivery, every watch and the schema.
+
+    Name TABLES to check that they, too, can be cached.
+    """
+    found = list(_examine(call, [TableName.parse(table) for table in tables]))
+    healthy = all(check.status != "failed" for check in found)
+    width = max(len(check.name) for check in found)
+    result(
+        call.as_json,
+        {"ok": healthy, "checks": [check._asdict() for check in found]},
+        "\n".join(f"{c.status:<8} {c.name:<{width}}  {one_line(c.detail)}" for c in found),
+    )
+    return healthy
+
+
+def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
+    try:
+        dsn, listener = Dsn.parse(call.url), Dsn.parse(call.listener_url)
+        connection = open_psycopg(dsn)
+    except PgfreshError as error:
+        yield Check("connection", "failed", str(error))
+        return
+    with connection:
+        version = connection.info.server_version // 10_000
+        if version < migrations.MIN_SERVER_VERSION:
+            yield Check("connection", "failed", f"PostgreSQL {version} is too old. Upgrade to 14 or later.")
+            return
+        yield Check("connection", "ok", f"PostgreSQL {version}, {dsn}.")
+        yield from checks.check_server(connection, listener)
+        revision = migrations.revision(call.url)
+        watches = checks.check_watches(connection, tables, WATCHES if revision else ())
+        yield from watches
+        yield _check_migrations(revision, watching=bool(watches))
+        yield _check_pgvector(
+            connection, needed=bool(revision) and call.settings.retrieval_embedding_model != "none"
+        )
+
+
+def _check_migrations(revision: str | None, *, watching: bool) -> Check:
+    known = migrations.revisions()
+    if revision == known[0]:
+        return Check("migrations", "ok", f"At revision {revision}.")
+    if revision in known:
+        return Check("migrations", "failed", f"At revision {revision}, not {known[0]}. Run: pgfresh migrate")
+    if revision:
+        return Check("migrations", "failed", f"Revision {revision} is from a newer pgfresh. Upgrade pgfresh.")
+    if watching:
+        return Check("migrations", "ok", "There is no knowledge base. To have one, run: pgfresh migrate")
+    advice = "Nothing is watched. Run `pgfresh migrate` for search, or `pgfresh install TABLE` for @cached."
+    return Check("migrations", "failed", advice)
+
+
+def _check_pgvector(connection: Connection, *, needed: bool) -> Check:
+    found = connection.execute(
+        "SELECT extversion FROM pg_extension WHERE extname = 'vector' AND to_regtype('vector') IS NOT NULL"
+    ).fetchone()
+    if found:
+        return Check("pgvector", "ok", f"Version {found[0]}.")
+    return (
+        Check("pgvector", "warning", NO_PGVECTOR)
+        if needed
+        else Check("pgvector", "ok", "Absent, and not needed.")
+    )
+
+
+@click.group()
+def db() -> None:
+    """Manage the private local server."""
+
+
+@command(database=False)
+def start(call: Invocation) -> None:
+    """Start it if need be, and print its URL."""
+    started = start_local_server()
+    result(call.as_json, {"url": started}, started)
+
+
+@command(database=False)
+def stop(call: Invocation) -> None:
+    """Stop it. Its data stays."""
+    server = default_server(report=tell)
+    running = server.running
+    if running:
+        server.stop()
+    result(call.as_json, {"stopped": running}, "Stopped." if running else "It was not running.")
+
+
+db.add_command(start)
+db.add_command(stop)
+db.add_command(start, "url")
+
+COMMANDS = [demo, migrate, doctor, db]

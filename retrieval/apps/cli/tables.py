@@ -1,0 +1,137 @@
+"""Commands for watching your own tables."""
+
+import asyncio
+import re
+from datetime import datetime
+
+import click
+
+from db_triggers import Watch, install_sql, installation, payload, uninstall_sql
+from db_triggers.connect import open_psycopg
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError, UnavailableError
+from db_triggers.subscription import subscribe
+from retrieval.apps.cli.common import Invocation, command
+from retrieval.apps.cli.output import one_line, result, tell
+
+HEARTBEAT_SECONDS = 2.0
+_NULL_TEST = re.compile(r"(.+?)\s+is\s+null", re.IGNORECASE)
+# Taken as a value, SQL would match no row, and the watch would never fire.
+_LOOKS_LIKE_SQL = re.compile(r"""^['"(]|['"]$|[,=]|\s(and|or)\s|^null$""", re.IGNORECASE)
+
+_sql = click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
+_lock_timeout = click.option(
+    "--lock-timeout",
+    type=click.FloatRange(0.001, 3600),
+    default=installation.LOCK_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up if the table stays locked this long.",
+)
+
+
+@command()
+@click.argument("table")
+@click.option(
+    "--where",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    help="Notify only for rows that match; also 'COLUMN IS NULL'. Repeat for more columns or values.",
+)
+@click.option(
+    "--columns", metavar="A,B", multiple=True, help="Notify for an UPDATE only if it changes these."
+)
+@click.option("--scope", metavar="COLUMN", help="Send this column's value, for @cached(scope=).")
+@click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
+@_sql
+@_lock_timeout
+def install(
+    call: Invocation,
+    table: str,
+    where: tuple[str, ...],
+    columns: tuple[str, ...],
+    scope: str | None,
+    replace: bool,
+    sql: bool,
+    lock_timeout: float,
+) -> None:
+    """Put a watch on a table, so that functions over it can be cached."""
+    names = [_column(name) for group in columns for name in group.split(",")]
+    wanted = Watch(table, where=_parse_where(where), columns=names, scope=scope and _column(scope))
+    if sql:
+        _print_sql(call, install_sql(wanted), lock_timeout)
+        return
+    with open_psycopg(Dsn.parse(call.url)) as connection:
+        changed = installation.install(connection, wanted, replace=replace, lock_timeout=lock_timeout)
+    text = f"{wanted.table} is {'now' if changed else 'already'} watched."
+    result(call.as_json, {"table": wanted.table, "changed": changed}, text)
+
+
+@command()
+@click.argument("table")
+@_sql
+@_lock_timeout
+def uninstall(call: Invocation, table: str, sql: bool, lock_timeout: float) -> None:
+    """Remove a table's watch. Functions over it then run uncached."""
+    if sql:
+        _print_sql(call, uninstall_sql(table), lock_timeout)
+        return
+    with open_psycopg(Dsn.parse(call.url)) as connection:
+        changed = installation.uninstall(connection, table, lock_timeout=lock_timeout)
+    text = f"{table} is no longer watched." if changed else f"{table} was not watched."
+    result(call.as_json, {"table": table, "changed": changed}, text)
+
+
+def _column(name: str) -> str:
+    name = name.strip()
+    return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
+
+
+def _parse_where(tests: tuple[str, ...]) -> dict[str, list[str | None]]:
+    where: dict[str, list[str | None]] = {}
+    for test in tests:
+        column, equals, value = (part.strip() for part in test.partition("="))
+        if not equals and (null := _NULL_TEST.fullmatch(column)):
+            where.setdefault(_column(null[1]), []).append(None)
+        elif equals and column and column[-1] not in "<>!" and not _LOOKS_LIKE_SQL.search(value):
+            where.setdefault(_column(column), []).append(value)
+        else:
+            raise InputError(
+                f"--where {test!r} is not COLUMN=VALUE, unquoted, or 'COLUMN IS NULL'. Repeat --where for "
+                "several; for a value with quotes, commas or =, use db_triggers.Watch."
+            )
+    return where
+
+
+def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> None:
+    script = ["BEGIN", f"SET LOCAL lock_timeout = '{round(lock_timeout * 1000)}ms'", *statements, "COMMIT"]
+    result(call.as_json, {"statements": statements}, ";\n\n".join(script) + ";")
+
+
+@command()
+async def watch(call: Invocation) -> None:
+    """Show notifications as they come. With --json, one object a line."""
+
+    def show(message: str) -> None:
+        now, change = datetime.now().astimezone(), payload.parse(message)
+        what = "everything" if change is None else change.table
+        if change and change.column:
+            what += f" {change.column}={change.value}"
+        fields = change._asdict() if change else dict.fromkeys(payload.Change._fields)
+        document = {"time": now.isoformat(), **fields, "payload": message}
+        result(call.as_json, document, f"{now:%H:%M:%S.%f}"[:-3] + f"  {one_line(what)}")
+
+    dsn = Dsn.parse(call.listener_url)
+    async with subscribe(dsn, show) as subscription:
+        tell(f"Listening on {payload.CHANNEL} in {dsn}. Ctrl-C stops.")
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            try:
+                await subscription.connection.execute("SELECT", timeout=dsn.timeout)
+            except Exception:  # the driver has a different error for each way to lose a connection
+                raise UnavailableError(
+                    "The connection was lost. Run this again once the server is up."
+                ) from None
+
+
+COMMANDS = [install, uninstall, watch]

@@ -1,0 +1,94 @@
+"""Commands that keep derived values in step with the documents."""
+
+import click
+
+from db_triggers.errors import InputError, PgfreshError
+from retrieval.apps.cli.common import Invocation, Retry, command
+from retrieval.apps.cli.output import count, progress_bar, result, tell
+from retrieval.ingest.embedding import Embedding
+from retrieval.ingest.following import chunk_changes
+from retrieval.knowledge_base import KnowledgeBase
+from retrieval.repo import derived, statistics, vectors
+from retrieval.repo.engine import transaction
+
+
+@command()
+@click.option("--follow", is_flag=True, help="Keep running, and embed chunks as they are written.")
+async def embed(call: Invocation, follow: bool) -> None:
+    """Give vectors to chunks that have none, such as those written in SQL.
+
+    It also refreshes the corpus statistics when they are due. Several can run at once.
+    """
+    async with call.knowledge_base() as kb:
+        embedder = kb._searcher.pipeline.embedder
+        async with transaction(kb._engine) as connection:
+            if embedder is None:
+                tell("RETRIEVAL_EMBEDDING_MODEL is none, so only the corpus statistics are kept.")
+            elif not await vectors.has_pgvector(connection):
+                raise PgfreshError(vectors.NO_PGVECTOR)
+        if not follow:
+            _report(call, await _embed_once(kb))
+            return
+        retry = Retry()
+        async for _ in chunk_changes(kb._source, retry=retry.due):
+            with retry.attempt():
+                if embedded := await _embed_once(kb):
+                    _report(call, embedded)
+
+
+async def _embed_once(kb: KnowledgeBase) -> int:
+    embedder = kb._searcher.pipeline.embedder
+    await statistics.refresh_if_due(kb._engine)
+    if embedder is None:
+        return 0
+    embedding = Embedding(kb._engine, embedder)
+    async with transaction(kb._engine) as connection:
+        due = await vectors.count_pending(connection, embedder.name)
+    if due:
+        with progress_bar("Embedding", due, " chunks") as bar:
+            await embedding.catch_up(bar.update)
+    if note := await embedding.index():
+        tell(note)
+    return embedding.embedded
+
+
+def _report(call: Invocation, embedded: int) -> None:
+    result(call.as_json, {"embedded": embedded}, f"Embedded {count(embedded, 'chunk')}.")
+
+
+@command()
+@click.option(
+    "--unused-days",
+    type=click.IntRange(0, 36_500),
+    default=30,
+    show_default=True,
+    help="Also remove derived values that were not used for this long.",
+)
+@click.option("--kind", help="Instead, remove all of one kind: summary, links, your own, or unused vectors.")
+@click.option("--model", metavar="NAME", help="Instead, remove the vectors of a model that you have retired.")
+@click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
+async def prune(
+    call: Invocation, unused_days: int, kind: str | None, model: str | None, dry_run: bool
+) -> None:
+    """Remove derived values that no document needs. A vector that is in use always stays."""
+    if kind and model:
+        raise click.UsageError("Give --kind or --model, not both.")
+    async with call.knowledge_base() as kb, transaction(kb._engine) as connection:
+        embedder = kb._searcher.pipeline.embedder
+        if model:
+            if embedder and model in (embedder.name, call.settings.retrieval_embedding_model):
+                raise InputError(f"{model} is the model in use. Change RETRIEVAL_EMBEDDING_MODEL first.")
+            removed = {"vectors": await derived.prune_model(connection, model)}
+        elif kind == "vectors":
+            removed = {kind: await derived.prune_vectors(connection)}
+        elif kind:
+            removed = {kind: await derived.prune_kind(connection, kind)}
+        else:
+            removed = await derived.prune_unneeded(connection, unused_days)
+        if dry_run:
+            await connection.rollback()
+    counts = ", ".join(f"{name}: {number:,}" for name, number in removed.items())
+    result(call.as_json, {"removed": removed}, f"{'Would remove' if dry_run else 'Removed'} {counts}.")
+
+
+COMMANDS = [embed, prune]
