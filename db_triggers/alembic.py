@@ -6,6 +6,7 @@ Importing this module adds `op.install_watch` and `op.uninstall_watch`.
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from alembic import util
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations import MigrateOperation, Operations
@@ -21,6 +22,10 @@ from db_triggers.watch import Value, Watch, on_table, source_arguments
 __all__ = ["declare"]
 
 _DECLARED = "pgfresh.watches"
+# From Alembic 1.18 on, a comparator of ours would otherwise run before the tables have been compared.
+_AFTER_TABLES: dict[str, Any] = (
+    {"priority": util.DispatchPriority.LAST} if hasattr(util, "DispatchPriority") else {}
+)
 
 
 def declare(metadata: MetaData, *watches: Watch) -> None:
@@ -97,7 +102,7 @@ def _prefix(context: AutogenContext) -> str:
     return str(context.opts.get("alembic_module_prefix") or "")
 
 
-@comparators.dispatch_for("schema")
+@comparators.dispatch_for("schema", **_AFTER_TABLES)
 def _compare(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> None:
     given = context.metadata
     metadatas = [given] if isinstance(given, MetaData) else list(given or ())
