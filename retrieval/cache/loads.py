@@ -1,6 +1,5 @@
 """A load under way: what it has read so far, who waits for it, and which load it is part of."""
 
-import asyncio
 import itertools
 import threading
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
@@ -62,14 +61,6 @@ class Load:
         token = current_load.set(self)
         try:
             return await function(self)
-        except asyncio.CancelledError:
-            self.cancelled = True
-            raise
-        except Exception:
-            # An outer function may catch this and return a fallback, which is not worth keeping.
-            if self.parent is not None:
-                self.parent.spoil()
-            raise
         finally:
             current_load.reset(token)
 

@@ -1,5 +1,6 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -87,6 +88,12 @@ class Memo(Generic[V]):
         try:
             admitted = await self._admit(call, load)
             return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
+        except BaseException as error:
+            load.cancelled = isinstance(error, asyncio.CancelledError)
+            # An outer function may catch this, or its timeout, and return a fallback not worth keeping.
+            if load.parent is not None:
+                load.parent.spoil()
+            raise
         finally:
             load.end()
 
@@ -139,10 +146,8 @@ class Memo(Generic[V]):
             landed = await call.wait(leader.done, JOIN_TIMEOUT)
             if leader.entry and (await self._stands(leader.entry, call, load) or load.may_take(leader)):
                 return self._serve(leader.entry, load)
-            if not landed or leader.spoiled:
-                joins = MAX_JOINS
-            elif not leader.cancelled:
-                joins += 1
+            if not leader.cancelled:
+                joins = joins + 1 if landed and not leader.spoiled else MAX_JOINS
 
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
         return self.cache._find(key) not in (None, seen)
