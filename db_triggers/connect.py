@@ -16,12 +16,13 @@ else:
 _REMEDIES = {
     "authentication failed": "Check the user and the password in the database URL.",
     "no password supplied": "Add the password to the database URL.",
-    "does not exist": "Create it, or correct the database URL.",
     "pg_hba.conf": "Allow this user and host in pg_hba.conf, or check sslmode.",
     "certificate": "Check sslmode and sslrootcert in the database URL.",
     "rejected SSL": "Check sslmode in the database URL.",
     "does not support SSL": "Check sslmode in the database URL.",
+    "does not exist": "Create it, or correct the database URL.",
 }
+_TLS_FILES = {"sslcert", "sslcrl", "sslkey", "sslrootcert"}
 
 
 async def open_asyncpg(dsn: Dsn, *, application_name: str, **options: Any) -> AsyncpgConnection:
@@ -52,6 +53,8 @@ def _refusal(dsn: Dsn, error: Exception) -> UnavailableError:
     cause = "timed out" if isinstance(error, TimeoutError) else first_line(error)
     cause = " ".join(cause.rpartition("failed: ")[2].removeprefix("FATAL:").split())
     message = f"Cannot connect to {dsn}: {cause}."
+    if isinstance(error, FileNotFoundError) and (files := sorted(_TLS_FILES & dsn.options.keys())):
+        return MisconfiguredError(f"{message} Check {' and '.join(files)} in the database URL.")
     for symptom, remedy in _REMEDIES.items():
         if symptom in str(error):
             return MisconfiguredError(f"{message} {remedy}")

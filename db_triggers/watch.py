@@ -67,7 +67,7 @@ def _column(name: str) -> str:
 
 
 def _values(column: str, given: Value | Iterable[Value]) -> tuple[str | None, ...]:
-    values = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    values = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
     if not values or not all(isinstance(value, Value) and "\x00" not in str(value) for value in values):
         raise InputError(
             f"Cannot filter {column} on {given!r}. Use a string, an integer, a boolean, a UUID or None, "
