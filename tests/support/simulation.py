@@ -1,0 +1,201 @@
+"""A database, a link and callers that move only when told to, around the real cache and heartbeat."""
+
+import contextvars
+import json
+import types
+from collections import Counter, deque
+from contextlib import suppress
+from dataclasses import dataclass
+from unittest import mock
+
+from db_triggers import Watch, ddl
+from db_triggers.freshness import Freshness, Server
+from db_triggers.heartbeat import Heartbeat
+from db_triggers.rounds import Rounds
+from db_triggers.watch import encode_filter
+from retrieval.cache import connections
+from retrieval.cache.drivers import Driver
+
+BOUND = 1.0
+REPLY = object()
+SERVER = Server("shop", "today")
+
+
+@dataclass
+class Clock:
+    now: float = 0.0
+
+    def __call__(self):
+        return self.now
+
+    async def wait(self, signal, timeout):
+        deadline = self.now + timeout
+        while not signal.done() and self.now < deadline:
+            await pause()
+        return signal.done()
+
+
+@types.coroutine
+def pause():
+    yield
+
+
+class Task:
+    """A coroutine in a context of its own, stepped by hand."""
+
+    def __init__(self, coroutine):
+        self.done = False
+        self.result = None
+        self._coroutine = coroutine
+        self._context = contextvars.Context()
+
+    def step(self, times=1):
+        for _ in range(times):
+            if not self.done:
+                try:
+                    self._context.run(self._coroutine.send, None)
+                except StopIteration as stop:
+                    self.done, self.result = True, stop.value
+                except BaseException:
+                    self.done = True
+                    raise
+        return self
+
+    def interrupt(self, error):
+        with suppress(error):
+            self._context.run(self._coroutine.throw, error())
+        self.done = True
+
+
+class Database:
+    """A server with its link to one listener, as which it stands in. A row is a table and a scope."""
+
+    def __init__(self, clock):
+        self.freshness = Freshness(max_staleness=BOUND, clock=clock)
+        self.commits = []  # (time, row)
+        self.heard = Counter()  # each row's version, as last notified
+        self.link = deque()  # notifications and replies, in the order in which the server sent them
+        self.connected = False
+        self._disabled = set()
+        self._catalog = Counter()
+        self._rounds = Rounds()
+        self._beat = None
+        self._heartbeat = Heartbeat(self, self.freshness, lambda _: None)
+
+    def version(self, row, at=float("inf")):
+        return sum(written == row and time <= at for time, written in self.commits)
+
+    def write(self, table, scope, *, scoped=True):
+        row = table, scope
+        self.commits.append((self.freshness.clock(), row))
+        if self.connected and table not in self._disabled:
+            detail = {"column": "id", "value": str(scope)} if scoped else {}
+            self.link.append(
+                (json.dumps({"v": 1, "table": f"public.{table}"} | detail), row, self.version(row))
+            )
+
+    def toggle_triggers(self, table):
+        self._disabled ^= {table}
+        self._catalog[table] += 1
+
+    def deliver(self, count):
+        for _ in range(min(count, len(self.link))):
+            if (message := self.link.popleft()) is REPLY:
+                self._beat.step()
+            else:
+                payload, row, version = message
+                self.heard[row] = version
+                self.freshness.notified(payload)
+
+    def send_heartbeat(self):
+        async def beat():
+            with self._rounds.round():
+                await self._heartbeat.beat()
+
+        if self.connected and (self._beat is None or self._beat.done):
+            self._beat = Task(beat()).step()
+
+    def settle(self):
+        """Connects if need be, and completes a heartbeat."""
+        if not self.connected:
+            self.connected = True
+            self._rounds.open(lambda: None)
+            self.freshness.connected(SERVER)
+        for _ in range(2):
+            self.send_heartbeat()
+            while self.link:
+                self.deliver(1)
+
+    def disconnect(self):
+        self.connected = False
+        self.link.clear()
+        self.freshness.disconnected("The link broke.")
+        if self._beat and not self._beat.done:
+            self._beat.interrupt(ConnectionError)
+        self._rounds.close()
+
+    # As a cache's source
+
+    def warm_up(self, tables):
+        return None
+
+    def request_round(self):
+        return self._rounds.request()
+
+    # As the heartbeat's subscription, connection and prepared statement
+
+    @property
+    def connection(self):
+        return self
+
+    async def barrier(self):
+        pass
+
+    async def prepare(self, *_, name):
+        return self
+
+    async def fetch(self, *arguments):
+        describe = self._catalog.__getitem__ if len(arguments) == 2 else self._inspect
+        rows = list(enumerate(map(describe, arguments[-1]), 1))
+        self.link.append(REPLY)
+        await pause()
+        return rows
+
+    def _inspect(self, table):
+        trigger = {
+            "enabled": "D" if table in self._disabled else "A",
+            "arguments": f"id\0{encode_filter(Watch(table, scope='id'))}\0".encode().hex(),
+            "source": ddl.FUNCTION_SOURCE,
+            "cloned": False,
+            "columns": [],
+        }
+        kinds = zip(ddl.TRIGGERS.values(), (5, 17, 9, 32), strict=True)
+        return json.dumps(
+            {"oid": 1, "schema": "public", "name": table, "kind": "r", "columns": {"id": "integer"}}
+            | {"partition": False, "row_security": False, "reads": None}
+            | {"triggers": {name: trigger | {"type": kind} for name, kind in kinds}}
+        )
+
+
+@dataclass
+class Connection(Driver):
+    """A caller's connection, which is its own driver. An old snapshot and a standby have seen no write."""
+
+    written: bool = False
+    old_snapshot: bool = False
+    standby: bool = False
+    writes_as_it_reads: bool = False
+
+    def read(self, database, row):
+        self.written |= self.writes_as_it_reads
+        return None if self.written else 0 if self.old_snapshot or self.standby else database.version(row)
+
+    def idle(self, _):
+        return not (self.written or self.old_snapshot)
+
+    async def ask(self, _, sql):
+        return [(self.written, self.old_snapshot, self.standby, *SERVER, [])]
+
+    def guard(self):
+        with mock.patch.object(connections, "driver_for", lambda handle: handle):
+            return connections.Guard(self)

@@ -1,0 +1,44 @@
+"""A listener that never connects, and trusts every table."""
+
+import math
+import sys
+
+import pytest
+
+from db_triggers import Listener
+from db_triggers.catalog import Verdict
+from db_triggers.freshness import UNCHECKED, Freshness
+from tests.support.shop import fresh_warnings
+
+__all__ = ["fresh_warnings"]
+
+
+class Steady:
+    def __init__(self):
+        self.freshness = Freshness(max_staleness=1)
+        self.freshness.lease = math.inf
+        self.rounds = 0
+
+    def warm_up(self, tables):
+        for table in tables:
+            if table.verdict is UNCHECKED:
+                self.freshness.judged(table, Verdict(), None)
+
+    def request_round(self):
+        self.rounds += 1
+
+
+@pytest.fixture
+def listener():
+    listener = Listener(lambda: pytest.fail("This listener must not connect."))
+    listener._runner = Steady()
+    return listener
+
+
+@pytest.fixture
+def eager_threads():
+    """Makes threads take turns often enough for races to show."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)

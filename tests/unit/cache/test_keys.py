@@ -1,0 +1,116 @@
+"""Calls share an entry exactly when the function cannot tell them apart."""
+
+import datetime as dt
+import enum
+import itertools
+from dataclasses import dataclass
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from pydantic import BaseModel
+from werkzeug.datastructures import MultiDict
+
+from retrieval.cache import cached
+
+
+class Size(enum.IntEnum):
+    SMALL = 1
+
+
+@dataclass
+class Box:
+    content: object
+
+
+class Form(BaseModel):
+    size: object = 1
+
+
+def distinct_values():
+    noon = dt.datetime(2024, 1, 1, 12, tzinfo=dt.UTC)
+    return [
+        *(1, True, 1.0, Decimal(1), Decimal("1.0"), Size.SMALL, "1", b"1", bytearray(b"1"), UUID(int=1)),
+        *(0.0, -0.0, float("nan"), None, int, (int, 1), (), [], {}, set(), (1,), [1], (True,), {1}, {1.0}),
+        *({"a": 1}, {"a": True}, {1: "a"}, {True: "a"}, {"a": 1, "b": 1}, {"b": 1, "a": 1}, [("a", 1)]),
+        *([[1]], [[1.0]], Box(1), Box(True), Form(), Form(size=1), Form(size=True)),
+        *(noon, noon.astimezone(dt.timezone(dt.timedelta(hours=1))), noon.date()),
+        *(MultiDict([("a", 1), ("a", 2)]), MultiDict([("a", 1), ("a", 3)])),
+    ]
+
+
+@pytest.fixture
+def count():
+    return itertools.count().__next__
+
+
+def test_equal_values_of_other_types_are_kept_apart_and_found_again(listener, count):
+    number = cached(listener, "products")(lambda value: count())
+    expected = list(range(len(distinct_values())))
+    assert [number(value) for value in distinct_values()] == expected
+    assert [number(value) for value in distinct_values()] == expected
+
+
+def test_positional_and_named_arguments_do_not_blend(listener, count):
+    number = cached(listener, "products")(lambda *args, **kwargs: count())
+    assert [number(("a", 1)), number(a=1), number("a", 1), number(a=True), number()] == [0, 1, 2, 3, 4]
+    assert number(a=1, b=2) == number(b=2, a=1)
+
+
+def test_every_spelling_of_one_call_shares_an_entry(listener):
+    @cached(listener, "products")
+    def echo(type, /, key, n=5, *rest, sorted=(), **more):  # noqa: A002
+        return type, key, n, rest, sorted, more
+
+    results = [echo(1, 2), echo(1, 2, 5), echo(1, n=5, key=2), echo(1, 2, sorted=())]
+    assert results == 4 * [(1, 2, 5, (), (), {})]
+    assert echo.stats()["misses"] == 1
+    assert echo(1, 2, 3, 4, sorted=5, type=6) == (1, 2, 3, (4,), 5, {"type": 6})
+    with pytest.raises(TypeError, match=r"echo.*'key'"):
+        echo(1)
+
+
+def test_changing_an_argument_afterwards_does_not_change_its_key(listener):
+    total, numbers = cached(listener, "products")(lambda numbers: sum(numbers)), [1]
+    assert total(numbers) == 1
+    numbers.append(2)
+    assert (total(numbers), total([1])) == (3, 1)
+
+
+def test_a_sentinel_default_needs_no_value(listener):
+    unset = object()
+    given = cached(listener, "products")(lambda value=unset: value is not unset)
+    assert [given(), given(()), given()] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "value", [object(), [object()], Box(print), iter(()), (loop := [], loop.append(loop))]
+)
+def test_a_value_known_only_by_identity_is_refused(listener, value):
+    price = cached(listener, "products")(lambda shop: 1)
+    with pytest.raises(TypeError, match=r"Argument 'shop' of .*ignore="):
+        price(value)
+
+
+def test_a_method_must_say_that_self_does_not_matter(listener):
+    class Shop:
+        @cached(listener, "products")
+        def forgetful(self): ...
+
+        @cached(listener, "products", ignore="self")
+        def price(self, sku):
+            return sku * 2
+
+        @classmethod
+        @cached(listener, "products")
+        def name(cls):
+            return cls.__name__
+
+    class Outlet(Shop):
+        pass
+
+    with pytest.raises(TypeError, match=r"'self' of .*Shop\.forgetful.*ignore="):
+        Shop().forgetful()
+    assert [Shop().price(1), Shop().price(sku=1)] == [2, 2]
+    assert Shop().price.stats()["hits"] == 1
+    assert [Shop.name(), Outlet.name()] == ["Shop", "Outlet"]

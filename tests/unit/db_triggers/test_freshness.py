@@ -1,0 +1,88 @@
+"""Payloads, generations, the lease and shared round trips."""
+
+import json
+
+import pytest
+
+from db_triggers import Watch
+from db_triggers.catalog import Verdict
+from db_triggers.freshness import MAX_SCOPES, Freshness
+from db_triggers.names import TableName
+from db_triggers.rounds import Rounds
+from tests.support.simulation import Clock
+
+
+@pytest.fixture
+def freshness():
+    return Freshness(max_staleness=1, clock=Clock())
+
+
+@pytest.fixture
+def table(freshness):
+    table = freshness.track(TableName(None, "t"))
+    freshness.judged(table, Verdict(watch=Watch("t", scope="id"), relations=frozenset({"public.t"})), b"")
+    return table
+
+
+def message(**fields):
+    return json.dumps({"v": 1, "table": "public.t"} | fields)
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        *("", "null", "[" * 7999, "9" * 7999, message(v=2), message(table="t"), message(table=None)),
+        *(message(), message(column="other", value="1"), message(column="id", value=1), message(column="id")),
+    ],
+    ids=range(11),
+)
+def test_what_names_no_known_scope_outdates_them_all(freshness, table, payload):
+    before = freshness.generation
+    freshness.notified(payload)
+    assert not freshness.unchanged(table, "2", before)
+    assert freshness.changed_scopes(table, before) is None
+
+
+def test_a_scope_outdates_itself_and_whole_table_readers(freshness, table):
+    freshness.notified(message(column="id", value="3"))
+    before = freshness.generation
+    freshness.notified(message(table="public.other"))
+    assert freshness.changed_scopes(table, before) == []
+    for value in "121":
+        freshness.notified(message(column="id", value=value))
+    assert [freshness.unchanged(table, scope, before) for scope in ("1", "3", None)] == [False, True, False]
+    assert freshness.changed_scopes(table, before) == ["1", "2"]
+
+
+def test_scopes_are_forgotten_only_by_counting_them_as_changed(freshness, table):
+    before = freshness.generation
+    for value in range(MAX_SCOPES + 1):
+        freshness.notified(message(column="id", value=str(value)))
+    assert len(table.scopes) == MAX_SCOPES
+    assert not freshness.unchanged(table, "0", before)
+    assert freshness.changed_scopes(table, before) is None
+    assert freshness.unchanged(table, "0", before + 1)
+
+
+def test_the_lease_runs_from_the_time_of_sending(freshness):
+    assert not freshness.leased()
+    freshness.clock.now = 0.9
+    freshness.renew(sent_at=0)
+    assert freshness.leased()
+    freshness.clock.now = 1
+    assert not freshness.leased()
+
+
+def test_callers_share_the_next_round_and_never_the_current_one():
+    rounds, wakes = Rounds(), []
+    assert rounds.request() is None
+    rounds.open(lambda: wakes.append(1))
+    early = rounds.request()
+    assert rounds.request() is early
+    assert not early.cancel()
+    with rounds.round():
+        late = rounds.request()
+        assert not early.done()
+    assert (early.done(), late.done(), len(wakes)) == (True, False, 2)
+    rounds.close()
+    assert late.done()
