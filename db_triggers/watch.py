@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 from uuid import UUID
 
 from db_triggers.errors import InputError
@@ -67,6 +68,7 @@ def _column(name: str) -> str:
 
 
 def _values(column: str, given: Value | Iterable[Value]) -> tuple[str | None, ...]:
+    values: list[Any]
     values = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
     if not values or not all(isinstance(value, Value) and "\x00" not in str(value) for value in values):
         raise InputError(
