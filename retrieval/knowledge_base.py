@@ -27,6 +27,7 @@ from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchOutcome
 from retrieval.pipeline.assembly import Conversation
+from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo import entities, vectors
 from retrieval.repo.derived import BUILT_IN
 from retrieval.repo.engine import make_engine, transaction
@@ -71,12 +72,15 @@ class KnowledgeBase:
         self._source = source_of(self.listener)
         self._resources = ExitStack()
         self._language_model = language_model or self._own(language_model_from(settings))
+        embedding = self._own(embedder_from(settings)) if embedding is None else embedding
+        # Passages go round the cache of queries' vectors, which they would only flush.
+        self._passage_embedder = None if embedding is None else CachedEmbedder(embedding, None)
         self._searcher = Searcher(
             settings,
             self._layers,
             self._source if settings.retrieval_cache_enabled else None,
             self._gaps,
-            embedding=self._own(embedder_from(settings)) if embedding is None else embedding,
+            embedding=embedding,
             reranker=reranker_from(settings) if reranker is None else reranker,
         )
         self._blocklist = Blocklist(self._layers.blocklist, self._source, self._engine)
@@ -158,7 +162,7 @@ class KnowledgeBase:
         """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
         return SemanticCache(self._searcher.semantic, name)
 
-    def derived(self, kind: str, **configuration: Any) -> DerivedStep:
+    def derived(self, kind: str, /, **configuration: Any) -> DerivedStep:
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""
         if kind in (*BUILT_IN, "vectors"):
             raise InputError(f"pgfresh uses the kind {kind!r} itself. Choose another name.")
@@ -194,7 +198,7 @@ class KnowledgeBase:
             if name:
                 check_name(what, name, MAX_KEY)
         summarizer = self._summarizer() if summarize else None
-        embedder = self._searcher.pipeline.embedder
+        embedder = self._passage_embedder
         async with transaction(self._engine) as connection:
             pgvector = await vectors.has_pgvector(connection)
         chunking = ChunkSettings(max_characters=self._settings.retrieval_chunk_characters)

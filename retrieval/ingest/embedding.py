@@ -1,11 +1,12 @@
 """Gives vectors to passages that have none. Several processes can do so at once, and none repeats another."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from uuid import UUID
 
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from retrieval.ingest.fitting import embed_whole
 from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo import vectors
 from retrieval.repo.engine import transaction
@@ -26,6 +27,10 @@ class Embedding:
     async def missing(self, passages: Mapping[UUID, str]) -> set[UUID]:
         async with transaction(self._engine) as connection:
             return await vectors.missing(connection, self._embedder.name, passages)
+
+    async def count_pending(self, besides: Collection[UUID] = ()) -> int:
+        async with transaction(self._engine) as connection:
+            return await vectors.count_pending(connection, self._embedder.name, besides)
 
     async def ensure(self, passages: Mapping[UUID, str]) -> None:
         # Texts of like length pad each other less.
@@ -60,7 +65,7 @@ class Embedding:
         async with transaction(self._engine) as connection:
             claimed = await vectors.claim(connection, model, passages, wait=wait)
             due = list(await vectors.missing(connection, model, claimed))
-            computed = await self._embedder.embed([passages[key] for key in due])
+            computed = await embed_whole(self._embedder, [passages[key] for key in due])
             await vectors.store(connection, model, dict(zip(due, computed, strict=True)))
         self.embedded += len(due)
         return len(claimed) == len(passages)

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from retrieval.ingest import links
 from retrieval.ingest.chunking import ChunkSettings, chunk_document
 from retrieval.ingest.derived import DerivedStep, compute_many, fingerprint
-from retrieval.ingest.document import Document, Problem
+from retrieval.ingest.document import MAX_KEY, Document, Problem
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.readers import Entry
 from retrieval.ingest.summaries import Summarizer
@@ -44,8 +44,11 @@ class Preparer:
         return (
             stored.input_hash == content_hash(entry.fingerprint)
             and stored.chunking == self._chunking_hash(fitted=True)
-            and (self.summarizer is None or stored.summarizing == self.summarizer.fingerprint)
+            and not self.needs_summaries(stored)
         )
+
+    def needs_summaries(self, stored: Stored) -> bool:
+        return self.summarizer is not None and stored.summarizing != self.summarizer.fingerprint
 
     def _chunking_hash(self, *, fitted: bool) -> UUID:
         window = self._embedder.name if fitted and self._embedder and self._embedder.fits else None
@@ -86,7 +89,8 @@ class Preparer:
         )
         for document, draft in parsed:
             resolved = (links.resolve(target, document.key) for target in targets[draft.text_hash])
-            draft.links = sorted({self._prefix + key for key in resolved if key})
+            keys = {self._prefix + key for key in resolved if key}
+            draft.links = sorted(key for key in keys if len(key) <= MAX_KEY)
         if self.embedding and not self.model_error:
             try:
                 await self.embedding.ensure(passages_of(drafts))

@@ -1,7 +1,7 @@
 """One ingest: reads sources in batches, skips what is unchanged, and replaces the rest."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeGuard
 from uuid import UUID
@@ -12,13 +12,12 @@ from retrieval.ingest.document import MAX_KEY, Problem
 from retrieval.ingest.preparing import Preparer, passages_of
 from retrieval.ingest.readers import Entry
 from retrieval.ingest.report import IngestReport
-from retrieval.ingest.sources import Source, holds
+from retrieval.ingest.sources import Source, owner, take
 from retrieval.models.protocols import ModelError
 from retrieval.repo import documents, entities, statistics
 from retrieval.repo.documents import Draft, Stored
 from retrieval.repo.engine import transaction
 
-BATCH = 56
 MAX_PROBLEMS = 1000
 
 
@@ -38,7 +37,7 @@ class Ingest:
     async def run(self, sources: Sequence[Source]) -> IngestReport:
         for source in sources:
             readable, unnamed = 0, None
-            while batch := await asyncio.to_thread(_take, source.items):
+            while batch := await asyncio.to_thread(take, source.items):
                 entries = [item for item in batch if self._accept(item)]
                 readable += sum(isinstance(item, Entry) for item in batch)
                 unnamed = unnamed or next((p for p in batch if isinstance(p, Problem) and not p.key), None)
@@ -86,15 +85,18 @@ class Ingest:
                 parsed.append(result)
         drafts = [draft for _, draft in parsed]
         unpublished = [key for key in current if self.publish and stored[key].status == "draft"]
+        adopted = [
+            k for k in ours if k in stored and stored[k].source != owner(source, stored[k].source, by_key[k])
+        ]
         if self.dry_run:
             await self._plan(drafts, stored, unpublished)
-        elif drafts or unpublished:
+        elif drafts or unpublished or adopted:
             if parsed:
                 await self.preparer.derive(parsed)
-            await self._write(source, drafts, by_key, unpublished)
+            await self._write(source, drafts, by_key, unpublished, adopted)
 
     def _may_write(self, source: str, entry: Entry, stored: Stored | None) -> bool:
-        if stored is None or holds(source, stored.source, entry):
+        if stored is None or owner(source, stored.source, entry):
             return True
         holder = stored.source or "a document that was written in SQL"
         self._refuse(
@@ -105,11 +107,19 @@ class Ingest:
         return False
 
     async def _write(
-        self, source: str, drafts: Sequence[Draft], entries: dict[str, Entry], unpublished: list[str]
+        self,
+        source: str,
+        drafts: Sequence[Draft],
+        entries: dict[str, Entry],
+        unpublished: list[str],
+        adopted: list[str],
     ) -> None:
         async with transaction(self.engine) as connection:
             # Again, under the lock: another ingest may have written these meanwhile.
-            stored = await documents.look_up(connection, [draft.key for draft in drafts], lock=True)
+            keys = [*unpublished, *adopted, *(draft.key for draft in drafts)]
+            stored = await documents.look_up(connection, keys, lock=True)
+            if adopted:
+                await entities.set_source(connection, adopted, source)
             drafts = [d for d in drafts if self._may_write(source, entries[d.key], stored.get(d.key))]
             added = await documents.add(connection, [d for d in drafts if d.key not in stored], source)
             ids = {key: row.id for key, row in stored.items()} | added
@@ -131,17 +141,26 @@ class Ingest:
 
     async def _plan(self, drafts: Sequence[Draft], stored: dict[str, Stored], unpublished: list[str]) -> None:
         report = self.report
+        async with transaction(self.engine) as connection:
+            differing = await documents.differing(
+                connection, {stored[d.key].id: d for d in drafts if d.key in stored}
+            )
         for draft in drafts:
             known = stored.get(draft.key)
-            report.added += known is None
-            report.changed += known is not None
-            report.plan.append(("change" if known else "add", draft.key))
-            report.published += self.publish and (known is None or known.status == "draft")
+            if known is None:
+                report.added += 1
+                report.plan.append(("add", draft.key))
+            elif known.id in differing or self.preparer.needs_summaries(known):
+                report.changed += 1
+                report.plan.append(("change", draft.key))
+            else:
+                report.unchanged += 1
+            if self.publish and (known is None or known.status == "draft"):
+                unpublished.append(draft.key)
         report.plan += [("publish", key) for key in sorted(unpublished)]
         report.published += len(unpublished)
         if self.preparer.embedding:
             self._planned_vectors |= await self.preparer.embedding.missing(passages_of(drafts))
-            report.embedded = len(self._planned_vectors)
 
     async def _prune(self, source: str, readable: int, unnamed: Problem | None) -> None:
         async with transaction(self.engine) as connection:
@@ -161,15 +180,18 @@ class Ingest:
 
     async def _finish(self) -> None:
         preparer, report = self.preparer, self.report
+        embedding, planned = preparer.embedding, self._planned_vectors
+        if embedding and self.dry_run:
+            report.embedded = len(planned) + await embedding.count_pending(besides=planned)
+        elif embedding:
+            try:
+                if not preparer.model_error:
+                    await embedding.catch_up()  # documents that an earlier run stored without vectors
+            except ModelError as error:
+                preparer.model_error = error
+            report.embedded = embedding.embedded
+            report.notes += filter(None, [await embedding.index()])
         if not self.dry_run:
-            if embedding := preparer.embedding:
-                try:
-                    if not preparer.model_error:
-                        await embedding.catch_up()  # documents that an earlier run stored without vectors
-                except ModelError as error:
-                    preparer.model_error = error
-                report.embedded = embedding.embedded
-                report.notes += filter(None, [await embedding.index()])
             await statistics.refresh_if_due(self.engine)
         if preparer.model_error:
             report.errors.append(
@@ -189,13 +211,3 @@ class Ingest:
         self.report.failed += 1
         if len(self.report.problems) < MAX_PROBLEMS:
             self.report.problems.append(problem)
-
-
-def _take(items: Iterator[Entry | Problem]) -> list[Entry | Problem]:
-    batch = []
-    for item in items:
-        batch.append(item)
-        # An entry holds its file, and a PDF may be very large.
-        if len(batch) == BATCH or item.file.lower().endswith(".pdf"):
-            break
-    return batch

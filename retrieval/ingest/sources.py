@@ -14,6 +14,9 @@ from retrieval.ingest.readers import Entry, ReadOptions, read
 Input = str | os.PathLike[str] | Document | Iterable[Document]
 
 PYTHON = "python"
+# A batch is written in one transaction, which has to stay under the 256 entities that a trigger names.
+BATCH = 56
+BATCH_SIZE = 2_000_000
 
 
 class Source(NamedTuple):
@@ -43,13 +46,34 @@ def _entries(given: Document | Iterable[Document]) -> Iterator[Entry]:
                 f"ingest takes paths, Documents and iterables of Documents, not a {type(document).__name__} "
                 "there. For a list of paths, write ingest(*paths)."
             )
-        yield Entry(document.key, document.key, None, document.fingerprint, partial(_same, document))
+        key = document.key
+        yield Entry(key, key, None, document.fingerprint, partial(_same, document), len(document.text))
 
 
 def _same(document: Document) -> Document:
     return document
 
 
-def holds(source: str, holder: str | None, entry: Entry) -> bool:
-    """Whether `source` may write a key that `holder` has. One file of an ingested folder may."""
-    return holder == source or (holder is not None and str(Path(holder, entry.key)) == source)
+def take(items: Iterator[Entry | Problem]) -> list[Entry | Problem]:
+    """The next batch. Blocks."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += item.size if isinstance(item, Entry) else 0
+        if len(batch) == BATCH or size >= BATCH_SIZE:
+            break
+    return batch
+
+
+def owner(source: str, holder: str | None, entry: Entry) -> str | None:
+    """Whose the key is once `source` has written it, or `None` if it must stay as `holder` has it.
+
+    A file may be ingested both alone and with its folder. The folder then owns it, and can prune it.
+    """
+    if holder is None or holder == source:
+        return holder
+    if str(Path(holder, entry.key)) == source:
+        return holder
+    if Path(holder).is_relative_to(source) and holder == os.path.realpath(entry.file):
+        return source
+    return None

@@ -29,8 +29,8 @@ CONCURRENCY = 4
 # After this many failures in a row, the endpoint is taken to be down.
 MAX_FAILURES = 3
 
-# The content that a summary is stored under, its subject, and the function that makes it.
-Job = tuple[str, str, Callable[[], Awaitable[str]]]
+# A summary's subject, and the function that makes it.
+Job = tuple[str, Callable[[], Awaitable[str]]]
 
 
 class Summarizer:
@@ -61,21 +61,17 @@ class Summarizer:
         for draft in drafts:
             for key, (heading, content) in zip(draft.passages, draft.chunks, strict=True):
                 passage = passage_text(draft.title, heading, content)
-                passages[key] = passage, f"{draft.key} > {heading}", partial(self._ask, passage)
+                passages[key] = f"{draft.key} > {heading}", partial(self._ask, passage)
         made = await self._run(passages)
 
         documents: dict[UUID, Job] = {}
         for draft in drafts:
             if draft.passages and all(key in made for key in draft.passages):
-                whole, parts = outline(draft.passages), [made[key] for key in draft.passages]
+                whole, parts = content_hash(outline(draft.passages)), [made[key] for key in draft.passages]
                 if len(parts) == 1:
-                    made[content_hash(whole)] = parts[0]
+                    made[whole] = parts[0]
                 else:
-                    documents[content_hash(whole)] = (
-                        whole,
-                        draft.key,
-                        partial(self._merge, draft.title, parts),
-                    )
+                    documents[whole] = draft.key, partial(self._merge, draft.title, parts)
         made |= await self._run(documents)
 
         for draft in drafts:
@@ -84,16 +80,20 @@ class Summarizer:
             draft.summarizing = self.fingerprint if len(draft.summaries) == len(wanted) else None
 
     async def _run(self, jobs: dict[UUID, Job]) -> dict[UUID, str]:
-        made, queue = {}, iter(jobs.items())
+        # All at once, or a section's first summary would make its second look like changed content.
+        found = await self._step._read({key: subject for key, (subject, _) in jobs.items()})
+        made = {key: value for key, (value, miss) in found.items() if miss is None}
+        queue = iter([(key, *jobs[key], miss) for key, (_, miss) in found.items() if miss])
 
         async def work() -> None:
-            for key, (content, subject, compute) in queue:
+            for key, subject, compute, miss in queue:
                 try:
-                    made[key], miss = await self._step.get_or_compute(content, compute, subject=subject)
+                    made[key] = await compute()
                 except ModelError as error:
                     self.error = error
                 else:
-                    self.misses.update([miss] if miss else [])
+                    await self._step._write({key: (subject, json.dumps(made[key]))})
+                    self.misses[miss] += 1
 
         workers = [asyncio.create_task(work()) for _ in range(CONCURRENCY)]
         try:

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from db_triggers import fork
 from db_triggers.errors import first_line
-from retrieval.models.protocols import ModelError, TruncatedReplyError
+from retrieval.models.protocols import ModelError, RefusedInputError, TruncatedReplyError
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _BATCH = 64
+_REFUSALS = (400, 413, 422)
 _REMEDIES = {
     401: "check the API key",
     403: "check the API key's permissions",
@@ -92,6 +93,7 @@ class _Endpoint:
             raise self._error(
                 f"answered {error.status_code} ({self._redact(str(detail))[:200]})",
                 _REMEDIES.get(error.status_code, usual),
+                RefusedInputError if error.status_code in _REFUSALS else ModelError,
             ) from None
         except Exception as error:  # A bad URL raises the HTTP library's own errors.
             cause = self._redact(first_line(error.__cause__ or error))
@@ -105,12 +107,12 @@ class _Endpoint:
         text = text.replace(self._key, "***") if self._key else text
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
-    def _error(self, cause: str, remedy: str) -> ModelError:
+    def _error(self, cause: str, remedy: str, kind: type[ModelError] = ModelError) -> ModelError:
         try:
             host = urlsplit(self._url).netloc.rpartition("@")[2]
         except ValueError:
             host = ""
-        return ModelError(f"{self.name} at {host or 'an invalid URL'} {cause}; {remedy}.")
+        return kind(f"{self.name} at {host or 'an invalid URL'} {cause}; {remedy}.")
 
     def _malformed(self) -> ModelError:
         return self._error("sent a malformed reply", "check that the base URL leads to an OpenAI-style API")

@@ -16,6 +16,10 @@ class ModelError(PgfreshError):
     """A model could not be loaded or reached, or gave no usable answer."""
 
 
+class RefusedInputError(ModelError):
+    """An endpoint would not take the request as it was. Less text may succeed."""
+
+
 class TruncatedReplyError(ModelError):
     """A language model ran out of tokens. `text` is what it had written by then."""
 

@@ -6,7 +6,8 @@ from uuid import UUID
 
 from sqlalchemy import text
 
-from retrieval.repo import sql, vectors
+from db_triggers.errors import InputError
+from retrieval.repo import documents, sql, vectors
 from retrieval.repo.engine import Executor, count_changed
 
 Miss = Literal["no entry", "configuration changed", "content changed"]
@@ -66,6 +67,8 @@ async def prune_unneeded(executor: Executor, unused_days: float) -> dict[str, in
 
 
 async def prune_vectors(executor: Executor) -> int:
+    # An ingest may be about to use one again. If it writes after this, it finds the vector missing.
+    await documents.take_turn(executor)
     return await count_changed(
         executor,
         "DELETE FROM kb_vector v "
@@ -83,8 +86,11 @@ async def prune_kind(executor: Executor, kind: str) -> int:
 
 
 async def prune_model(executor: Executor, model: str) -> int:
-    stored = (await executor.execute(text(vectors.STORED_MODELS))).tuples().all()
+    stored = (await executor.execute(text(vectors.STORED_MODELS))).all()
     removed = await count_changed(executor, "DELETE FROM kb_vector WHERE model = :model", model=model)
+    if not removed:
+        names = ", ".join(sorted({name for name, _ in stored})) or "none"
+        raise InputError(f"No vectors are stored for the model {model!r}. Those that have some: {names}.")
     for name, dimensions in stored:
         if name == model:
             await executor.execute(text(f"DROP INDEX IF EXISTS {vectors.index_name(name, dimensions)}"))

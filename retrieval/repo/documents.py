@@ -45,16 +45,19 @@ class Draft:
     links: Collection[str] = ()
 
 
+async def take_turn(executor: Executor) -> None:
+    """Ingests take turns to write, so that two cannot deadlock or both add a key."""
+    await executor.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+
+
 async def look_up(executor: Executor, keys: Collection[str], *, lock: bool = False) -> dict[str, Stored]:
     if lock:
-        # Ingests take turns to write, so that two cannot deadlock or both add a key.
-        await executor.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
+        await take_turn(executor)
+    locking = "ORDER BY id FOR UPDATE OF e" if lock else ""
     rows = await executor.execute(
         text(
-            "SELECT key, id, source, status, input_hash, chunking, summarizing "
-            "FROM kb_entity e LEFT JOIN kb_document d ON d.entity_id = e.id WHERE key = ANY (:keys)"
-            + " ORDER BY id FOR UPDATE OF e"
-            * lock
+            "SELECT key, id, source, status, input_hash, chunking, summarizing FROM kb_entity e "
+            f"LEFT JOIN kb_document d ON d.entity_id = e.id WHERE key = ANY (:keys) {locking}"
         ),
         {"keys": list(keys)},
     )
@@ -70,6 +73,20 @@ async def add(executor: Executor, drafts: Sequence[Draft], source: str) -> dict[
         [(draft.key, draft.title, source) for draft in drafts],
     )
     return dict(rows)
+
+
+async def differing(executor: Executor, drafts: Mapping[int, Draft]) -> set[int]:
+    """The entities whose fields or passages `replace` would change."""
+    rows = await _each(
+        executor,
+        "SELECT id FROM kb_entity e JOIN {} USING (id) "
+        "WHERE (e.title, e.entity_type, e.attributes) <> (r.title, r.entity_type, r.attributes) "
+        "OR r.passages <> ARRAY(SELECT content_hash FROM kb_chunk c JOIN kb_passage ON chunk_id = c.id "
+        "WHERE c.entity_id = e.id ORDER BY position, c.id)",
+        "id bigint, title text, entity_type text, attributes jsonb, passages uuid[]",
+        [(entity, d.title, d.entity_type, d.attributes, d.passages) for entity, d in drafts.items()],
+    )
+    return {entity for (entity,) in rows}
 
 
 async def replace(executor: Executor, drafts: Mapping[int, Draft]) -> set[int]:

@@ -40,6 +40,11 @@ async def set_status(
     )
 
 
+async def set_source(executor: Executor, keys: Collection[str], source: str) -> None:
+    statement = text("UPDATE kb_entity SET source = :source WHERE key = ANY (:keys)")
+    await executor.execute(statement, {"source": source, "keys": list(keys)})
+
+
 async def remove(executor: Executor, keys: Collection[str]) -> int:
     return await count_changed(
         executor,

@@ -100,15 +100,16 @@ async def pending(executor: Executor, model: str, after: UUID | None, limit: int
     rows = await executor.execute(
         text(sql.read("pending")), {"model": model, "after": after or UUID(int=0), "limit": limit}
     )
-    return dict(rows.tuples().all())
+    return dict(rows.all())
 
 
-async def count_pending(executor: Executor, model: str) -> int:
+async def count_pending(executor: Executor, model: str, besides: Collection[UUID] = ()) -> int:
     statement = text(
-        "SELECT count(DISTINCT content_hash) FROM kb_passage p WHERE NOT EXISTS "
+        "SELECT count(DISTINCT content_hash) FROM kb_passage p "
+        "WHERE content_hash <> ALL (:besides) AND NOT EXISTS "
         "(SELECT FROM kb_vector v WHERE v.content_hash = p.content_hash AND v.model = :model)"
     )
-    return int(await executor.scalar(statement, {"model": model}))
+    return int(await executor.scalar(statement, {"model": model, "besides": list(besides)}))
 
 
 async def missing(executor: Executor, model: str, hashes: Collection[UUID]) -> set[UUID]:

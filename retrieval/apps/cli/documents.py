@@ -1,5 +1,7 @@
 """Commands that put documents in, and decide which are published."""
 
+import math
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,9 @@ from retrieval.ingest.readers import total_bytes
 from retrieval.ingest.report import IngestReport
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo import entities
+
+# How long --watch waits before it resumes steps that were left undone, as when a model was away.
+RESUME_SECONDS = 30.0
 
 
 @command()
@@ -36,23 +41,28 @@ async def ingest(call: Invocation, paths: tuple[Path, ...], watch: bool, **optio
     """
     async with call.knowledge_base() as kb:
         if not watch:
-            return await _ingest_once(call, kb, paths, options)
-        retry = Retry()
-        async for _ in file_changes(paths, retry=retry.due):
+            return (await _ingest_once(call, kb, paths, options)).ok
+        retry, resume_at = Retry(), math.inf
+
+        def due() -> bool:
+            return retry.due() or time.monotonic() > resume_at
+
+        async for _ in file_changes(paths, retry=due):
             with retry.attempt():
-                await _ingest_once(call, kb, paths, options)
+                report = await _ingest_once(call, kb, paths, options)
+                resume_at = time.monotonic() + RESUME_SECONDS if report.errors else math.inf
     return True
 
 
 async def _ingest_once(
     call: Invocation, kb: KnowledgeBase, paths: tuple[Path, ...], options: dict[str, Any]
-) -> bool:
+) -> IngestReport:
     with progress_bar("Ingesting", sum(map(total_bytes, paths)), "B") as bar:
         report = await kb.ingest(*paths, progress=bar.update, **options)
     for line in (*report.problems, *report.errors, *report.notes):
         tell(str(line))
     if (unlisted := report.failed - len(report.problems)) > 0:
-        tell(f"{count(unlisted, 'more problem')} are not listed.")
+        tell(f"And {count(unlisted, 'more problem')}.")
     if not call.as_json:
         for action, key in report.plan:
             show(f"{action} {key}")
@@ -60,7 +70,7 @@ async def _ingest_once(
     result(call.as_json, document, ("Dry run: " if options["dry_run"] else "") + _summary(report))
     if report.added and not options["publish"] and not options["dry_run"]:
         tell("New documents are drafts, which search does not see. Publish them with: pgfresh publish --all")
-    return report.ok
+    return report
 
 
 def _summary(report: IngestReport) -> str:

@@ -20,7 +20,7 @@ async def embed(call: Invocation, follow: bool) -> None:
     It also refreshes the corpus statistics when they are due. Several can run at once.
     """
     async with call.knowledge_base() as kb:
-        embedder = kb._searcher.pipeline.embedder
+        embedder = kb._passage_embedder
         async with transaction(kb._engine) as connection:
             if embedder is None:
                 tell("RETRIEVAL_EMBEDDING_MODEL is none, so only the corpus statistics are kept.")
@@ -37,14 +37,12 @@ async def embed(call: Invocation, follow: bool) -> None:
 
 
 async def _embed_once(kb: KnowledgeBase) -> int:
-    embedder = kb._searcher.pipeline.embedder
+    embedder = kb._passage_embedder
     await statistics.refresh_if_due(kb._engine)
     if embedder is None:
         return 0
     embedding = Embedding(kb._engine, embedder)
-    async with transaction(kb._engine) as connection:
-        due = await vectors.count_pending(connection, embedder.name)
-    if due:
+    if due := await embedding.count_pending():
         with progress_bar("Embedding", due, " chunks") as bar:
             await embedding.catch_up(bar.update)
     if note := await embedding.index():
@@ -74,7 +72,7 @@ async def prune(
     if kind and model:
         raise click.UsageError("Give --kind or --model, not both.")
     async with call.knowledge_base() as kb, transaction(kb._engine) as connection:
-        embedder = kb._searcher.pipeline.embedder
+        embedder = kb._passage_embedder
         if model:
             if embedder and model in (embedder.name, call.settings.retrieval_embedding_model):
                 raise InputError(f"{model} is the model in use. Change RETRIEVAL_EMBEDDING_MODEL first.")

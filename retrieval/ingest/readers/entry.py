@@ -37,6 +37,8 @@ class Entry:
     line: int | None
     fingerprint: str
     build: Callable[[], Document] = field(repr=False, compare=False)
+    size: int = 0
+    """Roughly how much memory the input takes."""
 
     def parse(self) -> Document | Problem:
         try:

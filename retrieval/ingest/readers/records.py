@@ -68,7 +68,7 @@ class RecordFile:
             return Problem(self.file, line, BAD_BYTES_MESSAGE, key)
         columns = (options.id_column, options.title_column, options.text_column)
         digest = fingerprint(raw.encode(errors="surrogatepass"), *columns)
-        return Entry(key, self.file, line, digest, partial(self._document, key, column, record))
+        return Entry(key, self.file, line, digest, partial(self._document, key, column, record), len(raw))
 
     def problem(self, line: int | None, message: str) -> Problem:
         return Problem(self.file, line, message)

@@ -132,7 +132,7 @@ def _whole_file(stream: BinaryIO, size: int, path: Path, key: str, encoding: str
     if size > limit:
         raise InputError(f"The file is larger than {limit // 1_000_000} MB; split it.")
     raw = stream.read()
-    return Entry(key, str(path), None, fingerprint(raw, encoding), partial(_parse, key, raw, encoding))
+    return Entry(key, str(path), None, fingerprint(raw, encoding), partial(_parse, key, raw, encoding), size)
 
 
 def _parse(key: str, raw: bytes, encoding: str | None) -> Document:
