@@ -106,7 +106,8 @@ def cached(
 
         wrapper = build_wrapper(
             function,
-            peek=None if strict else memo.peek,
+            hit_test=memo.hit_test,
+            strict=strict,
             fetch=fetch,
             unkeyed=unkeyed,
             connection=connection,

@@ -42,7 +42,7 @@ class Load:
 
         # For the function that loads.
         self.previous: Entry[Any] | None = None  # the outdated entry that this load replaces
-        self.confirmed = False  # set if `previous` proved to be right after all, which makes this a hit
+        self.vetted = False  # set if it read only through other caches, which have checked the connection
         self.store = True  # cleared for a sound result that waiters may share, but that is not kept
 
         # For those who waited.
@@ -63,6 +63,11 @@ class Load:
             return await function(self)
         finally:
             current_load.reset(token)
+
+    def reuse(self, entry: Entry[T]) -> T:
+        """Answers with an entry that was shown to be right for this call, which makes it a hit."""
+        self.entry = entry
+        return entry.value
 
     def end(self) -> None:
         if self.flight is not None:

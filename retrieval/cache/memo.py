@@ -12,6 +12,7 @@ from db_triggers.names import TableName
 from db_triggers.waiting import Source, Wait
 from retrieval.cache.connections import Guard
 from retrieval.cache.copying import Keeper, UncopyableError, share
+from retrieval.cache.hit import HitTest
 from retrieval.cache.loads import Load, current_load, flights, tick
 from retrieval.cache.stamp import Reading
 from retrieval.cache.ttl import Entry, TtlCache
@@ -42,7 +43,7 @@ class Call(Generic[V]):
 
 
 class Memo(Generic[V]):
-    """Keeps the promise for one cache. All state lives in `cache` and `source`, so it is cheap to make."""
+    """Keeps the promise for one cache. Its state lives in `cache` and `source`, which others may share."""
 
     def __init__(
         self,
@@ -60,28 +61,15 @@ class Memo(Generic[V]):
         self._name = name
         self._varies = varies
         self._keeper = keeper
-        self._entry, self._clock, self._tick = cache._entries.get, cache._clock, cache._tick
-        self._one_clock = cache._clock is source.freshness.clock
+        self.hit_test = HitTest(cache, source.freshness, _enclosing)
+        self._peek = self.hit_test.as_function()
 
     def peek(self, key: Hashable) -> Entry[V] | None:
         """The usual hit, with no wait: for a caller that is not strict and is outside a transaction.
 
         `None` is not yet a miss; it means that `fetch` must decide.
         """
-        entry = self._entry(key)
-        if entry is not None:
-            now, stamp = self._clock(), entry.stamp
-            freshness = stamp.freshness
-            # The lease before the generation: it vouches only for changes counted before it was renewed.
-            if (
-                now < entry.expires
-                and (now if self._one_clock else freshness.clock()) < freshness.lease
-                and stamp.generation == freshness.generation
-                and _enclosing() is None
-            ):
-                entry.used = self._tick()
-                return entry
-        return None
+        return self._peek(key)
 
     async def fetch(self, call: Call[V]) -> V:
         load = Load(self.source, ttl=self.cache._ttl, strict=call.strict, varies=self._varies)
@@ -178,10 +166,19 @@ class Memo(Generic[V]):
         return entry.read()
 
     async def _bypass(self, call: Call[V], load: Load) -> V:
-        self.cache._miss(bypassed=True)
+        self.cache._miss(bypassed=self._why_bypassed(call))
         load.previous = None
         load.spoil()
         return await load.run(call.load)
+
+    def _why_bypassed(self, call: Call[V]) -> str:
+        if call.bypass:
+            return "requested"
+        if not self.source.freshness.leased():
+            return "listener"
+        if any(table.verdict.problem for table in self.tables):
+            return "triggers"
+        return "transaction" if self._trusted() else "row_security"
 
     async def _lead(self, call: Call[V], load: Load) -> V:
         cache = self.cache
@@ -189,15 +186,19 @@ class Memo(Generic[V]):
         try:
             value = await load.run(call.load)
         finally:
-            if load.confirmed and load.previous:
-                cache._hit(load.previous)
-            else:
+            if load.entry is None:
                 cache._miss()
+        if load.entry is not None:
+            return self._serve(load.entry, load)
         if load.spoiled:
             return value
 
         stamp = load.stamp()
-        if call.guard and not await call.guard.may_store(self.source.freshness, self.tables):
+        if (
+            call.guard
+            and not load.vetted
+            and not await call.guard.may_store(self.source.freshness, self.tables)
+        ):
             if call.guard.advice:
                 self._warn(call.guard.advice)
             load.spoil()

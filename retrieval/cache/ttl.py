@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypedDict, TypeVar
 
@@ -64,7 +65,7 @@ class TtlCache(Generic[K, V]):
         self._other_ticks = 0
         self._by_use: list[tuple[int, K]] = []
         self._lock = threading.RLock()  # dropping an entry may run a finaliser that uses the cache
-        self._bypasses = 0
+        self._bypasses: Counter[str] = Counter()
         self._clears = 0
         fork.register(self)
 
@@ -99,7 +100,7 @@ class TtlCache(Generic[K, V]):
                 hits=self.hits,
                 misses=self.misses,
                 evictions=self.evictions,
-                bypasses=self._bypasses,
+                bypasses=self._bypasses.total(),
                 size=len(self._entries),
                 max_entries=self._max_entries,
             )
@@ -120,10 +121,11 @@ class TtlCache(Generic[K, V]):
         self._other_ticks += 1
         return self._tick()
 
-    def _miss(self, *, bypassed: bool = False) -> None:
+    def _miss(self, *, bypassed: str | None = None) -> None:
         with self._lock:
             self.misses += 1
-            self._bypasses += bypassed
+            if bypassed:
+                self._bypasses[bypassed] += 1
 
     def _put(self, key: K, entry: Entry[V]) -> None:
         with self._lock:

@@ -24,8 +24,8 @@ def _words(text: str) -> frozenset[str]:
 # These must be the same in both texts.
 _QUANTITIES = _words("""
     zero one two three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty
-    sixty hundred thousand million billion half double twice first second third fourth fifth last next
-    previous january february march april may june july august september october november december
+    sixty hundred thousand million billion half double twice first second third fourth fifth
+    january february march april may june july august september october november december
     monday tuesday wednesday thursday friday saturday sunday today tomorrow yesterday
     minute hour day week month year daily weekly monthly yearly < > = + * % $ € £ ¥ #
     零 一 二 两 三 四 五 六 七 八 九 十 百 千 万 亿 半 今 明 昨
@@ -41,9 +41,11 @@ _ALTERNATIVES = [
     for group in """
     who when where why; to from; in out; on off; up down; before after during; over under; above below; and or
     more less fewer; most least; all some any; he she; his her; was will; must may; old new; open close
-    start stop end; add remove delete; buy sell; send receive; allow deny block; accept reject; win lose
-    high low; highest lowest; best worst; large small; largest smallest; long short; early late; left right
-    min max; minimum maximum; male female; men women; maternity paternity; north south east west; true false
+    last next this previous
+    start stop end; add remove delete; buy sell; send receive; allow deny block; accept reject
+    win lose; high low; highest lowest; best worst; large small; largest smallest; long short; early late
+    left right; min max; minimum maximum; male female; men women; maternity paternity; true false
+    north south east west
     开 关; 启 停; 增 减; 前 后; 上 下; 买 卖; 入 出; 高 低; 大 小; 多 少; 男 女; 新 旧; 加 删; 到 从
     """.replace("\n", ";").split(";")
 ]

@@ -5,7 +5,7 @@ no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 
     def wrapper(session, sku):
         key = (sku if type(sku) in PLAIN else freeze(sku, ...),)
-        if idle(session) and (entry := peek(key)) is not None:
+        if idle(session) and <the test in hit.py>:
             return entry.value if entry.copy is None else entry.read()
         return fetch(key, partial(function, session, sku), session, None, False)
 """
@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from retrieval.cache.drivers import idle
+from retrieval.cache.hit import HitTest
 from retrieval.cache.keys import PLAIN, freeze_argument
 
 _P = inspect.Parameter
@@ -24,7 +25,8 @@ _P = inspect.Parameter
 def build_wrapper(
     function: Callable[..., Any],
     *,
-    peek: Callable[..., Any] | None,
+    hit_test: HitTest,
+    strict: bool,
     fetch: Callable[..., Any],
     unkeyed: Collection[str],
     connection: str | None,
@@ -41,38 +43,32 @@ def build_wrapper(
     if vary:
         parts.append("_pg_freeze(_pg_vary(), 'The result of vary=')")
     checks = ["not _pg_skip"] * bool(bypass) + [f"_pg_idle({connection})"] * bool(connection)
-    checks.append("(_pg_entry := _pg_peek(_pg_key)) is not None")
     is_async = inspect.iscoroutinefunction(function)
     call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
 
-    lines = [f"{'async ' * is_async}def wrapper{bare}:"]
+    lines = [f"{'async ' * is_async}def _pg_defined{bare}:"]
     lines.append(f"    _pg_key = ({''.join(f'{part}, ' for part in parts)})")
     if bypass:
         lines.append("    _pg_skip = _pg_bypass()")
-    if peek:
-        lines.append(f"    if {' and '.join(checks)}:")
-        lines.append("        return _pg_entry.value if _pg_entry.copy is None else _pg_entry.read()")
+    if not strict:
+        lines += hit_test.lines("_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()", checks)
     skip = "_pg_skip" if bypass else "False"
     lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {connection}, {scope}, {skip})")
 
-    # Prefixed, so that a parameter called `type` or `key` hides none of them.
-    helpers = {
-        "function": function,
-        "peek": peek,
-        "fetch": fetch,
-        "vary": vary,
-        "bypass": bypass,
-        "idle": idle,
-        "freeze": freeze_argument,
-        "plain": PLAIN,
-        "defaults": defaults,
-        "type": type,
-        "sorted": sorted,
-        "partial": functools.partial,
-    }
-    namespace: dict[str, Any] = {f"_pg_{name}": helper for name, helper in helpers.items()}
-    exec(compile("\n".join(lines), "<pgfresh cached>", "exec"), namespace)
-    wrapper = namespace["wrapper"]
+    wrapper: Any = hit_test.define(
+        lines,
+        function=function,
+        fetch=fetch,
+        vary=vary,
+        bypass=bypass,
+        idle=idle,
+        freeze=freeze_argument,
+        plain=PLAIN,
+        defaults=defaults,
+        type=type,
+        sorted=sorted,
+        partial=functools.partial,
+    )
     keyword_only = {p.name for p in parameters if p.kind is _P.KEYWORD_ONLY}
     wrapper.__defaults__ = tuple(value for name, value in defaults.items() if name not in keyword_only)
     wrapper.__kwdefaults__ = {name: value for name, value in defaults.items() if name in keyword_only}

@@ -1,0 +1,55 @@
+"""The test for the usual hit, kept as source text.
+
+A call costs a fifth of a hit, so `@cached` writes this test into each wrapper. `Memo.peek` is compiled
+from the same text, which leaves one definition. Names have a prefix so that no argument hides them.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from db_triggers.freshness import Freshness
+from retrieval.cache.ttl import Entry, TtlCache
+
+# The lease comes before the generation, as it vouches only for changes counted before it was renewed.
+_TEST = """\
+if (
+    {precondition}
+    (_pg_entry := _pg_find(_pg_key)) is not None
+    and (_pg_now := _pg_clock()) < _pg_entry.expires
+    and {now} < (_pg_freshness := (_pg_stamp := _pg_entry.stamp).freshness).lease
+    and _pg_stamp.generation == _pg_freshness.generation
+    and _pg_enclosing() is None
+):
+    _pg_entry.used = _pg_tick()
+    return {result}
+"""
+
+
+class HitTest(NamedTuple):
+    cache: TtlCache[Any, Any]
+    freshness: Freshness
+    enclosing: Callable[[], object]
+    """Gives the load that the caller is part of, which must be told what a hit depends on."""
+
+    def lines(self, result: str, preconditions: list[str]) -> list[str]:
+        """For the body of a function that has `_pg_key`."""
+        now = "_pg_now" if self.cache._clock is self.freshness.clock else "_pg_lease_clock()"
+        test = _TEST.format(precondition="".join(f"{p} and " for p in preconditions), now=now, result=result)
+        return [f"    {line}" for line in test.splitlines()]
+
+    def define(self, lines: list[str], **helpers: object) -> Callable[..., Any]:
+        """Compiles a function called `_pg_defined`, which finds each helper under `_pg_` and its name."""
+        helpers |= {
+            "find": self.cache._entries.get,
+            "clock": self.cache._clock,
+            "tick": self.cache._tick,
+            "lease_clock": self.freshness.clock,
+            "enclosing": self.enclosing,
+        }
+        namespace: dict[str, Any] = {f"_pg_{name}": helper for name, helper in helpers.items()}
+        exec(compile("\n".join(lines), "<pgfresh cached>", "exec"), namespace)
+        defined: Callable[..., Any] = namespace["_pg_defined"]
+        return defined
+
+    def as_function(self) -> Callable[[Hashable], Entry[Any] | None]:
+        return self.define(["def _pg_defined(_pg_key):", *self.lines("_pg_entry", [])])
