@@ -56,7 +56,7 @@ async def read_changes(
 ) -> Changes | None:
     """`None` if there is more than `max_rows` passages' worth."""
     parameters = {"entities": list(entities), "hashes": list(hashes), "limit": max_rows + 1}
-    rows = (await executor.execute(_CHANGES, parameters)).tuples().all()
+    rows = (await executor.execute(_CHANGES, parameters)).all()
     if len(rows) > max_rows:
         return None
     visible: dict[int, ChangedEntity] = {}

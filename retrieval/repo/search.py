@@ -111,7 +111,7 @@ async def propose(
     if scorer.vector is not None and model is not None:
         space, parameters["vector"] = (model, len(scorer.vector)), scorer.vector.tolist()
     statement = _statement(visible, space, effort.limit, effort.depth is None, effort.neighbours)
-    rows = (await executor.execute(statement, parameters)).tuples().all()
+    rows = (await executor.execute(statement, parameters)).all()
 
     proposal = Proposal([], [], [], pruned=rows[0][0], farthest=rows[0][1])
     for _, _, by_words, by_meaning, *fields, counts, vector in rows:

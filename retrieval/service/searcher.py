@@ -15,6 +15,7 @@ from retrieval.cache.loads import Load, enclosing_load
 from retrieval.cache.memo import Call, Memo
 from retrieval.cache.search_key import CacheKey, hash_rule_boost
 from retrieval.cache.semantic import Key, SemanticStore
+from retrieval.cache.ttl import Entry
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
 from retrieval.pipeline.assembly import Conversation, assemble
@@ -139,8 +140,9 @@ class Searcher:
 
         async def on_miss(load: Load) -> Result:
             nonlocal layer
-            if self._reviewer and load.previous and await self._reviewer.clears(load.previous, reader):
-                return load.reuse(load.previous)
+            previous: Entry[Result] | None = load.previous
+            if self._reviewer and previous and await self._reviewer.clears(previous, reader):
+                return load.reuse(previous)
             if self.semantic is None or not self._semantic_search or load.spoiled:
                 return await from_database(load)
 

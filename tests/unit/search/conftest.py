@@ -1,0 +1,118 @@
+"""A search service over a database and a listener that are both pretend, and count their calls."""
+
+import math
+from collections import Counter
+from uuid import UUID
+
+import pytest
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+
+from db_triggers import Listener
+from db_triggers.catalog import Verdict
+from db_triggers.freshness import UNCHECKED, Freshness, Server
+from retrieval import RetrievalService, TtlCache, Weights
+from retrieval.cache.connections import Guard, Probe
+from retrieval.pipeline import candidates
+from retrieval.repo import search
+from retrieval.repo.gaps import GapRecorder
+from retrieval.repo.search import Corpus, Passage, Proposal
+from retrieval.service.shared import shared
+
+
+class Hearing:
+    def __init__(self):
+        self.freshness = Freshness(max_staleness=1)
+        self.freshness.connected(Server("kb", "today"))
+        self.freshness.lease = math.inf
+
+    def warm_up(self, tables):
+        for table in tables:
+            if table.verdict is UNCHECKED:
+                self.freshness.judged(table, Verdict(), None)
+
+    def request_round(self):
+        return None
+
+
+class Database:
+    def __init__(self):
+        self.texts = ["red wool coat", "blue silk dress", "green linen shirt"]
+        self.calls = 0
+        self.gaps = Counter()
+
+    async def read_corpus(self, executor, query):
+        self.calls += 1
+        return Corpus(dict.fromkeys(query.split(), 1), 3, 3.0, [], True, False, None)
+
+    async def propose(self, executor, scorer, *_):
+        self.calls += 1
+        passages = [
+            Passage(
+                n,
+                0,
+                "",
+                text,
+                UUID(int=n),
+                3,
+                n,
+                f"doc{n}",
+                "",
+                "document",
+                None,
+                Counter(text.split()),
+                None,
+            )
+            for n, text in enumerate(self.texts)
+        ]
+        return Proposal(passages, [], [], pruned=False, farthest=0.0)
+
+    async def probe(self, tables):
+        self.calls += 1
+        return [Probe(False, False, False, "kb", "today", [None] * len(tables))]
+
+    async def record_gap(self, text):
+        self.gaps[text] += 1
+
+
+@pytest.fixture
+def database(monkeypatch):
+    database = Database()
+    monkeypatch.setattr(search, "read_corpus", database.read_corpus)
+    monkeypatch.setattr(candidates, "propose", database.propose)
+    monkeypatch.setattr(Guard, "_probe", database.probe)
+    monkeypatch.setattr(GapRecorder, "record", database.record_gap)
+    yield database
+    shared.close()
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def cache(clock):
+    return TtlCache(max_entries=2, ttl_seconds=60, clock=clock)
+
+
+@pytest.fixture
+def make_service(database, cache):
+    async def refuse():
+        pytest.fail("A unit test must not connect.")
+
+    engine = create_async_engine("postgresql+asyncpg://unused/kb", async_creator=refuse)
+    listener = Listener("dbname=unused")
+    listener._runner = Hearing()
+
+    def make(**options):
+        defaults = {"embedding": None, "weights": Weights(), "top_k": 5, "cache": cache, "listener": listener}
+        return RetrievalService(AsyncSession(engine), **defaults | options)
+
+    return make
