@@ -4,26 +4,52 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from retrieval.apps.cli import documents, operations, searching, tables, upkeep
-from retrieval.apps.cli.common import DATABASE_HELP
-from retrieval.apps.cli.output import LogToTerminal
+from retrieval.apps.cli.output import DATABASE_HELP, LogToTerminal
 
 INTERRUPTED = 130
 
+# Each command's module, in the order of the help. Only the one that is run gets imported.
+_HOMES = {
+    "demo": "operations",
+    "migrate": "operations",
+    "ingest": "documents",
+    "publish": "documents",
+    "unpublish": "documents",
+    "search": "searching",
+    "gaps": "searching",
+    "embed": "upkeep",
+    "prune": "upkeep",
+    "install": "tables",
+    "uninstall": "tables",
+    "watch": "tables",
+    "doctor": "operations",
+    "graph": "graph",
+    "serve": "serving",
+    "mcp": "serving",
+    "db": "operations",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        commands = import_module(f"{__name__}.{_HOMES[cmd_name]}").COMMANDS if cmd_name in _HOMES else ()
+        return next((command for command in commands if command.name == cmd_name), None)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.option("--database-url", metavar="URL", help=DATABASE_HELP)
 @click.version_option(package_name="pgfresh")
 def pgfresh(database_url: str | None) -> None:
     """An in-process cache that follows PostgreSQL, and knowledge-base search built on it."""
-
-
-for _module in (documents, operations, searching, tables, upkeep):
-    for _command in _module.COMMANDS:
-        pgfresh.add_command(_command)
 
 
 def main() -> None:

@@ -16,15 +16,12 @@ from sqlalchemy.exc import DBAPIError
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError, UnavailableError, first_line
-from retrieval import migrate
-from retrieval.apps.cli.output import show_json, tell
+from retrieval.apps.cli.output import DATABASE_HELP, show_json, tell
 from retrieval.apps.local_postgres import default_server
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
 from retrieval.repo.errors import translated
 from retrieval.settings import Settings
-
-DATABASE_HELP = "The database. Default: DATABASE_URL, else a private local server."
 
 Command = Callable[..., Any]
 
@@ -87,6 +84,8 @@ class Retry:
 
 def start_local_server() -> str:
     """The one database that is migrated without being asked."""
+    from retrieval import migrate  # Alembic is slow to import
+
     url = default_server(report=tell).start()
     if migrate.revision(url) != migrate.revisions()[0]:
         migrate.upgrade(url, advise=tell)

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 import click
 from tqdm import tqdm
 
+DATABASE_HELP = "The database. Default: DATABASE_URL, else a private local server."
+
 # Escape sequences, and the marks that make text read in another order than it is stored.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
