@@ -19,8 +19,9 @@ from retrieval.ingest.readers.records import (
     require_column,
 )
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 50
+BAD_QUOTE = 'A quote is misplaced or never closed; write "" for one in a cell.'
 
 Line = tuple[int, str]
 
@@ -29,16 +30,16 @@ def read_table(stream: TextIO, source: RecordFile) -> Iterator[Entry | Problem]:
     # The limit is the whole process's, and its default of 128 kB is less than a long article.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = numbered_lines(stream)
-    top = list(islice(lines, _HEADER_WITHIN))
+    top = list(islice(lines, HEADER_WITHIN))
     if not any(text.strip() for _, text in top):
         return
     header_line, delimiter, names = _header(top, source.options)
     options = source.options
     roles = {"id": options.id_column, "title": options.title_column, "text": options.text_column}
     needed = max(names.index(name) for role in roles if (name := find_column(role, names, roles[role])))
-    for line, row in _rows(chain(top[header_line:], lines), delimiter):
+    for line, row in table_rows(chain(top[header_line:], lines), delimiter):
         if row is None:
-            yield source.problem(line, 'A quote is misplaced or never closed; write "" for one in a cell.')
+            yield source.problem(line, BAD_QUOTE)
             continue
         cells = [cell.strip() for cell in row]
         if not any(cells) or _is_header(cells, names):
@@ -71,7 +72,7 @@ def _header(top: list[Line], options: ReadOptions) -> tuple[int, str, list[str]]
     candidates = (
         (line, delimiter, [plain_name(cell) for cell in cells])
         for line, text in top
-        for delimiter in _DELIMITERS
+        for delimiter in DELIMITERS
         for cells in csv.reader([text], delimiter=delimiter, skipinitialspace=True)
     )
     line, delimiter, names = max(candidates, key=rank)
@@ -87,7 +88,7 @@ def _header(top: list[Line], options: ReadOptions) -> tuple[int, str, list[str]]
     return line, delimiter, names
 
 
-def _rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
+def table_rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
     """None stands for a row with bad quoting. The lines that it swallowed are read again."""
     again: deque[Line] = deque()
     taken: list[Line] = []

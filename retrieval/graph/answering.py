@@ -1,0 +1,158 @@
+"""One question, from its text to an answer: link, read, recall examples, plan, and run the plan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from retrieval.graph import expansion, linking
+from retrieval.graph.examples import Example, Lessons, Pick
+from retrieval.graph.expansion import Start
+from retrieval.graph.memory import Memory
+from retrieval.graph.model_planner import ModelPlanner
+from retrieval.graph.plan import Answer, Plan
+from retrieval.graph.scoring import Scorer
+from retrieval.graph.understanding import Interpretation, interpret, unknown_words
+from retrieval.graph.walker import Budget, Opener, OutOfTimeError, Walker, ranked, snapshot, support
+from retrieval.models.protocols import LanguageModel, ModelError
+from retrieval.outcome import Step
+
+
+class Options(NamedTuple):
+    """Everything but the question and the tables that can change an answer."""
+
+    planner: str
+    mmr_lambda: float
+    indexed: bool
+    expand: bool
+    max_rows: int
+    max_seconds: float
+
+
+@dataclass
+class Upkeep:
+    """What answering found out about stored plans, by id. It is written afterwards."""
+
+    used: set[int] = field(default_factory=set)
+    broken: set[int] = field(default_factory=set)
+    mended: set[int] = field(default_factory=set)
+
+
+class Answering:
+    def __init__(self, question: str, options: Options, memory: Memory, model: LanguageModel | None) -> None:
+        self.upkeep = Upkeep()
+        self.repeatable = True
+        """False if a model failed or time ran out, so that another try might do better."""
+        self._question, self._options, self._memory, self._model = question, options, memory, model
+        self._budget = Budget(options.max_rows, options.max_seconds)
+        self._trace: list[Step] = []
+        self._degraded = False
+
+    async def run(self, opener: Opener) -> Answer:
+        try:
+            return await self._run(opener)
+        except OutOfTimeError:
+            self.repeatable = False
+            self._note("cap", f"capped at {self._options.max_seconds:g} seconds of queries")
+            return self._answer(capped=True)
+
+    async def _run(self, opener: Opener) -> Answer:
+        look = partial(snapshot, opener, self._budget)
+        catalog, lessons = await self._memory.catalog(self._budget), await self._memory.lessons()
+        async with look() as walker:
+            mentions = linking.choose(self._question, await walker.mentions(self._question))
+            meanings = interpret(self._question, mentions, lessons, catalog)
+            picks = [await self._recall(walker, meaning, lessons) for meaning in meanings]
+        if not meanings:
+            self._note("reading", "the question names no entity of the graph")
+            return self._answer()
+        unknown: dict[str, dict[str, float]] = {
+            word: {} for word in unknown_words(meanings, lessons, catalog)
+        }
+        try:
+            unknown |= await self._memory.synonyms(list(unknown), catalog)
+        except ModelError as error:
+            self._do_without(error)
+        starts = [
+            Start(
+                meaning.topic.entity,
+                Scorer(meaning.reading, lessons, own, meaning.values, unknown),
+                meaning.prior,
+            )
+            for meaning, own in zip(meanings, picks, strict=True)
+        ]
+        if self._model is not None:
+            try:
+                planner = ModelPlanner(self._model, look, self._question, self._trace)
+                plan = await planner.plan(starts, expand=self._options.expand)
+            except ModelError as error:
+                self._do_without(error)
+            else:
+                async with look() as walker:
+                    return await self._execute(walker, plan, starts, capped=planner.capped)
+        async with look() as walker:
+            plan = await expansion.search(walker, starts, self._trace, expand=self._options.expand)
+            return await self._execute(walker, plan, starts, capped=walker.capped)
+
+    async def _recall(self, walker: Walker, meaning: Interpretation, lessons: Lessons) -> list[Pick]:
+        """The examples to go by. Each is tried first, and so are the retired ones that would have served."""
+        indexed, mmr_lambda = self._options.indexed, self._options.mmr_lambda
+        level, picks = lessons.index.pick(meaning.reading, indexed=indexed, mmr_lambda=mmr_lambda)
+        _, retired = lessons.retired.pick(meaning.reading, indexed=indexed, mmr_lambda=mmr_lambda)
+        running = await _running(walker, [pick.example for pick in (*picks, *retired)])
+        self.upkeep.broken |= {pick.example.id for pick in picks} - running
+        self.upkeep.mended |= {pick.example.id for pick in retired} & running
+        picks = [pick for pick in picks if pick.example.id in running]
+        self._note("reading", str(meaning))
+        shown = "; ".join(" ".join(map(str, pick.example.plan.hops)) for pick in picks)
+        self._note("examples", f"{len(picks)} from the index level {level!r}: {shown}" if picks else "none")
+        return picks
+
+    async def _execute(
+        self, walker: Walker, plan: Plan | None, starts: Sequence[Start], *, capped: bool
+    ) -> Answer:
+        """`capped` tells whether planning met a cap, which matters only if it came to nothing."""
+        reached = await walker.run(plan) if plan else None
+        if reached and reached.paths:
+            capped = reached.capped
+        if capped:
+            self._note("cap", f"capped at {self._options.max_rows:,} rows a hop")
+        if plan is None or reached is None or not reached.paths:
+            self._note("answer", "the graph does not support one")
+            return self._answer(capped=capped)
+        examples = (pick.example for start in starts for pick in start.scorer.picks)
+        self.upkeep.used |= {example.id for example in examples if example.plan.hops == plan.hops}
+        values = ranked(plan, reached)
+        self._note("answer", f"{len(values):,} found by {plan}")
+        return Answer(
+            question=self._question,
+            found=True,
+            values=values,
+            plan=plan,
+            triples=support(plan, reached, values),
+            capped=capped,
+            degraded=self._degraded,
+            trace=tuple(self._trace),
+        )
+
+    def _answer(self, *, capped: bool = False) -> Answer:
+        return Answer(
+            question=self._question, capped=capped, degraded=self._degraded, trace=tuple(self._trace)
+        )
+
+    def _do_without(self, error: ModelError) -> None:
+        self._degraded, self.repeatable = True, False
+        self._note("model", f"planned without it: {error}")
+
+    def _note(self, stage: str, detail: str) -> None:
+        self._trace.append(Step(stage, detail))
+
+
+async def _running(walker: Walker, examples: Sequence[Example]) -> set[int]:
+    """One query proves most plans, by the path that they took before. The others are run in full."""
+    held = await walker.held(triple for example in examples for triple in example.witness)
+    return {
+        example.id
+        for example in examples
+        if held.issuperset(example.witness) or (await walker.run(example.plan)).paths
+    }

@@ -1,0 +1,124 @@
+"""Reads triples from tables and examples from JSON Lines, as people and spreadsheets save them."""
+
+import csv
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO, TypeVar
+
+from db_triggers.errors import InputError
+from retrieval.graph.plan import Triple
+from retrieval.ingest.document import Problem, storable
+from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE, open_text
+from retrieval.ingest.readers.entry import LineError, ReadOptions
+from retrieval.ingest.readers.json_records import read_json_lines
+from retrieval.ingest.readers.records import MAX_RECORD, RecordFile, numbered_lines, plain_name
+from retrieval.ingest.readers.tables import BAD_QUOTE, DELIMITERS, HEADER_WITHIN, Line, table_rows
+
+T = TypeVar("T")
+
+_COLUMNS = (
+    ("subject", "head", "source", "from", "s", "h"),
+    ("relation", "predicate", "relationship", "property", "p", "r"),
+    ("object", "tail", "target", "to", "value", "o", "t"),
+)
+
+
+class Record(NamedTuple):
+    file: str
+    line: int | None
+    content: object
+
+
+class _Layout(NamedTuple):
+    skipped: int
+    delimiter: str
+    columns: Sequence[int]
+    header: Sequence[str]
+
+
+def read_triples(path: Path, encoding: str | None) -> Iterator[Triple | Problem]:
+    return _read(path, encoding, _triples)
+
+
+def read_examples(path: Path, encoding: str | None) -> Iterator[Record | Problem]:
+    def records(stream: TextIO, file: str) -> Iterator[Any]:
+        return read_json_lines(stream, _AnyRecord(file, ReadOptions()))
+
+    return _read(path, encoding, records)
+
+
+class _AnyRecord(RecordFile):
+    """Takes records as they are, where a document would need a key."""
+
+    def entry(self, line: int | None, record: object, raw: str) -> Any:
+        return self.problem(line, BAD_BYTES_MESSAGE) if BAD_BYTES in raw else Record(self.file, line, record)
+
+
+def _read(
+    path: Path, encoding: str | None, parse: Callable[[TextIO, str], Iterator[T]]
+) -> Iterator[T | Problem]:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError("This is not a regular file; name one.")
+        with path.open("rb") as raw, open_text(raw, encoding) as stream:
+            items = parse(stream, str(path))
+            if (first := next(items, None)) is None:
+                raise InputError("The file has no records; export it again.")
+            yield first
+            yield from items
+    except OSError as error:
+        message = f"It cannot be read ({error.strerror or error}); check the path and its permissions."
+        yield Problem(str(path), None, message)
+    except InputError as error:
+        yield Problem(str(path), error.line if isinstance(error, LineError) else None, str(error))
+
+
+def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    lines = numbered_lines(stream)
+    top = list(islice(lines, HEADER_WITHIN))
+    if not any(text.strip() for _, text in top):
+        return
+    skipped, delimiter, columns, header = _layout(top)
+    width = max(len(header), 3)
+    for line, row in table_rows(chain(top[skipped:], lines), delimiter):
+        if row is None:
+            yield Problem(file, line, BAD_QUOTE)
+            continue
+        cells = [cell.strip() for cell in row]
+        names = [cells[at] if at < len(cells) else "" for at in columns]
+        if not any(cells) or (header and all(map(_is_named, names, (header[at] for at in columns)))):
+            continue
+        if any(cells[width:]):
+            yield Problem(file, line, f"The row has over {width} cells; quote those that hold {delimiter!r}.")
+        elif not all(names):
+            yield Problem(file, line, f"The row has no {Triple._fields[names.index('')]}; fill it in.")
+        elif any(BAD_BYTES in name for name in names):
+            yield Problem(file, line, BAD_BYTES_MESSAGE)
+        else:
+            yield Triple(*map(storable, names))
+
+
+def _is_named(cell: str, name: str) -> bool:
+    return len(cell) < 40 and plain_name(cell) == name
+
+
+def _layout(top: Sequence[Line]) -> _Layout:
+    """By a line that names the three columns, else by the delimiter that gives most lines three cells."""
+    threes: Counter[str] = Counter()
+    for line, text in top:
+        for delimiter in sorted(DELIMITERS):
+            [cells] = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
+            names = [plain_name(cell) for cell in cells]
+            columns = [next((names.index(n) for n in usual if n in names), -1) for usual in _COLUMNS]
+            if -1 not in columns:
+                return _Layout(line, delimiter, columns, names)
+            threes[delimiter] += len(names) >= 3 and all(names[:3]) and not any(names[3:])
+    [(delimiter, count)] = threes.most_common(1)
+    if count * 2 < sum(bool(text.strip(DELIMITERS + " \n")) for _, text in top):
+        raise InputError(
+            "These are not triples; save them as CSV or TSV, with columns named subject, relation and object."
+        )
+    return _Layout(0, delimiter, range(3), ())

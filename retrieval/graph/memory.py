@@ -1,0 +1,105 @@
+"""What the graph remembers in this process. It lives as long as its knowledge base."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from retrieval.cache import TtlCache
+from retrieval.cache.loads import Load
+from retrieval.cache.memo import Call, Memo
+from retrieval.graph import store
+from retrieval.graph.examples import Lessons
+from retrieval.graph.names import Catalog, nearest_labels
+from retrieval.graph.plan import Answer
+from retrieval.graph.schema import PLANS, TRIPLES
+from retrieval.graph.walker import ONE_SNAPSHOT, Budget, Opener, snapshot
+from retrieval.knowledge_base import KnowledgeBase
+from retrieval.scoring import Vector
+from retrieval.service.reading import Reader
+
+V = TypeVar("V")
+
+# How often one process notes that a plan is in use.
+TOUCH_SECONDS = 3600
+
+_memories: WeakKeyDictionary[KnowledgeBase, "Memory"] = WeakKeyDictionary()
+
+
+def memory_of(kb: KnowledgeBase) -> "Memory":
+    if kb not in _memories:
+        _memories[kb] = Memory(kb)
+    return _memories[kb]
+
+
+class Memory:
+    def __init__(self, kb: KnowledgeBase) -> None:
+        settings = kb._settings
+        self._engine, self._embedder = kb._engine, kb._searcher.pipeline.embedder
+        self._enabled = settings.retrieval_cache_enabled
+        cache = partial(TtlCache[Any, Any], ttl_seconds=settings.retrieval_cache_ttl_seconds)
+        answers = cache(max_entries=settings.retrieval_cache_max_entries)
+        self.answers: Memo[Answer] = Memo(answers, kb._source, [TRIPLES, PLANS], name="the graph's answers")
+        self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), kb._source, [TRIPLES], name="relations")
+        self._lessons: Memo[Lessons] = Memo(cache(max_entries=1), kb._source, [PLANS], name="the plan cache")
+        self.touched: TtlCache[int, bool] = TtlCache(max_entries=100_000, ttl_seconds=TOUCH_SECONDS)
+        self._learnt: tuple[object, Lessons] | None = None
+        self._learning = asyncio.Lock()
+        self._labels: dict[str, Vector] = {}
+
+    async def fetch(
+        self,
+        memo: Memo[V],
+        key: Hashable,
+        read: Callable[[Opener, Load], Awaitable[V]],
+        *,
+        strict: bool = False,
+    ) -> V:
+        if not strict and (entry := memo.peek(key)):
+            return entry.value
+        async with AsyncSession(self._engine) as session:
+            reader = Reader(session, memo.tables)
+
+            async def load(load: Load) -> V:
+                return await read(partial(reader.open, probe=not load.spoiled), load)
+
+            return await memo.fetch(
+                Call(key, load, guard=reader.guard, strict=strict, bypass=not self._enabled)
+            )
+
+    async def catalog(self, budget: Budget) -> Catalog:
+        async def read(opener: Opener, _: Load) -> Catalog:
+            async with snapshot(opener, budget) as walker:
+                return Catalog(await walker.relations())
+
+        return await self.fetch(self._catalog, None, read)
+
+    async def lessons(self) -> Lessons:
+        """Learning is costly, so it is done again only when the database shows that the plans differ."""
+
+        async def read(opener: Opener, _: Load) -> Lessons:
+            async with self._learning:
+                async with opener() as executor:
+                    await executor.execute(ONE_SNAPSHOT)
+                    digest = await store.digest(executor)
+                    if self._learnt and self._learnt[0] == digest:
+                        return self._learnt[1]
+                    examples = await store.examples(executor)
+                self._learnt = digest, await asyncio.to_thread(Lessons, examples)
+                return self._learnt[1]
+
+        return await self.fetch(self._lessons, None, read)
+
+    async def synonyms(self, words: Sequence[str], catalog: Catalog) -> dict[str, dict[str, float]]:
+        """For each word, the labels that mean the same. Raises `ModelError`."""
+        if self._embedder is None or not words or not catalog.labels:
+            return {}
+        # Kept here, as a large schema would flush the embedder's own cache with every question.
+        known = {label: self._labels[label] for label in catalog.labels if label in self._labels}
+        missing = [label for label in catalog.labels if label not in known]
+        vectors = await self._embedder.embed([*words, *missing])
+        self._labels = known = known | dict(zip(missing, vectors[len(words) :], strict=True))
+        return {w: nearest_labels(v, catalog.labels, known) for w, v in zip(words, vectors, strict=False)}

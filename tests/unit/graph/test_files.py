@@ -1,0 +1,48 @@
+"""Tables of triples, however they were saved."""
+
+import pytest
+
+from retrieval.graph.files import read_examples, read_triples
+
+TRIPLES = [("Zoë", "lives in", "Paris, TX"), ("Al", "likes", "tea")]
+
+
+def read(tmp_path, content, encoding="utf-8"):
+    path = tmp_path / "facts.txt"
+    path.write_bytes(content.encode(encoding))
+    return list(read_triples(path, None))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Zoë\tlives in\tParis, TX\nAl\tlikes\ttea",
+        'subject,relation,object\r\nZoë,lives in,"Paris, TX"\r\n,,\r\nAl, likes ,tea\r\n',
+        "Our facts\n\nID;Tail;Head;Predicate\n1;Paris, TX;Zoë;lives in\nID;Tail;Head;Predicate\n2;tea;Al;likes\n",
+        "Zoë|lives in|Paris, TX|\nAl|likes|tea|\n",
+    ],
+)
+def test_forms_of_one_table(tmp_path, content, encoding):
+    assert read(tmp_path, content, encoding) == TRIPLES
+
+
+def test_a_bad_row_spares_the_others(tmp_path):
+    items = read(tmp_path, 'subject,relation,object\na,b\na,b,c,d\na,"b,c\nAl,likes,tea\n')
+    assert [problem.line for problem in items[:3]] == [2, 3, 4]
+    assert items[3:] == TRIPLES[1:]
+
+
+@pytest.mark.parametrize(("content", "cause"), [("\n", "no records"), ("a,b\nc,d\n", "not triples")])
+def test_a_file_without_triples(tmp_path, content, cause):
+    [problem] = read(tmp_path, content)
+    assert cause in problem.message
+
+
+def test_examples_may_be_one_array(tmp_path):
+    path = tmp_path / "solved.json"
+    path.write_text('[\n{"text": "a"},\n{"text": "b"}\n]')
+    assert [(record.line, record.content["text"]) for record in read_examples(path, None)] == [
+        (2, "a"),
+        (3, "b"),
+    ]
