@@ -1,0 +1,68 @@
+"""Commands that serve the knowledge base to applications and agents."""
+
+import os
+import signal
+from importlib.util import find_spec
+
+import click
+
+from db_triggers.errors import PgfreshError
+from retrieval.apps.cli.common import Invocation, command
+from retrieval.apps.cli.output import count, tell
+from retrieval.apps.http.access import TOKEN_VARIABLE, check_exposure
+from retrieval.knowledge_base import KnowledgeBase
+
+MAX_WORKERS = 256
+
+
+@command(json=False)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help=f"The address to listen on. Any but loopback needs {TOKEN_VARIABLE}.",
+)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one."
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    default=1,
+    show_default=True,
+    help="Processes, each with its own cache.",
+)
+def serve(call: Invocation, host: str, port: int, workers: int) -> None:
+    """Serve search over HTTP, with /healthz, /metrics and /docs."""
+    token = os.environ.get(TOKEN_VARIABLE)
+    check_exposure(host, token)
+    _require("server", "fastapi", "uvicorn", "prometheus_client")
+    from retrieval.apps.http import server
+
+    with server.bind(host, port) as listening:
+        KnowledgeBase(call.settings)  # a bad setting fails here in one line, not in every worker
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
+        clients = "clients with the token" if token else "this machine, with no token"
+        tell(f"Serving {url} to {clients}. Starting {count(workers, 'worker')}; Ctrl-C stops.")
+        server.serve(call.settings, listening, workers)
+
+
+@command(json=False)
+async def mcp(call: Invocation) -> None:
+    """Serve search and the graph to an agent, over MCP on stdin and stdout."""
+    _require("mcp", "mcp")
+    from retrieval.apps.mcp_server import make_server
+
+    async with KnowledgeBase(call.settings) as kb:
+        # An orderly exit would wait for the SDK's read of stdin, and there is nothing to save.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.SIG_DFL)
+        await make_server(kb).run_stdio_async()
+
+
+def _require(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise PgfreshError(f"This command needs an extra; run: pip install 'pgfresh[{extra}]'")
+
+
+COMMANDS = [serve, mcp]

@@ -1,0 +1,1 @@
+"""The search service over HTTP. Importing the package alone needs no extra."""

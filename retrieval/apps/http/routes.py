@@ -1,0 +1,127 @@
+"""The routes, and the guard in front of them."""
+
+import asyncio
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from db_triggers.errors import InputError, PgfreshError
+from retrieval.apps.http import messages
+from retrieval.apps.http.access import NO_TOKEN, Access
+from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES, Health
+from retrieval.apps.http.worker import TIME_LIMIT, Worker
+
+# Load balancers and browsers send no token, and these hold nothing from the knowledge base.
+OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+# A cache between us and the client would not hear of a change.
+NO_STORE = {"Cache-Control": "no-store"}
+
+
+def make_app(worker: Worker, token: str | None) -> FastAPI:
+    access = Access(token)
+    app = FastAPI(
+        title="pgfresh",
+        summary="Search the published documents of a knowledge base.",
+        version=version("pgfresh"),
+        lifespan=lambda _: worker.running(),
+        responses=messages.REFUSALS,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={PgfreshError: _on_error, HTTPException: _on_error},
+    )
+    app.add_middleware(_Guard, access=access)
+
+    async def answer(arguments: Mapping[str, Any]) -> Response:
+        body, layer = await worker.search(arguments)
+        return Response(body, headers={LAYER_HEADER: layer, **NO_STORE}, media_type="application/json")
+
+    @app.get("/search", responses=messages.SEARCH_RESPONSES, openapi_extra=messages.IN_THE_URL)
+    async def search(request: Request) -> Response:
+        """The best passage of each of the most relevant published documents."""
+        return await answer(messages.from_query_string(request.scope["query_string"]))
+
+    @app.post(
+        "/search",
+        responses=messages.SEARCH_RESPONSES | messages.BODY_PROBLEMS,
+        openapi_extra=messages.IN_THE_BODY,
+    )
+    async def search_with_filters(request: Request) -> Response:
+        """The same search, with filters and boosts."""
+        return await answer(messages.from_body(await _read_body(request)))
+
+    @app.get("/healthz", responses={503: {"model": Health, "description": "The database is down."}})
+    async def health(request: Request, response: Response) -> Health:
+        """Whether the worker that answers is caching, bypassing its cache, or cannot read the database."""
+        found = await worker.health()
+        response.status_code = 503 if found.status == "down" else 200
+        response.headers.update(NO_STORE)
+        if access.refusal(request.scope["headers"]):
+            found.reason = None  # it may name the database's host and user
+        return found
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """The totals of all workers, for Prometheus."""
+        return Response(await worker.fleet.scrape(), headers=NO_STORE, media_type=PROMETHEUS_TEXT)
+
+    if token:
+        _declare_token(app)
+    return app
+
+
+def _declare_token(app: FastAPI) -> None:
+    """Gives the OpenAPI page its Authorize button."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path in document["paths"].keys() - OPEN_PATHS:
+        for operation in document["paths"][path].values():
+            operation["security"] = [{"token": []}]
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and (refusal := self._access.refusal(scope["headers"])):
+            if refusal is not NO_TOKEN:
+                app = _problem(*refusal)
+            elif scope["path"] not in OPEN_PATHS:
+                app = _problem(*refusal, {"WWW-Authenticate": "Bearer"})
+        await app(scope, receive, send)
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(TIME_LIMIT):
+            async for part in request.stream():
+                body += part
+                if len(body) > MAX_BODY_BYTES:
+                    raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not arrive within {TIME_LIMIT:g} s. Send it again.") from None
+    return bytes(body)
+
+
+async def _on_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        hint = ". /docs lists the routes." * (error.status_code in (404, 405))
+        return _problem(error.status_code, error.detail + hint, error.headers)
+    if isinstance(error, InputError):
+        return _problem(422, str(error))
+    return _problem(503, str(error), {"Retry-After": "1"})
+
+
+def _problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse({"error": message}, status, headers)

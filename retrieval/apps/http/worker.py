@@ -1,0 +1,105 @@
+"""What one worker process holds: its knowledge base, its health, and its share of the metrics."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from retrieval.apps.http.fleet import Fleet
+from retrieval.apps.http.messages import Health
+from retrieval.apps.http.watchdog import Watchdog
+from retrieval.cache import TtlCache
+from retrieval.knowledge_base import KnowledgeBase
+from retrieval.metrics import Collector
+from retrieval.models.protocols import ModelError
+from retrieval.outcome import Layer, SearchOutcome, SearchRecord
+from retrieval.settings import Settings
+
+logger = logging.getLogger("pgfresh")
+
+TIME_LIMIT = 10.0
+MODEL_PATIENCE = 20.0
+CLOSE_TIMEOUT = 3.0
+
+_record: ContextVar[SearchRecord] = ContextVar("record")
+_serialise = TypeAdapter(SearchOutcome).dump_json
+
+
+class Worker:
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._settings = settings
+        self._kb = KnowledgeBase(settings, recorder=_record.set)
+        self._watchdog = Watchdog(self._kb, limit=TIME_LIMIT)
+        self.fleet = Fleet(folder, Collector(self._kb))
+        # Keyed by the identity of an immutable outcome, so it has nothing to keep fresh.
+        # An entry holds its outcome, or the id could pass to another.
+        self._bodies: TtlCache[int, tuple[SearchOutcome, bytes]] = TtlCache(
+            max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Starts whether or not the database is up."""
+        threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+        try:
+            await self._load_model()
+            if self._settings.retrieval_cache_enabled:
+                await self._kb.listener.acatch_up()
+            async with self.fleet.joined():
+                logger.info("Worker %d is ready.", os.getpid())
+                yield
+        finally:
+            await asyncio.wait([asyncio.create_task(self._kb.close())], timeout=CLOSE_TIMEOUT)
+
+    async def search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
+        return await self._watchdog.run(self._search(arguments))
+
+    async def health(self) -> Health:
+        if outage := await self._watchdog.outage():
+            return Health(status="down", reason=outage)
+        reason = self._why_bypassing()
+        return Health(status="bypassing" if reason else "caching", reason=reason)
+
+    async def _search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
+        outcome = await self._kb.search(**arguments)
+        layer = _record.get().layer
+        if known := self._bodies.get(id(outcome)):
+            return known[1], layer
+        body = _serialise(outcome)
+        if layer == "cache":
+            self._bodies.set(id(outcome), (outcome, body))
+        return body, layer
+
+    def _why_bypassing(self) -> str | None:
+        if not self._settings.retrieval_cache_enabled:
+            return "RETRIEVAL_CACHE_ENABLED is off."
+        status = self._kb.listener.status()
+        if not status.serving:
+            return status.reason
+        for name, table in status.tables.items():
+            if not table.serving or table.row_security:
+                return f"{name}: {table.reason or 'It has row-level security.'}"
+        return None
+
+    async def _load_model(self) -> None:
+        """So that a new worker's first requests do not wait for it. Search reports any failure."""
+        embedder = self._kb._passage_embedder
+        if embedder is not None and not self._settings.retrieval_embedding_base_url:
+            with suppress(ModelError, TimeoutError):
+                await asyncio.wait_for(embedder.embed(["ready"]), MODEL_PATIENCE)
+
+
+def _stop_when_orphaned() -> None:
+    """A supervisor that was killed outright cannot stop its workers, which would keep the port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,98 @@
+"""Prometheus metrics for a knowledge base, a listener and cached functions."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from db_triggers import Listener
+from db_triggers.errors import InputError, PgfreshError
+from retrieval.cache import TtlCache
+from retrieval.cache.decorator import CachedFunction
+from retrieval.cache.wrapper import function_name
+
+try:
+    from prometheus_client import registry
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+except ImportError:
+    raise PgfreshError("Metrics need an extra; run: pip install 'pgfresh[metrics]'") from None
+
+if TYPE_CHECKING:
+    from retrieval.knowledge_base import KnowledgeBase
+
+__all__ = ["Collector"]
+
+# Each is exported from zero, since `rate()` overlooks the first value of a new series.
+_REASONS = ("listener", "requested", "row_security", "transaction", "triggers")
+
+
+class Collector(registry.Collector):
+    """Reads this process's counters when it is scraped, so it costs a hit nothing.
+
+    Args:
+        source: A `KnowledgeBase`, whose layers are all included, or a `Listener`.
+        functions: `@cached` functions. Each is a layer, under its own name.
+    """
+
+    def __init__(self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any]) -> None:
+        self._caches: dict[str, TtlCache[Any, Any]] = {}
+        if isinstance(source, Listener):
+            self._listener = source
+        elif hasattr(source, "_layers"):  # importing the class would load numpy and SQLAlchemy
+            self._listener = source.listener
+            self._caches |= vars(source._layers)
+        else:
+            raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
+        for function in functions:
+            cache = getattr(getattr(function, "stats", None), "__self__", None)
+            if not isinstance(cache, TtlCache):
+                raise InputError(f"Collector takes @cached functions, and {function!r:.60} is not one.")
+            name = function_name(function)
+            if self._caches.setdefault(name, cache) is not cache:
+                raise InputError(f"Two layers are called {name}. Rename one of the functions.")
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_caches()
+        yield from self._of_listener()
+
+    def _of_caches(self) -> Iterator[Metric]:
+        hits = CounterMetricFamily("pgfresh_cache_hits", "Lookups answered from memory.", labels=["layer"])
+        misses = CounterMetricFamily("pgfresh_cache_misses", "Lookups that had to load.", labels=["layer"])
+        evictions = CounterMetricFamily(
+            "pgfresh_cache_evictions", "Entries pushed out of a full cache.", labels=["layer"]
+        )
+        bypasses = CounterMetricFamily(
+            "pgfresh_cache_bypasses",
+            "Misses at which the cache could not be used.",
+            labels=["layer", "reason"],
+        )
+        entries = GaugeMetricFamily("pgfresh_cache_entries", "Entries held.", labels=["layer"])
+        for layer, cache in self._caches.items():
+            with cache._lock:
+                stats, reasons = cache.stats(), dict.fromkeys(_REASONS, 0) | cache._bypasses
+            hits.add_metric([layer], stats["hits"])
+            misses.add_metric([layer], stats["misses"])
+            evictions.add_metric([layer], stats["evictions"])
+            entries.add_metric([layer], stats["size"])
+            for reason, count in reasons.items():
+                bypasses.add_metric([layer, reason], count)
+        yield from (hits, misses, evictions, bypasses, entries)
+
+    def _of_listener(self) -> Iterator[Metric]:
+        status = self._listener.status()
+        yield CounterMetricFamily(
+            "pgfresh_invalidations", "Changes heard, or assumed, to a watched table.", status.generation
+        )
+        yield CounterMetricFamily(
+            "pgfresh_reconnects", "Listener connections after the first.", status.reconnects
+        )
+        yield GaugeMetricFamily(
+            "pgfresh_lease_age_seconds",
+            "Time since the last answered heartbeat was sent; +Inf without a connection.",
+            math.inf if status.lease_age is None else status.lease_age,
+        )
+        caching = GaugeMetricFamily(
+            "pgfresh_caching", "1 if hits over the table are being served, else 0.", labels=["table"]
+        )
+        for name, table in status.tables.items():
+            caching.add_metric([name], table.serving)
+        yield caching

@@ -1,0 +1,129 @@
+"""The MCP tools, through the SDK's own client."""
+
+import json
+import signal
+import socket
+import subprocess
+from subprocess import PIPE
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from retrieval.apps.mcp_server import MAX_VALUES, make_server
+from tests.integration.conftest import PGFRESH
+from tests.support.knowledge import add
+from tests.support.urls import with_parts
+
+
+async def call(client, tool="lookup_knowledge", *, fails=False, **arguments):
+    result = await client.call_tool(tool, arguments)
+    [block] = result.content
+    assert result.is_error == fails, block.text
+    return block.text
+
+
+@pytest.fixture(autouse=True)
+def _handbook(sql):
+    add(sql, "leave", "Parental leave lasts sixteen weeks.", country="fr")
+    add(sql, "sick", "Sick leave needs a note.", entity_type="faq")
+
+
+async def test_the_command_gives_evidence_once_unless_it_changed_or_is_asked_for_again(cli, sql):
+    command = StdioServerParameters(command=PGFRESH, args=["mcp"], env=cli.env, cwd=cli.folder)
+    async with Client(command) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["lookup_knowledge", "ask_graph"]
+        first = await call(client, query="parental")
+        assert 'source="leave"' in first
+        assert "sixteen weeks" in first
+
+        repeated = await call(client, query="parental")
+        assert "sixteen" not in repeated
+        assert "again=true" in repeated
+        partly = await call(client, query="leave")
+        assert "needs a note" in partly
+        assert "sixteen" not in partly
+        assert "again=true" in partly
+        assert await call(client, query="parental", again=True) == first
+
+        sql.execute("UPDATE kb_chunk SET content = replace(content, 'sixteen', 'twenty')")
+        assert "twenty weeks" in await call(client, query="parental")
+        assert "nothing relevant" in await call(client, query="zeppelin")
+
+
+@pytest.mark.parametrize("ending", ["end of input", signal.SIGTERM])
+def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql, ending):
+    sql.execute("ALTER TABLE kb_chunk DISABLE TRIGGER USER")  # gives it something to log
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    lookup = {"name": "lookup_knowledge", "arguments": {"query": "parental"}}
+    with subprocess.Popen(
+        [PGFRESH, "mcp"], env=cli.env, cwd=cli.folder, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True
+    ) as process:
+        try:
+            for message in (
+                {"id": 1, "method": "initialize", "params": hello},
+                {"method": "notifications/initialized"},
+                {"id": 2, "method": "tools/call", "params": lookup},
+            ):
+                print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+                if "id" in message:
+                    assert json.loads(process.stdout.readline())["id"] == message["id"]
+            if ending == signal.SIGTERM:
+                process.terminate()
+                process.wait(20)
+            rest, log = process.communicate(timeout=20)
+        finally:
+            process.kill()
+    assert rest == ""
+    assert log.count("Not caching over") == 1
+    assert "Traceback" not in log
+    assert process.returncode == (-ending if ending == signal.SIGTERM else 0)
+
+
+async def test_each_client_has_its_own_conversation_and_can_filter(kb):
+    async with Client(make_server(kb)) as one, Client(make_server(kb)) as other:
+        by_attribute = await call(one, query="leave", filters={"country": ["fr"]})
+        assert by_attribute.count("<evidence") == 1
+        assert await call(other, query="leave", filters={"country": "fr"}) == by_attribute
+        assert "sixteen" not in await call(one, query="leave", entity_types=["faq"], again=True)
+        assert (await call(one, query="leave", top_k=1, again=True)).count("<evidence") == 1
+
+
+async def test_bad_input_is_a_tool_error_that_names_the_field(kb):
+    async with Client(make_server(kb)) as client:
+        assert "query" in await call(client, query="a" * 4001, fails=True)
+        assert "top_k" in await call(client, query="leave", top_k=0, fails=True)
+        assert "filters['a'] takes" in await call(client, query="leave", filters={"a": {}}, fails=True)
+        assert "Shorten" in await call(client, "ask_graph", question="a" * 100_000, fails=True)
+        assert "sixteen" in await call(client, query="parental")
+
+
+async def test_a_database_that_refuses_is_a_tool_error_with_the_remedy(make_kb, kb_dsn):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        kb = make_kb(database_url=with_parts(kb_dsn, host="127.0.0.1", port=deaf.getsockname()[1]))
+        async with Client(make_server(kb)) as client:
+            assert "Start the server" in await call(client, query="leave", fails=True)
+            assert "Start the server" in await call(client, "ask_graph", question="Who is Ada?", fails=True)
+
+
+async def test_the_graph_answers_with_its_facts_and_within_bounds(kb, sql):
+    sql.execute("""
+        INSERT INTO kb_triple (subject, relation, object)
+        SELECT 'Lisbon', 'country', 'Portugal'
+        UNION SELECT 'Lisbon', 'street', 'Street ' || n FROM generate_series(1, 80) AS n
+    """)
+    async with Client(make_server(kb)) as client:
+
+        async def ask(question):
+            return (await client.call_tool("ask_graph", {"question": question})).structured_content
+
+        assert await ask("What is the country of Lisbon?") == {
+            "found": True,
+            "values": ["Portugal"],
+            "plan": "Lisbon -> country",
+            "triples": [["Lisbon", "country", "Portugal"]],
+            "capped": False,
+        }
+        streets = await ask("What is a street of Lisbon?")
+        assert (len(streets["values"]), streets["capped"]) == (MAX_VALUES, True)
+        assert (await ask("What is the country of Atlantis?"))["found"] is False
