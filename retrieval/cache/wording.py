@@ -90,7 +90,7 @@ def _exact(wording: _Wording) -> Counter[str]:
 
 def _shared_order(wording: _Wording, other: _Wording) -> list[str]:
     shared = set(other.words) - _FILLERS
-    return [word for word in wording.words if word in shared]
+    return list(dict.fromkeys(word for word in wording.words if word in shared))
 
 
 def _opposed(x: str, y: str) -> bool:
