@@ -1,0 +1,101 @@
+import json
+import signal
+
+import pytest
+
+from tests.support.pgbouncer import pgbouncer
+from tests.support.shop import connect, stock
+from tests.support.standby import standby
+
+
+def failures(report):
+    return {check["name"]: check["detail"] for check in report["checks"] if check["status"] == "failed"}
+
+
+@pytest.fixture
+def table(db):
+    db.execute(
+        'CREATE SCHEMA shop; CREATE TABLE shop."Order Items" (id int, status text, gone date, "Price" int)'
+    )
+    return 'shop."Order Items"'
+
+
+def test_install_is_idempotent_refuses_to_narrow_and_uninstalls(run, dsn, table):
+    flags = ["--where", "status=a", "--where", "status=b", "--where", "gone is null", "--columns", "Price,id"]
+    assert run(dsn, "install", table, "--scope", "id", "--json")["changed"]
+    assert not run(dsn, "install", table, "--scope", "id", "--json")["changed"]
+    assert "--replace" in run(dsn, "install", table, *flags, status=1).stderr
+    run(dsn, "install", table, *flags, "--replace")
+    assert (
+        "where={'gone': [None], 'status': ['a', 'b']}, columns=['Price', 'id']" in run(dsn, "doctor").stdout
+    )
+    assert [run(dsn, "uninstall", table, "--json")["changed"] for _ in range(2)] == [True, False]
+
+
+def test_the_printed_sql_needs_no_database_and_installs_the_same_watch(run, dsn, db, table):
+    db.execute(run("unusable", "install", table, "--where", "status=it's 5%", "--sql").stdout)
+    assert not run(dsn, "install", table, "--where", "status=it's 5%", "--json")["changed"]
+    db.execute(run("unusable", "uninstall", table, "--sql").stdout)
+    assert not run(dsn, "uninstall", table, "--json")["changed"]
+
+
+@pytest.mark.parametrize(
+    "test", ["status='a'", "status=a,b", "id>=1", "id!=1", "status=a AND id=1", "status", "gone=NULL"]
+)
+def test_a_filter_that_would_silently_match_nothing_is_refused(run, test):
+    assert "is not COLUMN=VALUE" in run("unusable", "install", "t", "--where", test, status=1).stderr
+
+
+def test_doctor_passes_a_migrated_database_and_its_remedy_mends_a_broken_one(run, kb_dsn, sql):
+    report = run(kb_dsn, "doctor", "--json")
+    assert {"connection", "standby", "delivery", "pooler", "queue", "migrations", "pgvector"} <= {
+        check["name"] for check in report["checks"] if check["status"] == "ok"
+    }
+    sql.execute("ALTER TABLE kb_entity DISABLE TRIGGER pgfresh_update")
+    run(kb_dsn, "uninstall", "kb_blocked")
+    broken = failures(run(kb_dsn, "doctor", "--json", status=1))
+    assert set(broken) == {"watch public.kb_entity", "watch public.kb_blocked"}
+    for detail in broken.values():
+        run(kb_dsn, *detail.partition("Run: pgfresh ")[2].split())
+    assert run(kb_dsn, "doctor", "--json")["ok"]
+
+
+def test_doctor_asks_for_a_knowledge_base_only_where_nothing_is_watched(run, dsn, db):
+    assert "pgfresh migrate" in failures(run(dsn, "doctor", "--json", status=1))["migrations"]
+    stock(db)
+    db.execute("CREATE TABLE orders (id int)")
+    assert run(dsn, "doctor", "--json")["ok"]
+    assert (
+        "pgfresh install" in failures(run(dsn, "doctor", "orders", "--json", status=1))["watch public.orders"]
+    )
+
+
+def test_doctor_finds_a_pooler_and_a_listener_on_another_database(run, dsn, db, kb_dsn):
+    stock(db)
+    with pgbouncer(dsn) as pooled:
+        assert "LISTENER_DATABASE_URL" in failures(run(pooled, "doctor", "--json", status=1))["delivery"]
+        assert run(pooled, "doctor", "--json", LISTENER_DATABASE_URL=dsn)["ok"]
+    elsewhere = run(dsn, "doctor", "--json", status=1, LISTENER_DATABASE_URL=kb_dsn)
+    assert "another server or database" in failures(elsewhere)["delivery"]
+
+
+def test_doctor_finds_a_standby_and_a_server_that_is_down(run, own_server):
+    with connect(own_server.url) as db:
+        stock(db)
+    with standby(own_server) as replica:
+        url = replica.url
+        assert set(failures(run(url, "doctor", "--json", status=1))) == {"standby", "delivery"}
+    assert "Start the server" in failures(run(url, "doctor", "--json", status=1))["connection"]
+
+
+def test_watch_shows_notifications_until_it_is_interrupted(bare_cli, dsn, db):
+    stock(db, scope="shop_id")
+    with bare_cli.start("watch", "--json", DATABASE_URL=dsn) as process:
+        try:
+            assert "Listening" in process.stderr.readline()
+            db.execute("UPDATE products SET price = 1 WHERE id = 2; NOTIFY kb_published")
+            seen = [json.loads(process.stdout.readline()) for _ in range(2)]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read().strip()) == (130, "")
+    assert [(line["table"], line["value"]) for line in seen] == [("public.products", "2"), (None, None)]
