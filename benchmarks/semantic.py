@@ -1,0 +1,149 @@
+"""The semantic cache's error rate on labelled pairs, its lookup's cost, and the memory of all layers."""
+
+import argparse
+import asyncio
+import csv
+import gc
+import sys
+import time
+import tracemalloc
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import Report, interleave, median_ratio
+from retrieval import Document, KnowledgeBase, Settings, migrate
+from retrieval.apps.local_postgres import throwaway_server
+from retrieval.cache.semantic import Key
+
+DIMENSIONS = 384
+MEMORY_TARGET = 29e6
+
+
+class RandomModel:
+    """An embedder and a reranker that cost nothing."""
+
+    name = "random"
+
+    def embed(self, texts: Sequence[str]) -> list[np.ndarray]:
+        return [
+            np.random.default_rng(zlib.crc32(text.encode())).standard_normal(DIMENSIONS) for text in texts
+        ]
+
+    def score(self, query: str, passages: Sequence[str]) -> list[float]:
+        return [zlib.crc32(passage.encode()) / 2**32 for passage in passages]
+
+
+async def give(value: str) -> str:
+    return value
+
+
+async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
+    with pairs.open(encoding="utf-8") as lines:
+        rows = list(csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE))
+    total, served, close = Counter(row["same"] for row in rows), Counter(), Counter()
+    async with KnowledgeBase(settings) as kb:
+        cache = kb.semantic_cache("pairs")
+        for number, row in enumerate(rows):
+            await cache.get_or_load(row["a"], partial(give, "a"), number)
+            served[row["same"]] += await cache.get_or_load(row["b"], partial(give, "b"), number) == "a"
+            a, b = await kb._searcher.pipeline.embedder.embed([row["a"], row["b"]])
+            close[row["same"]] += a @ b >= settings.retrieval_semantic_threshold
+    report.section(f"{total['0']} different pairs and {total['1']} paraphrases")
+    different, same = served["0"] / total["0"], served["1"] / total["1"]
+    report.target("Different pairs served", f"{different:.1%}", "<= 3%", met=different <= 0.03)
+    report.target("Paraphrases served", f"{same:.1%}", ">= 30%", met=same >= 0.3)
+    report.figure(
+        "The same by the threshold alone", f"{close['0'] / total['0']:.1%}, {close['1'] / total['1']:.1%}"
+    )
+
+
+def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
+    store = kb._searcher.semantic
+    keys = [key for key in kb._layers.semantic._entries if key.partition == ("answers", None)][-50:]
+    vectors = [store._index._matrix[store._index._row_of[key]].copy() for key in keys]
+    reworded = [Key(key.partition, f"{key.text}?") for key in keys]
+    matrix = store._index._matrix[: kb.stats()["semantic"]["size"]].copy()
+
+    def ours() -> float:
+        began = time.perf_counter()
+        found = [store.similar(key, vector) for key, vector in zip(reworded, vectors, strict=True)]
+        assert all(found)
+        return (time.perf_counter() - began) / len(keys)
+
+    def bare() -> float:
+        began = time.perf_counter()
+        for vector in vectors:
+            (matrix @ vector).argmax()
+        return (time.perf_counter() - began) / len(keys)
+
+    samples = interleave({"ours": ours, "bare": bare}, 60)
+    ratio = median_ratio(samples["ours"], samples["bare"])
+    times = " / ".join(f"{np.median(samples[name]) * 1e6:.0f} µs" for name in samples)
+    report.target(
+        f"A hit among {len(matrix):,} / numpy's top-1", f"{times} = {ratio:.2f}", "<= 2", met=ratio <= 2
+    )
+
+
+def text_bytes(kb: KnowledgeBase) -> int:
+    """Of the queries, answers, evidence, contexts and traces that the caches hold."""
+    outcomes = [entry.value.outcome for entry in kb.cache._entries.values()]
+    texts = [key.query_text for key in kb.cache._entries] + [key.text for key in kb._layers.semantic._entries]
+    for entry in kb._layers.semantic._entries.values():
+        if isinstance(entry.value, str):
+            texts.append(entry.value)
+        else:
+            outcomes.append(entry.value[1])
+    for outcome in outcomes:
+        texts += [outcome.context, *(step.detail for step in outcome.trace)]
+        for block in outcome.evidence:
+            texts += [block.key, block.title, block.content, block.entity_type, block.source, *block.reasons]
+    return sum(map(sys.getsizeof, {id(text): text for text in texts}.values()))
+
+
+async def full_layers(settings: Settings, report: Report) -> None:
+    changes = {"retrieval_semantic_search": True, "retrieval_cache_ttl_seconds": 3600}
+    async with KnowledgeBase(
+        settings.model_copy(update=changes), embedding=RandomModel(), reranker=RandomModel()
+    ) as kb:
+        await kb.ingest([Document(f"doc{n}", f"Title {n}", f"wool coat {n}") for n in range(8)], publish=True)
+        await kb.search("wool")
+        gc.collect()
+        tracemalloc.start()
+        searches = settings.retrieval_semantic_cache_max_entries // 2
+        for number in range(searches):
+            await kb.search(f"which wool coat suits a walk in the rain, number {number}")
+            await kb.semantic_cache("answers").get_or_load(
+                f"what is the question {number}", partial(give, "answer")
+            )
+        for number in range(settings.retrieval_blocklist_cache_max_entries):
+            await kb.is_blocked(number)
+        gc.collect()
+        used = tracemalloc.get_traced_memory()[0] - text_bytes(kb)
+        tracemalloc.stop()
+        assert all(layer["size"] == layer["max_entries"] for layer in kb.stats().values()), kb.stats()
+
+        report.section("Every layer full, the semantic cache half with searches and half with answers")
+        report.target("Memory besides the text", f"{used / 1e6:.1f} MB", "< 29 MB", met=used < MEMORY_TARGET)
+        lookup_cost(kb, report)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pairs", type=Path, help="a TSV file with the columns a, b and same (0 or 1)")
+    arguments = parser.parse_args()
+    with throwaway_server() as server:
+        migrate.upgrade(server.url, advise=print)
+        settings = Settings(database_url=server.url, retrieval_max_staleness_seconds=30)
+        report = Report("The semantic cache", server.url)
+        asyncio.run(error_rates(settings, arguments.pairs, report))
+        asyncio.run(full_layers(settings, report))
+    return report.status
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
