@@ -14,7 +14,7 @@ from retrieval.cache.connections import Guard
 from retrieval.cache.copying import Keeper, UncopyableError, share
 from retrieval.cache.hit import HitTest
 from retrieval.cache.loads import Load, current_load, flights, tick
-from retrieval.cache.stamp import Reading
+from retrieval.cache.stamp import UNSTAMPED, Reading
 from retrieval.cache.ttl import Entry, TtlCache
 
 logger = logging.getLogger("pgfresh")
@@ -61,6 +61,7 @@ class Memo(Generic[V]):
         self._name = name
         self._varies = varies
         self._keeper = keeper
+        self._latest = UNSTAMPED
         self.hit_test = HitTest(cache, source.freshness, _enclosing)
         self._peek = self.hit_test.as_function()
 
@@ -211,7 +212,9 @@ class Memo(Generic[V]):
 
         load.entry = Entry(kept, began + load.ttl, stamp, copy)
         if load.store and (renewed := stamp.renewed()):
-            load.entry.stamp = renewed
+            # Most entries of one generation were read from the same tables, and can share a stamp.
+            latest = self._latest
+            load.entry.stamp = self._latest = latest if latest.readings == renewed.readings else renewed
             with cache._lock:
                 if clears == cache._clears:
                     cache._put(call.key, load.entry)

@@ -166,8 +166,8 @@ class _Run:
         if pipeline.mmr_lambda is not None:
             before, blocks = blocks, evidence.diversify(blocks, pipeline.mmr_lambda, top_k)
             self.trace += evidence.moves("diversity (MMR)", before, blocks, top_k)
-        for place, block in enumerate(blocks[:top_k], 1):
-            self._note("evidence", f"{place}. {block.passage.key} scores {block.score:.3f}")
+        if blocks:
+            self._note("evidence", ", ".join(f"{b.passage.key} {b.score:.3f}" for b in blocks[:top_k]))
         return blocks[:top_k]
 
     def _note(self, stage: str, detail: str) -> None:
