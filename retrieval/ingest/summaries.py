@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
@@ -118,13 +119,19 @@ class Summarizer:
         except Exception as error:  # a user's own model may raise anything
             self._failures += 1
             raise ModelError(f"{first_line(error)}.") from error
-        if not (summary := " ".join(storable(reply).split())):
+        if not (summary := " ".join(storable(_unquoted(reply)).split())):
             self._failures += 1
             raise ModelError("The language model gave an empty summary; try another model.")
         self._failures = 0
         return (
             summary if len(summary) <= MAX_SUMMARY_CHARACTERS else summary[: MAX_SUMMARY_CHARACTERS - 1] + "…"
         )
+
+
+def _unquoted(reply: str) -> str:
+    """Small models answer a JSON string with something like one."""
+    quoted = re.fullmatch(r'\s*"(.*)"\s*', reply, re.DOTALL)
+    return quoted[1].replace("\\n", " ").replace('\\"', '"') if quoted else reply
 
 
 def _groups(parts: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -138,3 +138,7 @@ async def test_summaries_through_an_endpoint(run, server, docs, column):
     assert "empty reply" in (await run("ingest", docs, "--summarize", status=1, **env)).stderr
     assert "1 summarised (1 no entry)" in (await run("ingest", docs, "--summarize", **env)).stdout
     assert column("SELECT DISTINCT summary FROM kb_summary") == ["It is about…"]
+    docs.write("a.md", "other text")
+    server.script.append(completion(json.dumps('A "small" model\nquotes.')))
+    await run("ingest", docs, "--summarize", **env)
+    assert column("SELECT DISTINCT summary FROM kb_summary") == ['A "small" model quotes.']

@@ -100,12 +100,13 @@ async def test_a_dry_run_writes_nothing_and_foretells_the_counts(run, docs, endp
     assert lines[-1] == "Dry run: " + (await run(*command, **endpoint)).stdout.strip()
 
 
-def test_bad_input_is_named_and_the_rest_goes_in(cli, docs, column):
+async def test_bad_input_is_named_and_the_rest_goes_in(run, docs, column, monkeypatch):
+    monkeypatch.chdir(docs.path.parent)
     docs.write("bad.pdf", b"%PDF-1.4 nothing")
     docs.write("good.md", "fine")
     docs.write("rows.csv", "id;text\n1;one\n;no key\n3;three\n")
     docs.write("rows.jsonl", '{"id": "4", "text": "four"}\n{oops\n')
-    done = cli("ingest", "docs", "absent", "--json", status=1)
+    done = await run("ingest", "docs", "absent", "--json", status=1)
     report = json.loads(done.stdout)
     assert (report["added"], report["failed"]) == (4, 4)
     places = {line.split(": ")[0] for line in done.stderr.splitlines()}

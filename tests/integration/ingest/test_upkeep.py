@@ -132,3 +132,14 @@ async def test_statistics_are_refreshed_once_a_tenth_has_changed(kb, column):
     await kb.ingest(notes(range(20)), prune=True)
     assert column("SELECT passages FROM kb_statistics") == [20]
     assert column("SELECT term FROM kb_term WHERE term = '25'") == []
+
+
+async def test_without_pgvector_words_go_in_and_the_remedy_is_named(run, dsn, docs, endpoint, server):
+    env = {"DATABASE_URL": dsn, **endpoint}
+    docs.write("a.md", "parental leave")
+    assert "pgfresh migrate" in (await run("ingest", docs, status=1, **env)).stderr
+    await run("migrate", **env)
+    assert "CREATE EXTENSION" in (await run("ingest", docs, "--publish", **env)).stderr
+    assert "CREATE EXTENSION" in (await run("embed", status=1, **env)).stderr
+    assert "parental leave" in (await run("search", "leave", DATABASE_URL=dsn)).stdout
+    assert not server.requests
