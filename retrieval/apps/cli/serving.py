@@ -36,7 +36,7 @@ def serve(call: Invocation, host: str, port: int, workers: int) -> None:
     """Serve search over HTTP, with /healthz, /metrics and /docs."""
     token = os.environ.get(TOKEN_VARIABLE)
     check_exposure(host, token)
-    _require("server", "fastapi", "uvicorn", "prometheus_client")
+    _require("server", "fastapi", "uvicorn", "httptools", "prometheus_client")
     from retrieval.apps.http import server
 
     with server.bind(host, port) as listening:

@@ -126,3 +126,7 @@ SEARCH_RESPONSES = _problems({422: "The field named is not valid.", 503: "The da
         },
     }
 }
+HEALTH_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"model": Health, "description": "Searches are being answered."},
+    503: {"model": Health, "description": "The database is down."},
+}

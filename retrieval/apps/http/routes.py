@@ -1,12 +1,13 @@
 """The routes, and the guard in front of them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.apps.http import messages
 from retrieval.apps.http.access import NO_TOKEN, Access
-from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES, Health
+from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
@@ -37,6 +38,7 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={PgfreshError: _on_error, HTTPException: _on_error},
     )
+    app.router.route_class = _PlainRoute
     app.add_middleware(_Guard, access=access)
 
     async def answer(arguments: Mapping[str, Any]) -> Response:
@@ -57,18 +59,16 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
         """The same search, with filters and boosts."""
         return await answer(messages.from_body(await _read_body(request)))
 
-    @app.get("/healthz", responses={503: {"model": Health, "description": "The database is down."}})
-    async def health(request: Request, response: Response) -> Health:
+    @app.get("/healthz", responses=messages.HEALTH_RESPONSES)
+    async def health(request: Request) -> Response:
         """Whether the worker that answers is caching, bypassing its cache, or cannot read the database."""
         found = await worker.health()
-        response.status_code = 503 if found.status == "down" else 200
-        response.headers.update(NO_STORE)
         if access.refusal(request.scope["headers"]):
             found.reason = None  # it may name the database's host and user
-        return found
+        return JSONResponse(found.model_dump(), 503 if found.status == "down" else 200, NO_STORE)
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
+    async def metrics(request: Request) -> Response:
         """The totals of all workers, for Prometheus."""
         return Response(await worker.fleet.scrape(), headers=NO_STORE, media_type=PROMETHEUS_TEXT)
 
@@ -84,6 +84,13 @@ def _declare_token(app: FastAPI) -> None:
     for path in document["paths"].keys() - OPEN_PATHS:
         for operation in document["paths"][path].values():
             operation["security"] = [{"token": []}]
+
+
+class _PlainRoute(APIRoute):
+    """For endpoints from `Request` to `Response`. Injecting their one argument would cost more than a hit."""
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        return self.endpoint
 
 
 class _Guard:

@@ -13,6 +13,7 @@ from uvicorn.supervisors import Multiprocess
 
 from db_triggers.errors import InputError, PgfreshError, first_line
 from retrieval.apps.http.access import TOKEN_VARIABLE
+from retrieval.apps.http.protocol import BoundedProtocol
 from retrieval.apps.http.routes import make_app
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 from retrieval.settings import Settings
@@ -52,6 +53,7 @@ def supervise(app_factory: str, listening: socket.socket, workers: int) -> None:
         app_factory,
         factory=True,
         workers=workers,
+        http=BoundedProtocol,
         lifespan="on",
         ws="none",
         log_config=_LOGGING,

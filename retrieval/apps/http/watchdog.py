@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 from sqlalchemy import text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from retrieval.knowledge_base import KnowledgeBase
@@ -20,7 +20,7 @@ PATIENCE = 0.5
 PROBE_TIMEOUT = 2.0
 
 _DRIVER_ERRORS = (
-    DBAPIError,
+    SQLAlchemyError,
     asyncpg.PostgresError,
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,

@@ -1,9 +1,10 @@
 """The routes of one server, which all these tests share."""
 
 import json
+import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -128,6 +129,23 @@ def test_an_oversized_body_is_refused(service, chunked):
     response = service.http.post("/search", content=iter([body, b" "]) if chunked else body + b" ")
     assert response.status_code == 413
     assert "body" in response.json()["error"]
+
+
+def raw_reply(service, request):
+    with socket.create_connection(("127.0.0.1", service.http.base_url.port), timeout=30) as connection:
+        with suppress(ConnectionError):  # it may hang up before all is sent
+            connection.sendall(request)
+        return connection.recv(4096).decode()
+
+
+@pytest.mark.parametrize(
+    ("q", "padding"), [("a" * 70_000, 1), ("育儿假", 1), ("a", 2_000_000)], ids=["url", "raw", "header"]
+)
+def test_what_cannot_be_parsed_is_refused_with_a_remedy(service, q, padding):
+    request = f"GET /search?q={q} HTTP/1.1\r\nHost: localhost\r\nX-Padding: {'a' * padding}\r\n\r\n"
+    reply = raw_reply(service, request.encode())
+    assert reply.startswith("HTTP/1.1 400")
+    assert "Percent-encode q" in reply
 
 
 @pytest.mark.parametrize(
