@@ -91,7 +91,9 @@ def align(examples: Sequence[Solved]) -> tuple[list[Share], Floats]:
             sums += np.bincount(index.ravel(), weight.ravel(), size)
         return sums
 
-    pairs, words, order = [b.pairs for b in batches], [b.words for b in batches], DEFAULT_ORDER
+    pairs, words = [b.pairs for b in batches], [b.words for b in batches]
+    # Only a leaning at first, or examples in an unusual order would be forced into the usual one.
+    order = 0.4 + 0.2 * DEFAULT_ORDER
     heads = [np.full(p.shape, 0.3) for p in pairs]
     companions = [np.full(p.shape, 0.1) for p in pairs]
     fillers = [np.where(b.bias.max(axis=2) < 1, 1.0, 0.1) for b in batches]

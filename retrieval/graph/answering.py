@@ -53,7 +53,7 @@ class Answering:
             return await self._run(opener)
         except OutOfTimeError:
             self.repeatable = False
-            self._note("cap", f"capped at {self._options.max_seconds:g} seconds of queries")
+            self._note("cap", f"capped at {self._options.max_seconds:g} seconds")
             return self._answer(capped=True)
 
     async def _run(self, opener: Opener) -> Answer:

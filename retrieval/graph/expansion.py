@@ -1,15 +1,17 @@
 """Stage 2, without a language model: a beam over the relations that really leave the entities reached."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Plan
 from retrieval.graph.scoring import Fit, Scorer
 from retrieval.graph.walker import Walker
 from retrieval.outcome import Step
+
+T = TypeVar("T")
 
 NARROW, WIDE = 3, 10
 # Of two plans that say the same, the one that starts from a hub sees less.
@@ -66,7 +68,15 @@ class _Beam:
     def __init__(self, walker: Walker, start: Start) -> None:
         self.pruned = False
         self._walker, self._start = walker, start
-        self._promise, self._fit = cache(start.scorer.promise), cache(start.scorer.fit)
+        self._promise, self._fit = self._timed(start.scorer.promise), self._timed(start.scorer.fit)
+
+    def _timed(self, score: Callable[[Plan], T]) -> Callable[[Plan], T]:
+        @cache
+        def timed(plan: Plan) -> T:
+            self._walker.time_left()
+            return score(plan)
+
+        return timed
 
     async def explore(self, depth: int, width: int) -> dict[Plan, Fit]:
         walker, fits = self._walker, {}

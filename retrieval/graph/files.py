@@ -114,7 +114,9 @@ def _layout(top: Sequence[Line]) -> _Layout:
             names = [plain_name(cell) for cell in cells]
             columns = [next((names.index(n) for n in usual if n in names), -1) for usual in _COLUMNS]
             if -1 not in columns:
-                return _Layout(line, delimiter, columns, names)
+                # Above it stands a title, or the triples of a file that was joined to this one.
+                joined = threes[delimiter] > 1 and columns == [0, 1, 2]
+                return _Layout(0 if joined else line, delimiter, columns, names)
             threes[delimiter] += len(names) >= 3 and all(names[:3]) and not any(names[3:])
     [(delimiter, count)] = threes.most_common(1)
     if count * 2 < sum(bool(text.strip(DELIMITERS + " \n")) for _, text in top):

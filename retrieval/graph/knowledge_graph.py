@@ -62,7 +62,7 @@ class KnowledgeGraph:
         indexed: Look for examples within the question's domain and aspect first.
         expand: Go deeper or wider when the first search is not enough.
         max_rows: The most triples that one hop may read.
-        max_seconds: The most time that one question may spend in queries of the graph.
+        max_seconds: The most time that one question may spend searching the graph.
         max_plans: The size of the plan cache, which `teach`, `confirm` and `warm` keep to.
     """
 

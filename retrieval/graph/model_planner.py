@@ -62,6 +62,8 @@ class ModelPlanner:
                 return plan if choice == DONE else None
             plan = plan._then(offered[choice])
             path.append(choice)
+            if start.scorer.fit(plan).settled:
+                break  # small models seldom stop by themselves
         return plan if plan.hops else None
 
     async def _moves(self, start: Start, plan: Plan) -> list[Hop | Constraint]:

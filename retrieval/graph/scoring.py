@@ -24,7 +24,7 @@ SETTLED = 0.5
 # A name still counts this much for a word that the examples have always used otherwise.
 NAME_FLOOR = 0.25
 EXAMPLE_WEIGHT = 1.0
-MAX_HEADS = 6
+MAX_HEADS = 4
 
 _RELATIVE = frozenset({"who", "that", "with", "whose", "which"})
 

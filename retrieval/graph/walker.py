@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import text
@@ -34,11 +35,12 @@ class OutOfTimeError(Exception):
     pass
 
 
+@dataclass
 class Budget:
-    """Counts only time spent in queries: models and training have no part in how big the graph is."""
+    """Time counts only while a snapshot is open: models and learning say nothing of the graph's size."""
 
-    def __init__(self, rows: int, seconds: float) -> None:
-        self.rows, self.seconds = rows, seconds
+    rows: int
+    seconds: float
 
 
 class Reached(NamedTuple):
@@ -54,34 +56,37 @@ async def snapshot(opener: Opener, budget: Budget) -> AsyncIterator["Walker"]:
     """One snapshot, so that an answer never joins facts that were not true together."""
     async with opener() as executor:
         await executor.execute(ONE_SNAPSHOT)
-        yield Walker(executor, budget)
+        walker = Walker(executor, budget)
+        yield walker
+        budget.seconds = walker.deadline - time.monotonic()
 
 
 class Walker:
     def __init__(self, executor: Executor, budget: Budget) -> None:
         self.capped = False
         """Whether any read stopped at the cap on rows."""
+        self.deadline = time.monotonic() + budget.seconds
         self._executor, self._budget = executor, budget
         self._allowed = float("inf")
         self._reached: dict[Plan, Reached] = {}
         self._leaving: dict[tuple[str, ...], list[Hop]] = {}
 
-    async def _rows(self, name: str, *, inverse: bool = False, **parameters: object) -> Sequence[Any]:
-        budget, began = self._budget, time.monotonic()
-        if budget.seconds <= 0:
+    def time_left(self) -> float:
+        if (seconds := self.deadline - time.monotonic()) <= 0:
             raise OutOfTimeError
+        return seconds
+
+    async def _rows(self, name: str, *, inverse: bool = False, **parameters: object) -> Sequence[Any]:
         try:
-            if budget.seconds < 0.9 * self._allowed:
-                self._allowed = budget.seconds
-                milliseconds = min(int(budget.seconds * 1000) + 1, 2**31 - 1)
-                await self._executor.execute(_SET_UP, {"ms": str(milliseconds)})
+            # The server's timeout is for each statement, so it is shortened as time passes.
+            if (seconds := self.time_left()) < 0.9 * self._allowed:
+                self._allowed = seconds
+                await self._executor.execute(_SET_UP, {"ms": str(min(int(seconds * 1000) + 1, 2**31 - 1))})
             return (await self._executor.execute(text(sql.read(name, inverse=inverse)), parameters)).all()
         except DBAPIError as error:
             if getattr(error.orig, "sqlstate", None) == _CANCELLED:
                 raise OutOfTimeError from None
             raise
-        finally:
-            budget.seconds -= time.monotonic() - began
 
     async def relations(self) -> list[str]:
         return [relation for (relation,) in await self._rows("relations", limit=MAX_RELATIONS)]

@@ -62,7 +62,7 @@ async def warm(call: Invocation, wanted: int, max_plans: int) -> bool:
     "--planner", type=click.Choice(["examples", "language_model"]), default="examples", show_default=True
 )
 @click.option("--max-rows", type=int, default=1000, show_default=True, help="The most triples for one hop.")
-@click.option("--max-seconds", type=float, default=5.0, show_default=True, help="The most time in queries.")
+@click.option("--max-seconds", type=float, default=5.0, show_default=True, help="The most time to search.")
 @click.option("--explain", is_flag=True, help="Show the triples and the trace.")
 async def ask(call: Invocation, text: tuple[str, ...], explain: bool, **options: Any) -> None:
     """Answer a question from the graph."""

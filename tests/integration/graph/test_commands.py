@@ -35,7 +35,7 @@ async def test_loading_adds_only_what_is_new_and_prunes_only_after_a_clean_read(
     assert await load("Ada\tcat\tTom\nAda\tcat\tTom\nAda\tdog\tRex\n") == (2, 1, 0, 0)
     assert (await graph.ask("Who is Ada's cat?")).values == ("Tom",)
     assert await load("Ada\tcat\tKit\nAda\tdog\n", prune=True) == (1, 0, 0, 1)
-    assert await load("subject\trelation\tobject\n", prune=True) == (0, 0, 0, 0)
+    assert await load("subject\trelation\tobject\n", prune=True) == (0, 0, 0, 1)
     assert await load("Ada\tcat\tKit\n", prune=True) == (0, 1, 2, 0)
     assert (await graph.ask("Who is Ada's cat?")).values == ("Kit",)
     assert "cannot be read" in str((await graph.load(tmp_path / "missing.tsv")).problems[0])

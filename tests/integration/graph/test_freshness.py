@@ -1,5 +1,6 @@
 """Answers are cached, and follow both the triples and the plan cache."""
 
+from db_triggers.watch import encode_filter
 from retrieval import invalidate_cache
 from retrieval.graph import KnowledgeGraph
 from retrieval.graph.schema import WATCHES
@@ -56,4 +57,4 @@ async def test_nothing_is_cached_when_disabled_or_unwatched(make_kb, facts, sql)
 async def test_the_migration_installs_the_declared_watches(kb):
     memo = KnowledgeGraph(kb)._memory.answers
     await KnowledgeGraph(kb).ask("anything")
-    assert tuple(table.verdict.watch for table in memo.tables) == WATCHES
+    assert [encode_filter(table.verdict.watch) for table in memo.tables] == list(map(encode_filter, WATCHES))

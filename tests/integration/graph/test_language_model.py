@@ -49,7 +49,7 @@ async def test_it_chooses_topics_and_constraints(planned, server):
 
 
 async def test_an_invalid_relation_is_refused_and_asked_for_again(planned, server):
-    server.script += choices("religion", "spouse", "x'; DELETE FROM kb_triple; --", "religion", "(done)")
+    server.script += choices("religion", "spouse", "x'; DELETE FROM kb_triple; --", "religion")
     answer = await planned.ask(QUESTION)
     assert (answer.values, answer.degraded) == (("Quaker",), False)
     assert sum("refused" in step.detail for step in answer.trace) == 2

@@ -143,6 +143,12 @@ async def test_running_out_of_time_is_said_and_not_cached(kb, facts, sql):
     assert (await graph.ask("Who directed Night Train?")).found
 
 
+async def test_a_rambling_question_over_cycles_ends_in_time(kb, facts):
+    answer = await KnowledgeGraph(kb, max_seconds=0.001).ask("Who is Ada Moss" + "'s spouse" * 60)
+    assert (answer.found, answer.capped) == (False, True)
+    assert not (await KnowledgeGraph(kb).ask("Who is Ada Moss" + "'s spouse" * 60)).found
+
+
 async def test_bad_arguments(kb):
     for options in ({"planner": "oracle"}, {"planner": "language_model"}, {"max_rows": 0}, {"mmr_lambda": 2}):
         with pytest.raises(InputError):

@@ -19,12 +19,16 @@ def read(tmp_path, content, encoding="utf-8"):
     [
         "Zoë\tlives in\tParis, TX\nAl\tlikes\ttea",
         'subject,relation,object\r\nZoë,lives in,"Paris, TX"\r\n,,\r\nAl, likes ,tea\r\n',
-        "Our facts\n\nID;Tail;Head;Predicate\n1;Paris, TX;Zoë;lives in\nID;Tail;Head;Predicate\n2;tea;Al;likes\n",
+        "Facts\n\n#;Tail;Head;Predicate\n1;Paris, TX;Zoë;lives in\n#;Tail;Head;Predicate\n2;tea;Al;likes\n",
         "Zoë|lives in|Paris, TX|\nAl|likes|tea|\n",
     ],
 )
 def test_forms_of_one_table(tmp_path, content, encoding):
     assert read(tmp_path, content, encoding) == TRIPLES
+
+
+def test_triples_above_a_header_are_not_lost(tmp_path):
+    assert len(read(tmp_path, "a,b,c\nd,e,f\nsubject,relation,object\ng,h,i\n")) == 3
 
 
 def test_a_bad_row_spares_the_others(tmp_path):
