@@ -1,27 +1,37 @@
 """Loading files, and the commands from end to end."""
 
 import json
+from pathlib import Path
 
+from click.testing import CliRunner
+
+from retrieval.apps.cli.graph import COMMANDS
 from retrieval.graph import KnowledgeGraph
 
 
-def test_load_teach_warm_ask(cli):
-    (cli.folder / "facts.csv").write_text(
-        "Subject;Relation;Object\nAda;reports_to;Ben\nBen;reports_to;Cleo\x1b[2J\n"
-    )
+def test_load_teach_warm_ask(cli, kb_dsn, monkeypatch):
+    def run(*arguments, status=0):
+        done = CliRunner().invoke(COMMANDS[0], [*arguments, "--database-url", kb_dsn], catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done
+
+    monkeypatch.chdir(cli.folder)
+    monkeypatch.setenv("RETRIEVAL_EMBEDDING_MODEL", "none")
+    Path("facts.csv").write_text("Subject;Relation;Object\nAda;reports_to;Ben\nBen;reports_to;Cleo\x1b[2J\n")
     example = {"text": "Who is Ada's boss?", "relations": ["reports_to"]}
-    (cli.folder / "solved.jsonl").write_text(json.dumps(example) + "\n{oops\n")
-    assert cli.json("graph", "load", "facts.csv")["added"] == 2
-    taught = cli("graph", "teach", "solved.jsonl", status=1)
+    Path("solved.jsonl").write_text(json.dumps(example) + "\n{oops\n")
+    assert json.loads(run("load", "facts.csv", "--json").stdout)["added"] == 2
+    taught = run("teach", "solved.jsonl", status=1)
     assert "solved.jsonl:2" in taught.stderr
     assert taught.stdout.startswith("1 plan added")
-    assert cli.json("graph", "warm")["added"] > 0
+    assert json.loads(run("warm", "--json").stdout)["added"] > 0
+    explained = run("ask", "--explain", "Who is Ben's boss?").stdout
+    assert "Ben | reports_to | Cleo" in explained
+    assert "\x1b" not in explained
+
     answer = cli.json("graph", "ask", "Who is the boss of Ada's boss?")
     assert (answer["found"], answer["values"]) == (True, ["Cleo\x1b[2J"])
     assert answer["triples"][0] == ["Ada", "reports_to", "Ben"]
-    explained = cli("graph", "ask", "--explain", "Who is Ben's boss?").stdout
-    assert "Ben | reports_to | Cleo" in explained
-    assert "\x1b" not in explained
 
 
 async def test_loading_adds_only_what_is_new_and_prunes_only_after_a_clean_read(kb, sql, tmp_path):
