@@ -86,15 +86,16 @@ DECLARE
     entity_title text;
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
-        TRUNCATE kb_passage, kb_posting;
+        -- Not TRUNCATE, which fails if the statement names them too, and can deadlock with a search.
+        DELETE FROM kb_passage;
+        DELETE FROM kb_posting;
         RETURN NULL;
     END IF;
     IF TG_OP = 'DELETE' OR OLD.id <> NEW.id THEN
         PERFORM kb_index_chunk(OLD.id, OLD.entity_id, NULL);
     END IF;
     IF TG_OP <> 'DELETE' THEN
-        -- Waits for a change of title that is under way, and for no other update.
-        SELECT title INTO entity_title FROM kb_entity WHERE id = NEW.entity_id FOR KEY SHARE;
+        SELECT title INTO entity_title FROM kb_entity WHERE id = NEW.entity_id;
         PERFORM kb_index_chunk(NEW.id, NEW.entity_id, kb_passage_text(entity_title, NEW.heading, NEW.content));
     END IF;
     RETURN NULL;
@@ -104,10 +105,10 @@ $$;
 CREATE FUNCTION kb_title_changed() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 BEGIN
-    -- Waits for chunks that are being written under the old title, so that the next statement sees them.
-    PERFORM FROM kb_entity WHERE id = NEW.id FOR UPDATE;
+    -- Waiting for a chunk that another transaction is writing could deadlock, and so fail a write.
+    -- Such a chunk stays indexed under the old title until `pgfresh embed` repairs it.
     PERFORM kb_index_chunk(id, entity_id, kb_passage_text(NEW.title, heading, content))
-    FROM kb_chunk WHERE entity_id = NEW.id;
+    FROM (SELECT * FROM kb_chunk WHERE entity_id = NEW.id FOR NO KEY UPDATE SKIP LOCKED) AS chunk;
     RETURN NULL;
 END
 $$;

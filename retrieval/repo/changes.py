@@ -54,7 +54,7 @@ class Changes(NamedTuple):
 async def read_changes(
     executor: Executor, entities: Collection[int], hashes: Collection[str], *, max_rows: int
 ) -> Changes | None:
-    """`None` if there is more than `max_rows` passages' worth."""
+    """`None` if there is more than `max_rows` passages' worth, or attributes nest too deep to read."""
     parameters = {"entities": list(entities), "hashes": list(hashes), "limit": max_rows + 1}
     rows = (await executor.execute(_CHANGES, parameters)).all()
     if len(rows) > max_rows:
@@ -62,7 +62,10 @@ async def read_changes(
     visible: dict[int, ChangedEntity] = {}
     for entity_id, seen, title, kind, type_terms, attributes, terms, length, models, arrays in rows:
         if seen and entity_id not in visible:
-            held = json.loads(attributes, parse_float=Decimal)
+            try:
+                held = json.loads(attributes, parse_float=Decimal, parse_int=Decimal)
+            except RecursionError:
+                return None
             visible[entity_id] = ChangedEntity(entity_id, title, kind, type_terms, held)
         if terms is not None:
             vectors = zip(models or (), map(_decode_array, arrays or ()), strict=True)

@@ -16,8 +16,12 @@ from retrieval.apps.cli.common import Invocation, command, start_local_server
 from retrieval.apps.cli.output import one_line, result, show, tell
 from retrieval.apps.demo import run_demo
 from retrieval.apps.local_postgres import default_server
+from retrieval.graph import schema as graph_schema
+from retrieval.repo.indexing import SLEEPING_TRIGGERS
 from retrieval.repo.vectors import NO_PGVECTOR
 from retrieval.schema import WATCHES
+
+_NEEDED = (*WATCHES, *graph_schema.WATCHES)
 
 
 @command(database=False, json=False)
@@ -67,12 +71,23 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
         yield Check("connection", "ok", f"PostgreSQL {version}, {dsn}.")
         yield from checks.check_server(connection, listener)
         revision = migrations.revision(call.url)
-        watches = checks.check_watches(connection, tables, WATCHES if revision else ())
+        watches = checks.check_watches(connection, tables, _NEEDED if revision else ())
         yield from watches
+        if revision:
+            yield _check_indexing(connection)
         yield _check_migrations(revision, watching=bool(watches))
         yield _check_pgvector(
             connection, needed=bool(revision) and call.settings.retrieval_embedding_model != "none"
         )
+
+
+def _check_indexing(connection: Connection) -> Check:
+    mends = [statement for (statement,) in connection.execute(SLEEPING_TRIGGERS)]
+    if not mends:
+        return Check("indexing", "ok", "Chunks are indexed as they are written.")
+    return Check(
+        "indexing", "failed", f"Chunks may go unindexed. Run `{' '.join(mends)}`, then `pgfresh embed`."
+    )
 
 
 def _check_migrations(revision: str | None, *, watching: bool) -> Check:

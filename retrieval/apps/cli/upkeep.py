@@ -1,5 +1,7 @@
 """Commands that keep derived values in step with the documents."""
 
+import time
+
 import click
 
 from db_triggers.errors import InputError, PgfreshError
@@ -10,6 +12,10 @@ from retrieval.ingest.following import chunk_changes
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo import derived, statistics, vectors
 from retrieval.repo.engine import transaction
+from retrieval.repo.indexing import repair_index
+
+# A repair reads every chunk, so --follow does not make one at each wake.
+REPAIR_SECONDS = 300
 
 
 @command()
@@ -17,7 +23,7 @@ from retrieval.repo.engine import transaction
 async def embed(call: Invocation, follow: bool) -> None:
     """Give vectors to chunks that have none, such as those written in SQL.
 
-    It also refreshes the corpus statistics when they are due. Several can run at once.
+    It also repairs the word index, and refreshes the corpus statistics when they are due. Several can run at once.
     """
     async with call.knowledge_base() as kb:
         embedder = kb._passage_embedder
@@ -27,13 +33,22 @@ async def embed(call: Invocation, follow: bool) -> None:
             elif not await vectors.has_pgvector(connection):
                 raise PgfreshError(vectors.NO_PGVECTOR)
         if not follow:
+            await _repair(kb)
             _report(call, await _embed_once(kb))
             return
-        retry = Retry()
+        retry, repair_at = Retry(), 0.0
         async for _ in chunk_changes(kb._source, retry=retry.due):
             with retry.attempt():
+                if time.monotonic() >= repair_at:
+                    await _repair(kb)
+                    repair_at = time.monotonic() + REPAIR_SECONDS
                 if embedded := await _embed_once(kb):
                     _report(call, embedded)
+
+
+async def _repair(kb: KnowledgeBase) -> None:
+    if repaired := await repair_index(kb._engine):
+        tell(f"Indexed {count(repaired, 'chunk')} again.")
 
 
 async def _embed_once(kb: KnowledgeBase) -> int:

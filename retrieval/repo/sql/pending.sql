@@ -7,5 +7,8 @@ FROM (
 ) AS due, LATERAL (
     SELECT kb_passage_text(e.title, c.heading, c.content) AS text
     FROM kb_passage p JOIN kb_chunk c ON c.id = p.chunk_id JOIN kb_entity e ON e.id = c.entity_id
-    WHERE p.content_hash = due.content_hash LIMIT 1
+    -- A passage that awaits repair would get the vector of another text.
+    WHERE p.content_hash = due.content_hash
+      AND p.content_hash = kb_hash(kb_passage_text(e.title, c.heading, c.content))
+    LIMIT 1
 ) AS passage

@@ -57,6 +57,8 @@ def test_doctor_passes_a_migrated_database_and_its_remedy_mends_a_broken_one(run
     assert set(broken) == {"watch public.kb_entity", "watch public.kb_blocked"}
     for detail in broken.values():
         run(kb_dsn, *detail.partition("Run: pgfresh ")[2].split())
+    sql.execute("ALTER TABLE kb_chunk DISABLE TRIGGER kb_index")
+    sql.execute(failures(run(kb_dsn, "doctor", "--json", status=1))["indexing"].split("`")[1])
     assert run(kb_dsn, "doctor", "--json")["ok"]
 
 

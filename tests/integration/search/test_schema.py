@@ -3,14 +3,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from db_triggers import Watch, installation
 from retrieval import KnowledgeBase, PgfreshError, Settings, migrate
+from retrieval.repo.indexing import repair_index
 from retrieval.schema import WATCHES
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder
@@ -150,17 +149,45 @@ def test_a_role_that_may_only_write_chunks_keeps_the_index(sql, databases, kb_ds
 
 
 RETITLE = "UPDATE kb_entity SET title = 'Summer'"
-WRITE_CHUNK = "INSERT INTO kb_chunk (entity_id, content) VALUES (1, 'wool')"
 
 
-@pytest.mark.parametrize(("first", "second"), [(RETITLE, WRITE_CHUNK), (WRITE_CHUNK, RETITLE)])
-def test_a_chunk_written_during_a_change_of_title_gets_the_new_one(sql, kb_dsn, first, second):
-    add(sql, "a", title="Winter")
-    with closing(psycopg.connect(kb_dsn)) as slow, connect(kb_dsn) as quick:
-        slow.execute(first)
-        other = threading.Thread(target=quick.execute, args=[second])
+def test_a_chunk_edited_during_a_change_of_title_gets_the_new_one(sql, kb_dsn):
+    add(sql, "a", "silk", title="Winter")
+    with connect(kb_dsn, autocommit=False) as slow, connect(kb_dsn) as quick:
+        slow.execute(RETITLE)
+        other = threading.Thread(target=quick.execute, args=["UPDATE kb_chunk SET content = 'wool'"])
         other.start()
         wait_until(lambda: value(sql, "SELECT pg_blocking_pids(%s)", quick.info.backend_pid))
+        slow.execute("UPDATE kb_chunk SET heading = 'Care'")
         slow.commit()
         other.join()
-    assert indexed(sql) == ["summer", "wool"]
+    assert indexed(sql) == ["care", "summer", "wool"]
+
+
+async def test_a_change_of_title_waits_for_no_writer_and_what_it_missed_is_repaired(kb, sql, kb_dsn):
+    add(sql, "a", "silk", title="Winter")
+    with connect(kb_dsn, autocommit=False) as slow:
+        slow.execute(
+            "INSERT INTO kb_chunk (entity_id, content) VALUES (1, 'wool'); UPDATE kb_chunk SET position = 1"
+        )
+        sql.execute(f"SET lock_timeout = '5s'; {RETITLE}")
+        slow.execute("UPDATE kb_entity SET entity_type = 'guide'")
+        slow.commit()
+    assert (keys(await kb.search("winter")), await embed(kb)) == (["a"], 0)
+    assert await repair_index(kb._engine) == 2
+    assert indexed(sql) == ["silk", "summer", "summer", "wool"]
+    assert not (await kb.search("winter", strict=True)).found
+
+
+async def test_writes_while_the_indexing_triggers_were_off_are_repaired(kb, sql):
+    add(sql, "a", "silk")
+    sql.execute("ALTER TABLE kb_chunk DISABLE TRIGGER kb_index; DELETE FROM kb_chunk")
+    add(sql, "b", "wool")
+    assert [await repair_index(kb._engine) for _ in range(2)] == [2, 0]
+    assert indexed(sql) == ["wool"]
+
+
+def test_every_table_can_be_truncated_at_once(sql):
+    add(sql, "a", "silk")
+    sql.execute("TRUNCATE kb_entity, kb_chunk, kb_passage, kb_posting CASCADE")
+    assert indexed(sql) == []
