@@ -50,6 +50,9 @@ class KnowledgeBase:
         recorder: Gets a `SearchRecord` for every search, hits included.
     """
 
+    listener: Listener
+    """Also for your own `@cached` functions over this database."""
+
     def __init__(
         self,
         settings: Settings | None = None,
@@ -73,8 +76,10 @@ class KnowledgeBase:
         self._resources = ExitStack()
         self._language_model = language_model or self._own(language_model_from(settings))
         embedding = self._own(embedder_from(settings)) if embedding is None else embedding
-        # Passages go round the cache of queries' vectors, which they would only flush.
-        self._passage_embedder = None if embedding is None else CachedEmbedder(embedding, None)
+        # Passages are stored in Postgres, so an ingest need not push the vectors of queries out.
+        self._passage_embedder = (
+            None if embedding is None else CachedEmbedder(embedding, self._layers.embeddings, evict=False)
+        )
         self._searcher = Searcher(
             settings,
             self._layers,

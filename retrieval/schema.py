@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from uuid import UUID
 
 from db_triggers import Watch
-from db_triggers.names import TableName
 
 DEFAULT_ENTITY_TYPE = "document"
 
@@ -20,7 +19,6 @@ WATCHES = (
     Watch("kb_vector", scope="content_hash"),
     Watch("kb_statistics"),
 )
-TABLES = tuple(TableName.parse(watch.table) for watch in WATCHES)
 
 
 def content_hash(text: str) -> UUID:

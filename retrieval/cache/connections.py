@@ -46,7 +46,9 @@ def _other_tables(probe: Probe, freshness: Freshness, tables: Sequence[TableStat
 class Guard:
     """Judges one call's connection: before a hit, and again after a load."""
 
-    def __init__(self, handle: object, *, loads_objects: bool = True) -> None:
+    def __init__(self, handle: object, *, loads_objects: bool = True, familiar: bool = True) -> None:
+        self.familiar = familiar
+        """If not, even an idle connection is probed before a hit, and this is set once that went well."""
         self.advice: str | None = None
         """Why the result was not stored, if that will keep happening until someone acts."""
         self._handle = handle
@@ -58,14 +60,16 @@ class Guard:
     async def may_hit(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
         if self._loads_objects:
             self._remembered = self._driver.remembered_tables(self._handle)
-        if self._driver.idle(self._handle):
+        idle = self._driver.idle(self._handle)
+        if idle and self.familiar:
             return True
         if self._driver.pending(self._handle):
             return False
         probes = await self._probe(tables)
-        if any(_other_tables(probe, freshness, tables) for probe in probes):
+        if not probes or any(_other_tables(probe, freshness, tables) for probe in probes):
             return False
-        return bool(probes) and not any(probe.written or probe.fixed_snapshot for probe in probes)
+        self.familiar |= idle
+        return idle or not any(probe.written or probe.fixed_snapshot for probe in probes)
 
     async def probe_load(self, tables: Sequence[TableState]) -> None:
         """For a load that ends its own transaction: call this just before it does."""

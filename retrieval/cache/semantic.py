@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from db_triggers.errors import InputError
-from db_triggers.names import TableName
 from db_triggers.waiting import Source
+from db_triggers.watch import Watch
 from retrieval.cache.copying import isolate
-from retrieval.cache.keys import freeze_argument
+from retrieval.cache.keys import UnkeyableError, freeze_argument
 from retrieval.cache.loads import Load
 from retrieval.cache.memo import Call, Memo
 from retrieval.cache.neighbours import Neighbours
@@ -39,7 +39,7 @@ class SemanticStore:
         self,
         cache: TtlCache[Key, Any],
         source: Source,
-        tables: Sequence[TableName],
+        tables: Sequence[Watch],
         embed: Embed,
         *,
         threshold: float,
@@ -88,5 +88,11 @@ class SemanticCache:
             raise InputError(f"text must be a string, not {type(text).__name__}.")
         if self._store is None:  # caching is off
             return await load()
-        key = Key((self._name, freeze_argument(scope, "scope")), text)
+        try:
+            partition = freeze_argument(scope, "scope")
+        except UnkeyableError:
+            if not isinstance(scope, Hashable):
+                raise InputError(f"scope must be hashable, and a {type(scope).__name__} is not.") from None
+            partition = object, scope  # by identity, which holds as the key keeps it alive
+        key = Key((self._name, partition), text)
         return await self._store.fetch(Call(key, lambda _: load()))

@@ -48,6 +48,9 @@ class TtlCache(Generic[K, V]):
     `evictions` counts the entries pushed out by `max_entries`, not those that expired.
     """
 
+    misses: int
+    evictions: int
+
     def __init__(self, *, max_entries: int, ttl_seconds: float, clock: Clock = system_clock) -> None:
         if not isinstance(max_entries, int) or max_entries < 1:
             raise InputError(f"max_entries must be a whole number of at least 1, not {max_entries!r}.")

@@ -17,14 +17,22 @@ _CONTRACTED_NOT = re.compile(r"n['’]t\b|(?<=\bcan)not\b", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"\s?['’]s\b")
 
 
+def _fold(word: str) -> str:
+    word = word.casefold()
+    plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word != "does"
+    return word[:-1] if plural else word
+
+
 def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+    return frozenset(map(_fold, text.split()))
 
 
 # These must be the same in both texts.
 _QUANTITIES = _words("""
-    zero one two three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty
-    sixty hundred thousand million billion half double twice first second third fourth fifth
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million
+    billion trillion dozen half quarter once twice double triple
+    first second third fourth fifth sixth seventh eighth ninth tenth
     january february march april may june july august september october november december
     monday tuesday wednesday thursday friday saturday sunday today tomorrow yesterday
     minute hour day week month year daily weekly monthly yearly < > = + * % $ € £ ¥ #
@@ -35,6 +43,11 @@ _NEGATIONS = _words(
 )
 # These may come, go and move.
 _FILLERS = _words("a an the is are do does can could would please i me my you how what 的 了 吗 呢 请 我")
+# A capital on one of these, at the start, marks no name.
+_OPENERS = _FILLERS | _words(
+    "who when where why which should will tell show give list explain any in for this"
+)
+_PERSONS = {"i": 1, "me": 1, "we": 1, "us": 1, "我": 1, "you": 2, "你": 2}
 # A text may have one word of a group where the other has none, but not another of the same group.
 _ALTERNATIVES = [
     _words(group)
@@ -65,6 +78,7 @@ def interchangeable(a: str, b: str) -> bool:
         _exact(first) == _exact(second)
         and not (only_first & first.names or only_second & second.names)
         and _shared_order(first, second) == _shared_order(second, first)
+        and (_persons(first), _persons(second)) not in (([1, 2], [2, 1]), ([2, 1], [1, 2]))
         and not any(_opposed(x, y) for x in only_first for y in only_second)
     )
 
@@ -73,15 +87,11 @@ def interchangeable(a: str, b: str) -> bool:
 def _read(text: str) -> _Wording:
     text = _POSSESSIVE.sub("", _CONTRACTED_NOT.sub(" not", unicodedata.normalize("NFKC", text)))
     found = _TOKEN.findall(text)
-    # Capitals mark a name, unless they begin the text or fill it.
-    names = () if text.isupper() else (word for word in found[1:] if word[0].isupper() and word != "I")
-    return _Wording(tuple(map(_fold, found)), frozenset(map(_fold, names)) - _FILLERS)
-
-
-def _fold(word: str) -> str:
-    word = word.casefold()
-    plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word != "does"
-    return word[:-1] if plural else word
+    words = tuple(map(_fold, found))
+    # Capitals mark a name, unless they fill the text.
+    capitalised = [at for at, word in enumerate(found) if word[0].isupper() and not text.isupper()]
+    names = frozenset(words[at] for at in capitalised if at or words[0] not in _OPENERS)
+    return _Wording(words, names - _FILLERS)
 
 
 def _exact(wording: _Wording) -> Counter[str]:
@@ -91,6 +101,10 @@ def _exact(wording: _Wording) -> Counter[str]:
 def _shared_order(wording: _Wording, other: _Wording) -> list[str]:
     shared = set(other.words) - _FILLERS
     return list(dict.fromkeys(word for word in wording.words if word in shared))
+
+
+def _persons(wording: _Wording) -> list[int]:
+    return list(dict.fromkeys(_PERSONS[word] for word in wording.words if word in _PERSONS))
 
 
 def _opposed(x: str, y: str) -> bool:

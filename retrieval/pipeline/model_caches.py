@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 
 class CachedEmbedder:
-    def __init__(self, model: Embedder, cache: TtlCache[Hashable, Vector] | None) -> None:
+    def __init__(self, model: Embedder, cache: TtlCache[Hashable, Vector], *, evict: bool = True) -> None:
+        """Without `evict`, new vectors are kept only while there is room."""
+        self._evict = evict
         self._model = model
         self._cache = cache
         self.fits = model.fits if isinstance(model, Windowed) else None
@@ -27,7 +29,7 @@ class CachedEmbedder:
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
         """Read-only vectors of length one, or zero where the model cannot read the text."""
-        return await _through(self._cache, (self.name,), texts, self._compute)
+        return await _through(self._cache, (self.name,), texts, self._compute, evict=self._evict)
 
     def _compute(self, texts: list[str]) -> list[Vector]:
         rows = np.asarray(self._model.embed(texts), np.float32)
@@ -41,7 +43,7 @@ class CachedEmbedder:
 
 
 class CachedReranker:
-    def __init__(self, model: Reranker, cache: TtlCache[Hashable, float] | None) -> None:
+    def __init__(self, model: Reranker, cache: TtlCache[Hashable, float]) -> None:
         self._model = model
         self._cache = cache
 
@@ -60,14 +62,16 @@ class CachedReranker:
 
 
 async def _through(
-    cache: TtlCache[Hashable, T] | None,
+    cache: TtlCache[Hashable, T],
     prefix: tuple[Any, ...],
     texts: Sequence[str],
     compute: Callable[[list[str]], list[T]],
+    *,
+    evict: bool = True,
 ) -> list[T]:
     """Computes only the texts that are not cached, each once, off the event loop."""
     keys = {text: (*prefix, content_hash(text).bytes) for text in texts}
-    known = {text: value for text, key in keys.items() if cache and (value := cache.get(key)) is not None}
+    known = {text: value for text, key in keys.items() if (value := cache.get(key)) is not None}
     if missing := [text for text in keys if text not in known]:
         try:
             known.update(zip(missing, await asyncio.to_thread(compute, missing), strict=True))
@@ -75,7 +79,7 @@ async def _through(
             raise
         except Exception as error:  # a user's own model may raise anything
             raise ModelError(f"The model {prefix[0]} failed: {first_line(error)}.") from error
-        if cache:
-            for text in missing:
+        for text in missing:
+            if evict or len(cache._entries) < cache._max_entries:
                 cache.set(keys[text], known[text])
     return [known[text] for text in texts]

@@ -37,6 +37,7 @@ class Basis:
     members: frozenset[int]
     """Each attempt's whole pool, which reranking and MMR draw on, and the witnesses of its hints."""
     bars: tuple[Bar, ...]
+    had_pgvector: bool = True
 
 
 def unaffected(bases: Sequence[Basis], changed: Set[int], visible: Sequence[ChangedEntity]) -> list[bool]:

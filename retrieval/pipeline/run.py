@@ -101,10 +101,10 @@ class _Run:
         blocks = await self._refine(pool)
         shown = [as_evidence(b, *summaries.get(b.passage.entity_id, (None, None))) for b in blocks]
         outcome = assemble(shown, self.trace, pipeline.budget, degraded=self.degraded)
-        if len(corpus.types) >= search.MAX_TYPES or (self.embedder and not corpus.pgvector):
+        if len(corpus.types) >= search.MAX_TYPES:
             return Result(outcome)  # what it depends on is not all in the basis
         members = frozenset((*self.members, *rules.hints.witnesses))
-        return Result(outcome, Basis(scorer, self._model, rules, members, tuple(self.bars)))
+        return Result(outcome, Basis(scorer, self._model, rules, members, tuple(self.bars), corpus.pgvector))
 
     @property
     def _model(self) -> str | None:

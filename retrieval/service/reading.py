@@ -13,8 +13,8 @@ from retrieval.repo.errors import translated
 
 
 class Reader:
-    def __init__(self, session: AsyncSession, tables: Sequence[TableState]) -> None:
-        self.guard = Guard(session, loads_objects=False)
+    def __init__(self, session: AsyncSession, tables: Sequence[TableState], *, familiar: bool = True) -> None:
+        self.guard = Guard(session, loads_objects=False, familiar=familiar)
         self._session = session
         self._tables = tables
 

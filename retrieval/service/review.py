@@ -153,5 +153,9 @@ def _judge(cohorts: Sequence[Cohort], changes: Changes) -> list[bool]:
     for entries, written in cohorts:
         changed = changes.changed if written.vectors else written.entities
         bases = [entry.value.basis for entry in entries if entry.value.basis]
-        verdicts += proof.unaffected(bases, changed, [e for e in changes.visible if e.id in changed])
+        proved = proof.unaffected(bases, changed, [e for e in changes.visible if e.id in changed])
+        # Vectors mean that pgvector has arrived, which changes how everything is scored.
+        verdicts += [
+            ok and (b.had_pgvector or not written.vectors) for ok, b in zip(proved, bases, strict=True)
+        ]
     return verdicts

@@ -6,7 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import replace
 from functools import partial
+from weakref import WeakSet
 
+from sqlalchemy import Pool
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 from db_triggers.waiting import Source
@@ -23,7 +25,7 @@ from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
 from retrieval.pipeline.run import Pipeline, Result
 from retrieval.repo.gaps import GapRecorder
 from retrieval.request import Request
-from retrieval.schema import TABLES
+from retrieval.schema import WATCHES
 from retrieval.scoring import Vector, Weights
 from retrieval.service.layers import Layers
 from retrieval.service.reading import Reader
@@ -63,15 +65,17 @@ class Searcher:
         )
         self._gaps = gaps
         self._database = database
+        # Engines with one URL may differ in their search_path. These were seen to read the watched tables.
+        self._familiar: WeakSet[Pool] = WeakSet()
         self._semantic_search = settings.retrieval_semantic_search
         self._memo: Memo[Result] | None = None
         self._reviewer: Reviewer | None = None
         self.semantic: SemanticStore | None = None
         if source is not None:
-            self._memo = Memo(layers.results, source, TABLES, name="search")
+            self._memo = Memo(layers.results, source, WATCHES, name="search")
             self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
             self.semantic = SemanticStore(
-                layers.semantic, source, TABLES, self._embed, threshold=settings.retrieval_semantic_threshold
+                layers.semantic, source, WATCHES, self._embed, threshold=settings.retrieval_semantic_threshold
             )
 
     async def search(
@@ -97,13 +101,19 @@ class Searcher:
             self.pipeline.signature,
             self._database,
         )
-        if self._memo and not strict and drivers.idle(database) and (entry := self._memo.peek(key)):
+        quick = isinstance(database, AsyncEngine) or (
+            _pool(database) in self._familiar and drivers.idle(database)
+        )
+        if self._memo and quick and not strict and (entry := self._memo.peek(key)):
             outcome = entry.value.outcome
         elif isinstance(database, AsyncEngine):
             async with AsyncSession(database) as session:
-                outcome, layer = await self._look_up(key, request, session, strict)
+                outcome, layer = await self._look_up(key, request, self._reader(session, True), strict)
         else:
-            outcome, layer = await self._look_up(key, request, database, strict)
+            reader = self._reader(database, _pool(database) in self._familiar)
+            outcome, layer = await self._look_up(key, request, reader, strict)
+            if reader.guard.familiar:
+                self._familiar.add(_pool(database))
 
         if not outcome.found and request.text and self._gaps:
             await self._gaps.record(request.text)
@@ -116,12 +126,14 @@ class Searcher:
             )
         return outcome
 
+    def _reader(self, session: AsyncSession, familiar: bool) -> Reader:
+        return Reader(session, self._memo.tables if self._memo else (), familiar=familiar)
+
     async def _look_up(
-        self, key: CacheKey, request: Request, session: AsyncSession, strict: bool
+        self, key: CacheKey, request: Request, reader: Reader, strict: bool
     ) -> tuple[SearchOutcome, Layer]:
         if not request.text:
             return assemble((), [Step("hints", "the query is empty")], self.pipeline.budget), "database"
-        reader = Reader(session, self._memo.tables if self._memo else ())
         if self._memo is None:
             if outer := enclosing_load():
                 outer.spoil()  # nobody would tell it that this result had changed
@@ -150,11 +162,12 @@ class Searcher:
 
             async def first_of_its_kind(inner: Load) -> tuple[str, SearchOutcome]:
                 nonlocal own
+                inner.ttl = min(inner.ttl, load.ttl)
                 own = await from_database(inner)
                 return request.text, own.outcome
 
             layer = "semantic"
-            similar = Key(replace(key, query_text=""), request.text)
+            similar = Key((replace(key, query_text=""), self.layers.results._clears), request.text)
             text, outcome = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
             load.store, load.vetted = own is not None and outcome.found, True
             step = Step("semantic cache", f"answered with the result for a similar query: {text}")
@@ -174,6 +187,10 @@ class Searcher:
         except ModelError:
             return None
         return vector if vector.any() else None
+
+
+def _pool(session: AsyncSession) -> Pool:
+    return session.get_bind().engine.pool
 
 
 async def _record(recorder: Recorder, record: SearchRecord) -> None:

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from db_triggers import Watch, installation
 from retrieval import KnowledgeBase, Settings, invalidate_cache, migrate
 from retrieval.apps.demo import workers
 from retrieval.cache import cached
@@ -250,6 +251,14 @@ async def test_a_disabled_trigger_stops_the_hits(kb, sql):
     assert (
         "pgfresh install public.kb_chunk --scope entity_id" in kb.listener.status().tables["kb_chunk"].reason
     )
+
+
+async def test_a_watch_that_was_narrowed_stops_the_hits(kb, sql, caplog):
+    installation.install(sql, Watch("kb_entity", columns=["status"], scope="id"), replace=True)
+    await kb.search("wool")
+    sql.execute("UPDATE kb_entity SET title = 'New'")
+    assert (await kb.search("wool")).evidence[0].title == "New"
+    assert "pgfresh install kb_entity --where status=published --scope id --replace" in caplog.text
 
 
 async def test_searches_go_through_a_pooler_while_the_listener_goes_direct(make_kb, kb_dsn, sql):

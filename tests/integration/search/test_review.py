@@ -173,6 +173,7 @@ async def test_a_drafts_chunks_drop_nothing_and_a_late_vector_drops_what_it_chan
     kb = await warmed(make_kb, sql)
     add(sql, "draft", "wool silk linen", status="draft")
     add(sql, "fleece", "fleece")
+    sql.execute("""UPDATE kb_entity SET attributes = '{"huge": 1e5000}' WHERE key = 'fleece'""")
     assert await missed(kb) == 0
     await embed(kb)
     assert await missed(kb) == 1

@@ -58,6 +58,8 @@ async def test_names_and_scopes_partition_the_cache(make_kb):
         0,
         0,
     ]
+    tenant = object()
+    assert [await ask("wool", scope) for scope in (tenant, object(), tenant)] == [3, 4, 3]
     assert await asker(kb, "other")("Wool?", True) == 0
 
 
@@ -125,3 +127,5 @@ async def test_in_search_it_is_opt_in_partitioned_and_marked(make_kb, sql):
     assert keys(reworded) == ["coat"]
     assert "semantic cache: answered with the result for a similar query: wool" in trace(reworded)
     assert "semantic" not in trace(await kb.search("wool"))
+    kb.cache.clear()
+    assert "semantic" not in trace(await kb.search("Wool?"))

@@ -9,10 +9,11 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from retrieval import RetrievalService, Settings, TtlCache, Weights
+from retrieval import RetrievalService, Settings, TtlCache, Weights, migrate
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder
 from tests.support.shop import value
+from tests.support.urls import with_parts
 
 PUBLISH = text("UPDATE kb_entity SET status = 'published'")
 
@@ -134,6 +135,16 @@ async def test_dense_search_on_a_session_leaves_its_settings_alone(engine, make_
         await own.search("fleece")
         sql.execute(str(PUBLISH))
         assert sorted(keys(await own.search("fleece", strict=True))) == ["coat", "hat"]
+
+
+async def test_an_engine_with_another_search_path_gets_no_hits_from_this_one(kb_dsn, sql):
+    add(sql, "coat", "wool coat")
+    sql.execute("CREATE SCHEMA other")
+    migrate.upgrade(with_parts(kb_dsn, options="-csearch_path=other"), advise=lambda _: None)
+    elsewhere = {"server_settings": {"search_path": "other"}}
+    for arguments, expected in [({}, ["coat"]), (elsewhere, [])]:
+        async with AsyncSession(make_engine(kb_dsn, poolclass=NullPool, connect_args=arguments)) as session:
+            assert await found(session) == await found(session) == expected
 
 
 def test_threads_with_their_own_loops_share_one_cache(kb_dsn, sql):
