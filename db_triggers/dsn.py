@@ -59,7 +59,7 @@ class Dsn:
         url = _URL.fullmatch(text.strip())
         try:
             options = _url_options(url) if url else conninfo_to_dict(text)
-        except psycopg.ProgrammingError:
+        except (psycopg.ProgrammingError, UnicodeError):
             # libpq's message may quote the password.
             raise InputError(f"The database URL cannot be read. {_EXAMPLE}") from None
         dsn = cls({name: str(value) for name, value in options.items() if value not in (None, "")})

@@ -1,6 +1,7 @@
 """Commands that ask the knowledge base."""
 
 import json
+import math
 import textwrap
 from contextlib import suppress
 from dataclasses import asdict
@@ -61,7 +62,8 @@ def _parse_filters(filters: tuple[str, ...]) -> dict[str, list[Scalar]]:
         tests.setdefault(name, []).append(value)
         # A shell cannot say whether 2024 is text or a number, so either matches.
         with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(value, parse_constant=str), Scalar):
+            parsed = json.loads(value, parse_constant=str)
+            if isinstance(parsed, Scalar) and parsed not in (math.inf, -math.inf):
                 tests[name].append(parsed)
     return tests
 

@@ -1,6 +1,7 @@
 """Commands for watching your own tables."""
 
 import asyncio
+import math
 import re
 from datetime import datetime
 
@@ -19,10 +20,18 @@ _NULL_TEST = re.compile(r"(.+?)\s+is\s+null", re.IGNORECASE)
 # Taken as a value, SQL would match no row, and the watch would never fire.
 _LOOKS_LIKE_SQL = re.compile(r"""^['"(]|['"]$|[,=]|\s(and|or)\s|^null$""", re.IGNORECASE)
 
+
+def _a_number(_context: object, _option: object, seconds: float) -> float:
+    if math.isnan(seconds):
+        raise click.BadParameter("nan is not a number of seconds.")
+    return seconds
+
+
 _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
 _lock_timeout = click.option(
     "--lock-timeout",
     type=click.FloatRange(0.001, 3600),
+    callback=_a_number,
     default=installation.LOCK_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
