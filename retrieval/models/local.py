@@ -162,7 +162,17 @@ def _description(kind: Any, name: str) -> dict[str, Any] | None:
 
 def _from_folder(kind: Any, name: str, folder: Path) -> Any:
     # fastembed creates its cache folder even when it has no use for one.
-    return kind(name, cache_dir=str(folder), specific_model_path=str(folder))
+    return _start(kind, name, cache_dir=str(folder), specific_model_path=str(folder))
+
+
+def _start(kind: Any, name: str, **options: Any) -> Any:
+    """By default ONNX's threads spin for tens of milliseconds after each query, and starve other workers."""
+    engine = kind(name, lazy_load=True, **options)
+    engine.model.add_extra_session_options = lambda session, _: session.add_session_config_entry(
+        "session.intra_op.allow_spinning", "0"
+    )
+    engine.model.load_onnx_model()
+    return engine
 
 
 def _from_hub(kind: Any, name: str) -> Any:
@@ -176,6 +186,6 @@ def _from_hub(kind: Any, name: str) -> Any:
     weights = [description["model_file"], *description["additional_files"]]
     if files.is_downloaded(repository, weights):
         with suppress(ValueError):  # An interrupted download left the tokenizer out.
-            return kind(name, cache_dir=files.cache_folder(), local_files_only=True)
+            return _start(kind, name, cache_dir=files.cache_folder(), local_files_only=True)
     files.download(repository, weights)
-    return kind(name, cache_dir=files.cache_folder(), local_files_only=True)
+    return _start(kind, name, cache_dir=files.cache_folder(), local_files_only=True)

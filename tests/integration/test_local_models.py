@@ -115,3 +115,8 @@ def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastembed", None)
     with pytest.raises(ModelError, match=r"pip install 'pgfresh\[models\]'"):
         LocalEmbedder("any/model").embed(["a"])
+
+
+def test_the_models_threads_do_not_spin_between_queries():
+    session = LocalEmbedder()._model().engine.model.model
+    assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "0"
