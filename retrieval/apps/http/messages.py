@@ -4,7 +4,15 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import parse_qsl
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SkipValidation, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    ValidationError,
+)
 
 from db_triggers.errors import InputError
 from retrieval.outcome import Layer, SearchOutcome
@@ -13,6 +21,11 @@ from retrieval.settings import MAX_TOP_K
 
 LAYER_HEADER = "X-Pgfresh-Layer"
 MAX_BODY_BYTES = 1024 * 1024
+
+
+def _whole(value: object) -> object:
+    """To JSON, 5.0 is an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Query(BaseModel):
@@ -25,7 +38,9 @@ class Query(BaseModel):
         title="Query",
         description="The question. It may also be sent as `query_text`.",
     )
-    top_k: int | None = Field(default=None, ge=1, le=MAX_TOP_K, description="How many documents to return.")
+    top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K), BeforeValidator(_whole)] | None = Field(
+        default=None, description="How many documents to return."
+    )
     strict: bool = Field(default=False, description="Catch up first, so that every earlier commit shows.")
 
 
@@ -39,14 +54,16 @@ class Search(Query):
     body_shape: str | None = Field(default=None, description="Short for a filter on this attribute.")
     occasion: str | None = Field(default=None, description="Short for a filter on this attribute.")
     # Search checks these itself, in better words than a union's errors.
-    entity_types: Annotated[list[str] | None, SkipValidation] = Field(
+    entity_types: Annotated[list[str] | str | None, SkipValidation] = Field(
         default=None, description="Only entities of these types."
     )
     filters: Annotated[dict[str, Scalar | list[Scalar]] | None, SkipValidation] = Field(
         default=None, description="Only entities whose attributes have these values, or one of a list."
     )
-    rule_boost: Annotated[dict[str, float] | None, SkipValidation] = Field(
-        default=None, description="Added to the scores of these entity ids."
+    rule_boost: dict[str, Annotated[float, Field(gt=-1e9, lt=1e9)]] | None = Field(
+        default=None,
+        description="Added to the scores of these entity ids.",
+        json_schema_extra={"propertyNames": {"pattern": "^-?[0-9]{1,18}$"}},
     )
 
 
@@ -103,7 +120,8 @@ def _query_parameters() -> list[dict[str, Any]]:
 
 
 def _problems(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem, "description": text} for status, text in descriptions.items()}
+    content = {"application/json": {"schema": Problem.model_json_schema()}}
+    return {status: {"content": content, "description": text} for status, text in descriptions.items()}
 
 
 IN_THE_URL = {"parameters": _query_parameters()}

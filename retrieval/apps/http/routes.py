@@ -121,10 +121,13 @@ async def _read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _on_error(_: Request, error: Exception) -> Response:
+async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = ". /docs lists the routes." * (error.status_code in (404, 405))
-        return _problem(error.status_code, error.detail + hint, error.headers)
+        # The router would name the methods of a path's first route alone.
+        both = error.status_code == 405 and request.scope["path"] == "/search"
+        headers = {"Allow": "GET, POST"} if both else error.headers
+        return _problem(error.status_code, error.detail + hint, headers)
     if isinstance(error, InputError):
         return _problem(422, str(error))
     return _problem(503, str(error), {"Retry-After": "1"})

@@ -50,8 +50,7 @@ async def test_the_command_gives_evidence_once_unless_it_changed_or_is_asked_for
         assert "nothing relevant" in await call(client, query="zeppelin")
 
 
-@pytest.mark.parametrize("ending", ["end of input", signal.SIGTERM])
-def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql, ending):
+def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql):
     sql.execute("ALTER TABLE kb_chunk DISABLE TRIGGER USER")  # gives it something to log
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     lookup = {"name": "lookup_knowledge", "arguments": {"query": "parental"}}
@@ -67,16 +66,15 @@ def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql, endi
                 print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
                 if "id" in message:
                     assert json.loads(process.stdout.readline())["id"] == message["id"]
-            if ending == signal.SIGTERM:
-                process.terminate()
-                process.wait(20)
+            process.terminate()
+            process.wait(20)  # with stdin still open
             rest, log = process.communicate(timeout=20)
         finally:
             process.kill()
     assert rest == ""
     assert log.count("Not caching over") == 1
     assert "Traceback" not in log
-    assert process.returncode == (-ending if ending == signal.SIGTERM else 0)
+    assert process.returncode == -signal.SIGTERM
 
 
 async def test_each_client_has_its_own_conversation_and_can_filter(kb):

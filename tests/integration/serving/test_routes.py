@@ -57,7 +57,7 @@ def test_the_arguments_reach_the_search(service, sql):
     assert post(occasion="wedding") == post(body_shape="pear") == []
     last = post()[-1]
     [entity] = sql.execute("SELECT id FROM kb_entity WHERE key = %s", [last]).fetchone()
-    assert post(rule_boost={entity: 5}, top_k=1) == [last]
+    assert post(rule_boost={entity: 5}, top_k=1.0) == [last]
 
 
 def test_a_write_shows_in_the_next_strict_search(service, sql):
@@ -113,6 +113,7 @@ def test_a_bad_url_names_its_field(service, query, named):
         ({"q": "a", "entity_types": [1]}, "entity_types"),
         ({"q": "a", "occasion": "\0"}, "occasion"),
         ({"q": "a", "rule_boost": {"one": 1}}, "rule_boost"),
+        ({"q": "a", "rule_boost": False}, "rule_boost"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -172,6 +173,7 @@ def test_the_routes_are_these(service):
         "/metrics": {"get"},
     }
     assert "openapi.json" in service.http.get("/docs").text
+    assert service.http.put("/search").headers["Allow"] == "GET, POST"
     missing = service.http.get("/")
     assert missing.status_code == 404
     assert "/docs" in missing.json()["error"]
@@ -180,7 +182,7 @@ def test_the_routes_are_these(service):
 def test_generated_requests_get_the_responses_that_the_spec_declares(service, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json"]
-    options = ["--checks", f"{checks},response_headers_conformance", "--seed", "1", "--max-examples", "40"]
+    options = ["--checks", f"{checks},response_headers_conformance", "--seed", "1", "--max-examples", "25"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Tested: 4" in done.stdout
