@@ -9,9 +9,6 @@ import click
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import count, one_line, result, show, show_json, tell
 from retrieval.graph import Answer, GraphReport, KnowledgeGraph
-from retrieval.graph.schema import WATCHES
-
-__all__ = ["COMMANDS", "WATCHES"]
 
 _FILE = click.Path(path_type=Path, readable=False)
 _encoding = click.option("--encoding", metavar="NAME", help="The encoding. Default: detected.")
