@@ -34,6 +34,14 @@ _LOGGING = {
 }
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While we hold a worker's end of its pipe, its death during a ping shows only at the timeout.
+        for process in self.processes:
+            process.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def bind(host: str, port: int) -> socket.socket:
     address = "127.0.0.1" if host.lower() == "localhost" else host
     try:
@@ -63,7 +71,7 @@ def supervise(app_factory: str, listening: socket.socket, workers: int) -> None:
         timeout_graceful_shutdown=int(TIME_LIMIT) + 1,
         timeout_worker_healthcheck=30,  # a busy machine takes its time over the imports
     )
-    supervisor = Multiprocess(config, [listening])
+    supervisor = _Supervisor(config, [listening])
     supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise PgfreshError("A worker could not start. Correct the error above.")

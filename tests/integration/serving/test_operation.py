@@ -112,6 +112,14 @@ def test_it_starts_without_the_database_and_follows_it_down_and_up(cli, sql, kb_
             assert service.health() == "down"
 
 
+def is_gone(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
 def test_metrics_cover_all_workers_and_outlive_them(cli, sql, tmp_path_factory):
     add(sql, "leave", "Parental leave lasts sixteen weeks.")
     env = {"RETRIEVAL_MAX_STALENESS_SECONDS": "60", "TMPDIR": str(tmp_path_factory.mktemp("tmp"))}
@@ -129,7 +137,12 @@ def test_metrics_cover_all_workers_and_outlive_them(cli, sql, tmp_path_factory):
             before = service.metrics()
             assert (before[HITS], before[MISSES], before["pgfresh_workers",]) == (*expected, 2)
 
-        os.kill(workers[0], signal.SIGKILL)
+        os.kill(workers[0], signal.SIGSTOP)  # so that it dies with the supervisor's ping unanswered
+        try:
+            assert service.metrics()[HITS] == before[HITS]
+        finally:
+            os.kill(workers[0], signal.SIGKILL)
+        wait_until(lambda: is_gone(workers[0]))
         service.workers(3)
         after = service.metrics()
         assert (after[HITS], after[MISSES], after["pgfresh_workers",]) == (*expected, 2)
