@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from db_triggers import sql
@@ -94,6 +94,14 @@ def judge(name: TableName, family: Sequence[Relation]) -> Verdict:
         scope_type=(root.columns or {}).get(watch.scope) if watch and watch.scope else None,
         row_security=root.row_security,
     )
+
+
+def demanding(verdict: Verdict, needed: Watch | None) -> Verdict:
+    """The verdict for a reader who needs to hear of at least what `needed` reports."""
+    if needed is None or verdict.oid is None or (verdict.watch and covers(verdict.watch, needed)):
+        return verdict
+    mend = install_command(needed) + " --replace" * bool(verdict.watch)
+    return replace(verdict, problem=f"Some writes to {needed.table} go unreported. Run: {mend}")
 
 
 def unwatchable(family: Sequence[Relation]) -> str | None:

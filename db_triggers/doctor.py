@@ -12,7 +12,7 @@ from db_triggers.freshness import SERVER_COLUMNS, Server
 from db_triggers.installation import Connection, inspect
 from db_triggers.names import TableName
 from db_triggers.subscription import subscribe
-from db_triggers.watch import Watch, covers, install_command, on_table
+from db_triggers.watch import Watch
 
 PROBES = 5
 # The queue is all but empty while every listener keeps up.
@@ -78,15 +78,13 @@ def check_watches(connection: Connection, names: Sequence[TableName], needed: Se
     checks: dict[TableName, Check] = {}
     for name, family in zip(tables, inspect(connection, tables), strict=True):
         table = family[0].table if family else name
-        checks.setdefault(table, _check_watch(table, catalog.judge(name, family), expected.get(name)))
+        verdict = catalog.demanding(catalog.judge(name, family), expected.get(name))
+        checks.setdefault(table, _check_watch(table, verdict))
     return list(checks.values())
 
 
-def _check_watch(table: TableName, verdict: catalog.Verdict, needed: Watch | None) -> Check:
+def _check_watch(table: TableName, verdict: catalog.Verdict) -> Check:
     name, watch = f"watch {table}", verdict.watch
-    if needed and verdict.oid and (watch is None or not covers(watch, needed)):
-        mend = install_command(on_table(needed, table))
-        return Check(name, "failed", f"Some writes to {table} go unreported. Run: {mend} --replace")
     if verdict.problem:
         return Check(name, "failed", verdict.problem)
     if verdict.row_security:

@@ -13,8 +13,9 @@ from functools import partial
 from typing import NamedTuple
 
 from db_triggers import fork, payload
-from db_triggers.catalog import Verdict
+from db_triggers.catalog import Verdict, demanding
 from db_triggers.names import TableName
+from db_triggers.watch import Watch
 
 Clock = Callable[[], float]
 # time.monotonic stands still while Linux is suspended, which would stretch a lease.
@@ -44,10 +45,11 @@ SERVER_COLUMNS = (
 class TableState:
     """One table's verdict, and the generations at which it last changed."""
 
-    __slots__ = ("changed_at", "fingerprint", "flushed_at", "name", "scopes", "verdict")
+    __slots__ = ("changed_at", "fingerprint", "flushed_at", "name", "needed", "scopes", "verdict")
 
     def __init__(self, name: TableName) -> None:
         self.name = name
+        self.needed: Watch | None = None  # what the installed watch must cover
         self.verdict = UNCHECKED
         self.fingerprint: bytes | None = None
         self.changed_at = 0
@@ -79,9 +81,15 @@ class Freshness:
 
     # What readers ask
 
-    def track(self, name: TableName) -> TableState:
+    def track(self, table: TableName | Watch) -> TableState:
+        """A table that is given as a `Watch` is trusted only while the installed one covers that."""
+        name = TableName.parse(table.table) if isinstance(table, Watch) else table
         with self._lock:
-            return self._tables.setdefault(name, TableState(name))
+            state = self._tables.setdefault(name, TableState(name))
+            if isinstance(table, Watch) and state.needed is None:
+                state.needed, state.verdict = table, demanding(state.verdict, table)
+                self._bump(state, None)
+            return state
 
     @property
     def tables(self) -> list[TableState]:
@@ -156,7 +164,7 @@ class Freshness:
 
     def judged(self, table: TableState, verdict: Verdict, fingerprint: bytes | None) -> None:
         with self._lock:
-            table.verdict, table.fingerprint = verdict, fingerprint
+            table.verdict, table.fingerprint = demanding(verdict, table.needed), fingerprint
             self._bump(table, None)
             self._by_relation = {}
             for tracked in self._tables.values():

@@ -35,6 +35,7 @@ class Collector(registry.Collector):
 
     def __init__(self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any]) -> None:
         self._caches: dict[str, TtlCache[Any, Any]] = {}
+        self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
         if isinstance(source, Listener):
             self._listener = source
         elif hasattr(source, "_layers"):  # importing the class would load numpy and SQLAlchemy
@@ -94,5 +95,5 @@ class Collector(registry.Collector):
             "pgfresh_caching", "1 if hits over the table are being served, else 0.", labels=["table"]
         )
         for name, table in status.tables.items():
-            caching.add_metric([name], table.serving)
+            caching.add_metric([name], table.serving and (self._may_vary or not table.row_security))
         yield caching

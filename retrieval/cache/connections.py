@@ -71,9 +71,10 @@ class Guard:
         self.familiar |= idle
         return idle or not any(probe.written or probe.fixed_snapshot for probe in probes)
 
-    async def probe_load(self, tables: Sequence[TableState]) -> None:
-        """For a load that ends its own transaction: call this just before it does."""
+    async def probe_load(self, tables: Sequence[TableState]) -> bool:
+        """For a load that ends its own transaction: call this just before it does. False if it failed."""
         self._after = await self._probe(tables)
+        return bool(self._after)
 
     async def may_store(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
         """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation."""

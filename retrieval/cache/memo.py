@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from db_triggers import payload, waiting
-from db_triggers.freshness import TableState
 from db_triggers.names import TableName
 from db_triggers.waiting import Source, Wait
-from db_triggers.watch import Watch, covers, install_command
+from db_triggers.watch import Watch
 from retrieval.cache.connections import Guard
 from retrieval.cache.copying import Keeper, UncopyableError, share
 from retrieval.cache.hit import HitTest
@@ -57,14 +56,9 @@ class Memo(Generic[V]):
         varies: bool = False,
         keeper: Keeper = share,
     ) -> None:
-        """A table that is given as a `Watch` is cached only while the installed one covers it."""
         self.cache = cache
         self.source = source
-        names = [TableName.parse(table.table) if isinstance(table, Watch) else table for table in tables]
-        self.tables = [source.freshness.track(name) for name in names]
-        self._needed = {
-            state: t for state, t in zip(self.tables, tables, strict=True) if isinstance(t, Watch)
-        }
+        self.tables = [source.freshness.track(table) for table in tables]
         self._name = name
         self._varies = varies
         self._keeper = keeper
@@ -112,19 +106,12 @@ class Memo(Generic[V]):
 
     def _trusted(self) -> bool:
         for table in self.tables:
-            if self._unwatched(table):
+            if table.verdict.problem:
                 return False
             if table.verdict.row_security and not self._varies:
                 self._warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
                 return False
         return self.source.freshness.leased()
-
-    def _unwatched(self, table: TableState) -> bool:
-        verdict, needed = table.verdict, self._needed.get(table)
-        if needed and verdict.watch and not covers(verdict.watch, needed):
-            self._warn(f"the watch on {table.name} is too narrow. Run: {install_command(needed)} --replace")
-            return True
-        return verdict.problem is not None
 
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
         flight, joins = (id(self.cache), self.cache._clears, call.key), 0
@@ -191,7 +178,7 @@ class Memo(Generic[V]):
             return "requested"
         if not self.source.freshness.leased():
             return "listener"
-        if any(map(self._unwatched, self.tables)):
+        if any(table.verdict.problem for table in self.tables):
             return "triggers"
         return "transaction" if self._trusted() else "row_security"
 

@@ -29,12 +29,12 @@ class Reader:
         session = self._session
         with translated():
             async with AsyncExitStack() as stack:
-                if not self.borrowed:
+                if ours := not self.borrowed:
                     # Ended, so that the next search is a hit with no round trip. A commit, as a
                     # rollback would expire the caller's objects whatever expire_on_commit says.
                     await stack.enter_async_context(session.begin())
                 elif session.autoflush:
                     await session.flush()
                 yield session
-                if probe:
-                    await self.guard.probe_load(self._tables)
+                if probe and not await self.guard.probe_load(self._tables) and ours:
+                    await session.rollback()  # the connection may have died, and a commit would raise

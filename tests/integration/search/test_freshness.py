@@ -9,6 +9,7 @@ from db_triggers import Watch, installation
 from retrieval import KnowledgeBase, Settings, invalidate_cache, migrate
 from retrieval.apps.demo import workers
 from retrieval.cache import cached
+from retrieval.cache.connections import Guard
 from retrieval.pipeline.run import Pipeline
 from tests.support.knowledge import add, keys
 from tests.support.pgbouncer import pgbouncer
@@ -176,6 +177,22 @@ async def test_concurrent_misses_load_once_whoever_is_cancelled(kb, gate, cancel
     assert gate.runs == runs
 
 
+async def test_a_connection_that_dies_after_the_read_costs_only_the_caching(kb, sql, monkeypatch):
+    await warm(kb, "coat")
+    probe_load = Guard.probe_load
+
+    async def after_a_kill(*arguments):
+        sql.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE application_name = 'pgfresh' AND datname = current_database()"
+        )
+        return await probe_load(*arguments)
+
+    monkeypatch.setattr(Guard, "probe_load", after_a_kill)
+    assert await shows(kb, ["coat"])
+    assert kb.cache.stats()["size"] == 1
+
+
 async def test_an_error_is_not_cached(kb, gate):
     gate.error = ZeroDivisionError()
     gate.open.set()
@@ -259,6 +276,7 @@ async def test_a_watch_that_was_narrowed_stops_the_hits(kb, sql, caplog):
     sql.execute("UPDATE kb_entity SET title = 'New'")
     assert (await kb.search("wool")).evidence[0].title == "New"
     assert "pgfresh install kb_entity --where status=published --scope id --replace" in caplog.text
+    assert not kb.listener.status().tables["kb_entity"].serving
 
 
 async def test_searches_go_through_a_pooler_while_the_listener_goes_direct(make_kb, kb_dsn, sql):
