@@ -113,6 +113,8 @@ BEGIN
 END
 $$;
 REVOKE ALL ON FUNCTION kb_chunk_written, kb_title_changed FROM PUBLIC;
+-- Search calls these, even where default privileges withhold functions.
+GRANT EXECUTE ON FUNCTION kb_hash, kb_terms TO PUBLIC;
 
 CREATE TRIGGER kb_index AFTER INSERT OR UPDATE OR DELETE ON kb_chunk
 FOR EACH ROW EXECUTE FUNCTION kb_chunk_written();

@@ -13,8 +13,12 @@ RETURN hashtextextended(name, 0);
 -- The same for every way to type a name: case, underscores and the like make no difference.
 CREATE FUNCTION kb_name_key(name text) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN hashtextextended(
-    btrim(regexp_replace(replace(lower(normalize(name, NFKC)), chr(8217), ''''), '[\s_.,-]+', ' ', 'g')), 0
+    CASE WHEN name ~ '^-\d' THEN '-' ELSE '' END  -- a minus sign is no hyphen
+    || btrim(regexp_replace(replace(lower(normalize(name, NFKC)), chr(8217), ''''), '[\s_.,-]+', ' ', 'g')), 0
 );
+
+-- Every writer and reader calls these, even where default privileges withhold functions.
+GRANT EXECUTE ON FUNCTION kb_spelling_key, kb_name_key TO PUBLIC;
 
 CREATE INDEX kb_triple_forward ON kb_triple
     (kb_name_key(subject), kb_spelling_key(subject), kb_spelling_key(relation), kb_spelling_key(object));

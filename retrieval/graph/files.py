@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _COLUMNS = (
     ("subject", "head", "source", "from", "s", "h"),
-    ("relation", "predicate", "relationship", "property", "p", "r"),
+    ("relation", "predicate", "relationship", "property", "p", "r", "type", "label"),
     ("object", "tail", "target", "to", "value", "o", "t"),
 )
 
@@ -116,6 +116,10 @@ def _layout(top: Sequence[Line]) -> _Layout:
             if -1 not in columns:
                 # Above it stands a title, or the triples of a file that was joined to this one.
                 joined = threes[delimiter] > 1 and columns == [0, 1, 2]
+                if threes[delimiter] and not joined:
+                    raise LineError(
+                        line, "This looks like a header, but follows a triple; put a header first."
+                    )
                 return _Layout(0 if joined else line, delimiter, columns, names)
             threes[delimiter] += len(names) >= 3 and all(names[:3]) and not any(names[3:])
     [(delimiter, count)] = threes.most_common(1)

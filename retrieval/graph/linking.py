@@ -14,7 +14,7 @@ MAX_PIECES = 200
 MAX_NAME_PIECES = 40
 MAX_MENTIONS = 6
 
-_PIECE = re.compile(rf"[{CJK}]|[^\W{CJK}]+|[^\s.,-]")
+_PIECE = re.compile(rf"[{CJK}]|(?:(?<!\S)-(?=\d))?[^\W{CJK}]+|[^\s.,-]")
 _MARKS = str.maketrans(TOPIC + VALUE, "  ")
 
 Span = tuple[int, int]

@@ -41,7 +41,7 @@ class Memory:
         self._engine, self._embedder = kb._engine, kb._searcher.pipeline.embedder
         self._enabled = settings.retrieval_cache_enabled
         cache = partial(TtlCache[Any, Any], ttl_seconds=settings.retrieval_cache_ttl_seconds)
-        answers = cache(max_entries=settings.retrieval_cache_max_entries)
+        answers = kb._layers.graph
         self.answers: Memo[Answer] = Memo(answers, kb._source, [TRIPLES, PLANS], name="the graph's answers")
         self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), kb._source, [TRIPLES], name="relations")
         self._lessons: Memo[Lessons] = Memo(cache(max_entries=1), kb._source, [PLANS], name="the plan cache")

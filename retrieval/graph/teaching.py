@@ -108,9 +108,14 @@ async def _verify(
             f"check its names and order, and write {INVERSE} before an inverse hop."
         )
     values = ranked(plan, reached)
-    if not reached.capped and not set(answers) <= set(values):
+    if not set(answers) <= set(values):
         given = {tuple(split(value)) for value in values}
-        if missing := [answer for answer in answers if tuple(split(answer)) not in given]:
+        missing = [answer for answer in answers if tuple(split(answer)) not in given]
+        if reached.capped and len(missing) == len(answers):
+            raise InputError(
+                f"{missing[0]!r:.80} is not among the path's first values; correct it, or raise max_rows."
+            )
+        if missing and not reached.capped:
             raise InputError(
                 f"The path gives {values[0]!r:.80}, not {missing[0]!r:.80}; correct one of them."
             )

@@ -14,7 +14,8 @@ POSSESSIVE = "'s"
 # In a template, these stand for the topic and for a constraint's value. Both are non-characters.
 TOPIC, VALUE = "\ufdd0", "\ufdd1"
 
-_WORD = re.compile(rf"[{CJK}{TOPIC}{VALUE}]|'s\b|[^\W_{CJK}]+|[<>≠]")
+# Symbols that change a meaning are words, which no plan accounts for.
+_WORD = re.compile(rf"[{CJK}{TOPIC}{VALUE}]|'s\b|[^\W_{CJK}]+|!=|[<>≠≤≥≈±]|(?<=[\w{TOPIC}{VALUE}])[+#%]+")
 _POSSESSIVE = re.compile(rf"[的の]|(?<=[s{TOPIC}])'(?= \w)")
 _CONTRACTED_IS = re.compile(r"\b(what|who|where|when|how|that)'s\b")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")

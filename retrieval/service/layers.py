@@ -57,6 +57,9 @@ class Layers:
             max_entries=settings.retrieval_blocklist_cache_max_entries,
             ttl_seconds=settings.retrieval_cache_ttl_seconds,
         )
+        self.graph: TtlCache[Hashable, Any] = TtlCache(
+            max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
+        )
 
     def stats(self) -> dict[str, Stats]:
         return {name: cache.stats() for name, cache in vars(self).items()}

@@ -156,3 +156,19 @@ async def test_bad_arguments(kb):
     for text in (None, "why " * 500):
         with pytest.raises(InputError, match="question"):
             await KnowledgeGraph(kb).ask(text)
+
+
+async def test_a_symbol_that_changes_the_meaning_is_not_dropped(graph, sql):
+    sql.execute("INSERT INTO kb_triple VALUES ('Fay_Moss', 'age', '5'), ('C', 'designer', 'Hal_Ito')")
+    assert (await graph.ask("Which of Ada Moss's children have age 5?")).values == ("Fay_Moss",)
+    for test in ("!= 5", "≥ 5", "-5", "5%"):
+        assert not (await graph.ask(f"Which of Ada Moss's children have age {test}?")).found, test
+    assert not (await graph.ask("Who is the designer of C#?")).found
+
+
+async def test_repeated_rows_use_up_no_cap_and_a_cap_lets_no_wrong_example_in(graph, sql):
+    sql.execute("INSERT INTO kb_triple SELECT 'Club', 'member', 'Ada' FROM generate_series(1, 1500)")
+    assert not (await graph.ask("Who is a member of Club?")).capped
+    sql.execute("INSERT INTO kb_triple SELECT 'Club', 'member', 'n' || n FROM generate_series(1, 1500) AS n")
+    report = await graph.teach({"text": "Who owns Club?", "relations": ["member"], "answers": ["Nobody"]})
+    assert (report.added, report.failed) == (0, 1)

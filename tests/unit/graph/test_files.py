@@ -31,6 +31,18 @@ def test_triples_above_a_header_are_not_lost(tmp_path):
     assert len(read(tmp_path, "a,b,c\nd,e,f\nsubject,relation,object\ng,h,i\n")) == 3
 
 
+@pytest.mark.parametrize(
+    "content", ["a,b,c\nsubject,relation,object\nd,e,f", "a,b,c\nd,e,f\nvalue,property,source"]
+)
+def test_a_header_that_may_be_a_triple_is_not_guessed_at(tmp_path, content):
+    [problem] = read(tmp_path, content)
+    assert "put a header first" in problem.message
+
+
+def test_an_edge_list_may_name_the_relation_last(tmp_path):
+    assert read(tmp_path, "Source,Target,Type\nAl,tea,likes\n") == TRIPLES[1:]
+
+
 def test_a_bad_row_spares_the_others(tmp_path):
     items = read(tmp_path, 'subject,relation,object\na,b\na,b,c,d\na,"b,c\nAl,likes,tea\n')
     assert [problem.line for problem in items[:3]] == [2, 3, 4]
