@@ -55,7 +55,8 @@ class Synthetic:
 async def fill(url: str, size: int, sentences: list[str], model: Synthetic) -> np.ndarray:
     """Returns the vectors; row n belongs to entity n + 1."""
     dice = random.Random(0)
-    texts = [". ".join(dice.sample(sentences, 3)) for _ in range(size)]
+    drawn = dict.fromkeys(". ".join(dice.sample(sentences, 3)) for _ in range(2 * size))
+    texts = list(drawn)[:size]
     vectors = np.array([model.vector(text) for text in texts], np.float32)
     migrate.upgrade(url, advise=print)
     with psycopg.connect(url) as sql:

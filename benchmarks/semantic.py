@@ -125,9 +125,11 @@ async def full_layers(settings: Settings, report: Report) -> None:
         gc.collect()
         used = tracemalloc.get_traced_memory()[0] - text_bytes(kb)
         tracemalloc.stop()
-        assert all(layer["size"] == layer["max_entries"] for layer in kb.stats().values()), kb.stats()
+        assert all(s["size"] == s["max_entries"] for name, s in kb.stats().items() if name != "graph"), (
+            kb.stats()
+        )
 
-        report.section("Every layer full, the semantic cache half with searches and half with answers")
+        report.section("Search's layers full, the semantic cache half with searches and half with answers")
         report.target("Memory besides the text", f"{used / 1e6:.1f} MB", "< 29 MB", met=used < MEMORY_TARGET)
         lookup_cost(kb, report)
 

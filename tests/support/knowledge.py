@@ -18,7 +18,9 @@ INSERT = """
 
 def add(sql, key, *chunks, title="", status="published", entity_type="document", **attributes):
     """Returns the entity's id."""
-    return sql.execute(INSERT, [key, title, status, entity_type, Jsonb(attributes), list(chunks)]).fetchone()[0]
+    return sql.execute(INSERT, [key, title, status, entity_type, Jsonb(attributes), list(chunks)]).fetchone()[
+        0
+    ]
 
 
 async def embed(kb):

@@ -23,7 +23,8 @@ REPAIR_SECONDS = 300
 async def embed(call: Invocation, follow: bool) -> None:
     """Give vectors to chunks that have none, such as those written in SQL.
 
-    It also repairs the word index, and refreshes the corpus statistics when they are due. Several can run at once.
+    It also repairs the word index, and refreshes the corpus statistics when they are due.
+    Several can run at once.
     """
     async with call.knowledge_base() as kb:
         embedder = kb._passage_embedder

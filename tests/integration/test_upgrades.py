@@ -1,0 +1,68 @@
+"""What a release stored opens, whole, at `head`. Each file in tests/releases holds rows that one wrote."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+from alembic import command
+from psycopg.types.json import Jsonb
+
+from retrieval import KnowledgeBase, Settings, migrate
+from retrieval.graph import KnowledgeGraph
+from tests.support.knowledge import embed, keys
+from tests.support.models import HashingEmbedder
+
+RELEASES = sorted((Path(__file__).parents[1] / "releases").glob("*.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def release(request):
+    return json.loads(request.param.read_text(encoding="utf-8"))
+
+
+def test_no_released_migration_was_edited(release):
+    for name, digest in release["migrations"].items():
+        text = (migrate.FOLDER / name).read_text(encoding="utf-8")
+        assert hashlib.sha256(text.encode()).hexdigest() == digest, f"Restore {name}, and add a migration."
+
+
+def fill(dsn, db, release):
+    with migrate.migrating(dsn) as connection:
+        config = migrate._config()
+        config.attributes["connection"] = connection
+        command.upgrade(config, release["revision"])
+    for table, rows in release["rows"].items():
+        columns = ", ".join(rows[0])
+        db.execute(
+            f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, %s)",
+            [Jsonb(rows)],
+        )
+
+
+async def test_a_database_filled_at_a_release_reaches_head_with_nothing_lost(dsn, db, superuser_db, release):
+    superuser_db.execute("CREATE EXTENSION vector")
+    fill(dsn, db, release)
+    migrate.upgrade(dsn, advise=pytest.fail)
+
+    db.execute("SET timezone = 'UTC'")
+    for table, rows in release["rows"].items():
+        stored = [
+            {name: row[name] for name in rows[0]}
+            for (row,) in db.execute(f"SELECT to_jsonb(t) FROM {table} t")
+        ]
+        assert sorted(stored, key=repr) == sorted(rows, key=repr), table
+
+    async with KnowledgeBase(Settings(database_url=dsn), embedding=HashingEmbedder(dimensions=8)) as kb:
+        assert await embed(kb) == 0
+        outcome = await kb.search("brush wool", filters={"season": "winter"})
+        assert (keys(outcome), outcome.evidence[0].summary) == (["coats.md"], "About Coats.")
+        assert not {"secret.md", "draft.md"} & set(keys(await kb.search("wool")))
+        assert await kb.referrers("hats.md") == ["coats.md"]
+        assert await kb.derived("keywords", version=1).get_or_compute("Brush wool.", pytest.fail) == (
+            ["wool"],
+            None,
+        )
+        assert (await KnowledgeGraph(kb).ask("which fabric is a hat?")).values == ("felt",)
+        assert all(table.serving for table in kb.listener.status().tables.values())
