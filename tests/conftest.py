@@ -17,6 +17,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Tests start many processes, which should not each compile the project again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 def _docker_answers():
     sockets = ("/var/run", "~/.docker/run", "~/.docker/desktop", os.environ.get("XDG_RUNTIME_DIR", "/run"))

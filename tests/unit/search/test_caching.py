@@ -37,7 +37,7 @@ async def test_a_repeat_calls_neither_the_database_nor_the_model(make_service, d
         ({"embedding": HashingEmbedder()}, {}),
         ({"reranker": KeywordReranker("red")}, {}),
     ],
-    ids=repr,
+    ids=lambda changes: "".join(changes),
 )
 async def test_each_input_changes_the_key(make_service, cache, service, arguments):
     await make_service().search("wool")

@@ -30,7 +30,7 @@ def parse(
         ("body_shape", "a\0"),
         ("occasion", 3),
         ("entity_types", [None]),
-        ("entity_types", map(str, range(10_001))),
+        ("entity_types", ["coat"] * 10_001),
         ("filters", ["size"]),
         ("filters", {"size": {"nested": 1}}),
         ("filters", {"size": float("nan")}),
