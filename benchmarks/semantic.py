@@ -66,7 +66,7 @@ def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
     store = kb._searcher.semantic
     keys = [key for key in kb._layers.semantic._entries if key.partition == ("answers", None)][-50:]
     vectors = [store._index._matrix[store._index._row_of[key]].copy() for key in keys]
-    reworded = [Key(key.partition, f"{key.text}?") for key in keys]
+    reworded = [Key(key.partition, f"tell me {key.text}") for key in keys]
     matrix = store._index._matrix[: kb.stats()["semantic"]["size"]].copy()
 
     def ours() -> float:

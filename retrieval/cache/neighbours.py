@@ -55,6 +55,6 @@ class Neighbours(Generic[K]):
             if len(vector) != self._matrix.shape[1]:
                 return []
             similarities = self._matrix[: len(self._keys)] @ vector
-            rows = np.flatnonzero(similarities >= threshold)
-            found = [(float(similarities[row]), self._keys[row]) for row in rows]
+            rows = (similarities >= threshold).nonzero()[0].tolist()
+            found = [(similarities.item(row), self._keys[row]) for row in rows]
         return sorted(found, key=lambda pair: -pair[0])

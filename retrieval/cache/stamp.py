@@ -30,6 +30,8 @@ class Stamp:
         """The same readings at today's generations, or `None` unless all are known to stand."""
         if not self.readings:
             return None
+        if self.freshness.leased() and self.generation == self.freshness.generation:
+            return self
         generations = {}
         for source in self.sources():
             # The lease first: it vouches only for changes that were counted before it was renewed.

@@ -6,7 +6,6 @@ do, in English and Chinese; numbers, names and order are checked in any language
 
 import re
 import unicodedata
-from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
@@ -17,6 +16,7 @@ _CONTRACTED_NOT = re.compile(r"n['’]t\b|(?<=\bcan)not\b", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"\s?['’]s\b")
 
 
+@lru_cache(maxsize=4096)
 def _fold(word: str) -> str:
     word = word.casefold()
     plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word != "does"
@@ -73,6 +73,8 @@ class _Wording(NamedTuple):
 
 def interchangeable(a: str, b: str) -> bool:
     first, second = _read(a), _read(b)
+    if first.words == second.words:
+        return True
     only_first, only_second = set(first.words) - set(second.words), set(second.words) - set(first.words)
     return (
         _exact(first) == _exact(second)
@@ -94,8 +96,8 @@ def _read(text: str) -> _Wording:
     return _Wording(words, names - _FILLERS)
 
 
-def _exact(wording: _Wording) -> Counter[str]:
-    return Counter(w for w in wording.words if w in _QUANTITIES or w in _NEGATIONS or w[-1].isdigit())
+def _exact(wording: _Wording) -> list[str]:
+    return sorted(w for w in wording.words if w in _QUANTITIES or w in _NEGATIONS or w[-1].isdigit())
 
 
 def _shared_order(wording: _Wording, other: _Wording) -> list[str]:
