@@ -223,15 +223,18 @@ class KnowledgeBase:
         finally:
             await waiting.catch_up(self._source, waiting.suspend)
 
-    def _summarizer(self) -> Summarizer:
+    def _language_model_for(self, purpose: str) -> LanguageModel:
         if self._language_model is None:
             raise InputError(
-                "Summaries need a language model. Set RETRIEVAL_LANGUAGE_MODEL, with "
+                f"{purpose} a language model. Set RETRIEVAL_LANGUAGE_MODEL, with "
                 "RETRIEVAL_LANGUAGE_MODEL_BASE_URL for an endpoint other than OpenAI's."
             )
+        return self._language_model
+
+    def _summarizer(self) -> Summarizer:
         return Summarizer(
             self._engine,
-            self._language_model,
+            self._language_model_for("Summaries need"),
             language=self._settings.retrieval_summary_language,
             temperature=self._settings.retrieval_summary_temperature,
         )

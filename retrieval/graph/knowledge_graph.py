@@ -80,11 +80,6 @@ class KnowledgeGraph:
     ) -> None:
         if planner not in ("examples", "language_model"):
             raise InputError(f"The planner {planner!r:.40} is unknown. Use 'examples' or 'language_model'.")
-        if planner == "language_model" and kb._language_model is None:
-            raise InputError(
-                "This planner needs a language model. Set RETRIEVAL_LANGUAGE_MODEL, with "
-                "RETRIEVAL_LANGUAGE_MODEL_BASE_URL for an endpoint other than OpenAI's."
-            )
         if not isinstance(mmr_lambda, int | float) or not 0 <= mmr_lambda <= 1:
             raise InputError(f"mmr_lambda must be from 0 to 1, not {mmr_lambda!r:.40}.")
         if not isinstance(max_seconds, int | float) or not 0 < max_seconds < math.inf:
@@ -92,7 +87,7 @@ class KnowledgeGraph:
         _check_count("max_rows", max_rows)
         _check_count("max_plans", max_plans)
         self._kb, self._memory, self._max_plans = kb, memory_of(kb), max_plans
-        self._model = kb._language_model if planner == "language_model" else None
+        self._model = kb._language_model_for("This planner needs") if planner == "language_model" else None
         self._options = Options(planner, mmr_lambda, indexed, expand, max_rows, max_seconds)
 
     async def ask(self, text: str, *, strict: bool = False) -> Answer:

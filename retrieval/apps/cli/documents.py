@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from retrieval.apps.cli.common import Invocation, Retry, command
-from retrieval.apps.cli.output import count, progress_bar, result, show, tell
+from retrieval.apps.cli.output import count, progress_bar, result, show, tell, tell_problems
 from retrieval.ingest.following import file_changes
 from retrieval.ingest.readers import total_bytes
 from retrieval.ingest.report import IngestReport
@@ -59,10 +59,9 @@ async def _ingest_once(
 ) -> IngestReport:
     with progress_bar("Ingesting", sum(map(total_bytes, paths)), "B") as bar:
         report = await kb.ingest(*paths, progress=bar.update, **options)
-    for line in (*report.problems, *report.errors, *report.notes):
-        tell(str(line))
-    if (unlisted := report.failed - len(report.problems)) > 0:
-        tell(f"And {count(unlisted, 'more problem')}.")
+    tell_problems(report.problems, report.failed)
+    for line in (*report.errors, *report.notes):
+        tell(line)
     if not call.as_json:
         for action, key in report.plan:
             show(f"{action} {key}")

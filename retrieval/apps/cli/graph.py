@@ -7,7 +7,16 @@ from typing import Any
 import click
 
 from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import count, one_line, result, show, show_json, tell
+from retrieval.apps.cli.output import (
+    count,
+    one_line,
+    result,
+    show,
+    show_json,
+    show_trace,
+    tell,
+    tell_problems,
+)
 from retrieval.graph import Answer, GraphReport, KnowledgeGraph
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -83,16 +92,11 @@ def _show_answer(answer: Answer, explain: bool) -> None:
             show("\nTriples")
         for triple in answer.triples:
             show("   " + " | ".join(map(one_line, triple)))
-        show("\nTrace")
-        for step in answer.trace:
-            show(f"   {step.stage:<11} {one_line(step.detail)}")
+        show_trace(answer.trace)
 
 
 def _report(call: Invocation, report: GraphReport, noun: str, removed: str) -> bool:
-    for problem in report.problems:
-        tell(str(problem))
-    if (unlisted := report.failed - len(report.problems)) > 0:
-        tell(f"{count(unlisted, 'more problem')} are not listed.")
+    tell_problems(report.problems, report.failed)
     result(
         call.as_json,
         asdict(report),

@@ -4,10 +4,13 @@ import json
 import logging
 import re
 import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import click
 from tqdm import tqdm
+
+from retrieval.outcome import Step
 
 DATABASE_HELP = "The database. Default: DATABASE_URL, else a private local server."
 
@@ -41,6 +44,19 @@ def result(as_json: bool, document: Any, text: str) -> None:
         show_json(document)
     else:
         show(text)
+
+
+def show_trace(steps: Iterable[Step]) -> None:
+    show("\nTrace")
+    for step in steps:
+        show(f"   {step.stage:<11} {one_line(step.detail)}")
+
+
+def tell_problems(listed: Sequence[object], total: int) -> None:
+    for problem in listed:
+        tell(str(problem))
+    if total > len(listed):
+        tell(f"And {count(total - len(listed), 'more problem')}.")
 
 
 def count(number: int, noun: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 import click
 
 from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import one_line, result, show, show_json, tell
+from retrieval.apps.cli.output import one_line, result, show, show_json, show_trace, tell
 from retrieval.outcome import SearchOutcome
 from retrieval.repo.engine import transaction
 from retrieval.repo.gaps import MAX_GAPS, most_asked
@@ -81,9 +81,7 @@ def _show_outcome(outcome: SearchOutcome, explain: bool) -> None:
         for line in lines:
             show(textwrap.fill(line, 100, initial_indent="   ", subsequent_indent="   "))
     if explain:
-        show("\nTrace")
-        for step in outcome.trace:
-            show(f"   {step.stage:<11} {one_line(step.detail)}")
+        show_trace(outcome.trace)
 
 
 @command()
