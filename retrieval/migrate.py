@@ -15,7 +15,7 @@ from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.repo.errors import translated
-from retrieval.repo.vectors import NO_PGVECTOR, STORED_MODELS, index_sql
+from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
 
 VERSION_TABLE = "pgfresh_version"
 MIN_SERVER_VERSION = 14
@@ -107,6 +107,8 @@ def enable_dense_search(connection: Connection) -> str | None:
             return NO_PGVECTOR
         connection.execute(text("NOTIFY kb_published"))
     for model, dimensions in connection.execute(text(STORED_MODELS)).all():
+        if not connection.scalar(text(HAS_HNSW)):
+            return NO_HNSW
         for statement in index_sql(model, dimensions):
             connection.execute(text(statement))
     return None

@@ -13,9 +13,6 @@ from retrieval.repo.engine import transaction
 
 # Each batch is committed on its own, so this is the most work that a crash can lose.
 BATCH = 128
-NO_INDEX = (
-    "Dense search will scan, as this role may not index the vectors. Have the owner run `pgfresh migrate`."
-)
 
 
 class Embedding:
@@ -57,7 +54,7 @@ class Embedding:
     async def index(self) -> str | None:
         """Building at the end is several times quicker than inserting into an index all along."""
         async with transaction(self._engine) as connection:
-            return None if await vectors.ensure_index(connection, self._embedder.name) else NO_INDEX
+            return await vectors.ensure_index(connection, self._embedder.name)
 
     async def _embed(self, passages: Mapping[UUID, str], *, wait: bool) -> bool:
         """Returns whether all could be claimed."""

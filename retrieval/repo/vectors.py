@@ -18,6 +18,11 @@ NO_PGVECTOR = (
     "Search is by words only, as this database has no pgvector. For dense search, have a superuser run "
     "`CREATE EXTENSION vector;`, then run `pgfresh embed`."
 )
+NO_HNSW = "Dense search will scan, as this pgvector has no HNSW index. Upgrade it to 0.5 or later."
+NOT_OWNER = (
+    "Dense search will scan, as this role may not index the vectors. Have the owner run `pgfresh migrate`."
+)
+HAS_HNSW = "SELECT EXISTS (SELECT FROM pg_am WHERE amname = 'hnsw')"
 STORED_MODELS = "SELECT DISTINCT model, cardinality(embedding) FROM kb_vector WHERE embedding <> '{}'"
 # Parallel builds need more shared memory than containers usually have.
 _BEFORE_BUILDING = (
@@ -66,8 +71,8 @@ async def has_pgvector(executor: Executor) -> bool:
     return bool(await executor.scalar(text("SELECT to_regtype('vector') IS NOT NULL")))
 
 
-async def ensure_index(executor: Executor, model: str) -> bool:
-    """Builds the model's index if it lacks one. False if this role may not."""
+async def ensure_index(executor: Executor, model: str) -> str | None:
+    """Builds the model's index if it lacks one, or says why it cannot."""
     dimensions = await executor.scalar(
         text(
             "SELECT cardinality(embedding) FROM kb_vector WHERE model = :model AND embedding <> '{}' LIMIT 1"
@@ -77,11 +82,13 @@ async def ensure_index(executor: Executor, model: str) -> bool:
     for statement in index_sql(model, dimensions or 0):
         if await executor.scalar(text(f"SELECT to_regclass('{index_name(model, dimensions)}') IS NULL")):
             owner = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'kb_vector'::regclass"
+            if not await executor.scalar(text(HAS_HNSW)):
+                return NO_HNSW
             if not await executor.scalar(text(owner)):
-                return False
+                return NOT_OWNER
             await executor.execute(text(_BEFORE_BUILDING))
             await executor.execute(text(statement))
-    return True
+    return None
 
 
 async def claim(executor: Executor, model: str, hashes: Collection[UUID], *, wait: bool) -> set[UUID]:
