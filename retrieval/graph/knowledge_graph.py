@@ -157,9 +157,11 @@ class KnowledgeGraph:
         if isinstance(examples, str | os.PathLike):
             found = files.read_examples(Path(examples), ReadOptions(encoding=encoding).encoding)
             records = await asyncio.to_thread(lambda: list(found))
-        else:
+        elif isinstance(examples, Iterable):
             given = [examples] if isinstance(examples, Mapping) else examples
             records = [files.Record("examples", at, record) for at, record in enumerate(given, 1)]
+        else:
+            raise InputError(f"teach() takes a path or mappings, not {type(examples).__name__}.")
         report, verified = GraphReport(), []
         async with self._walker() as walker:
             relations = set(await walker.relations())
@@ -189,6 +191,9 @@ class KnowledgeGraph:
 
         `prune` removes every triple that is not in them, but only if all of them could be read.
         """
+        for path in paths:
+            if not isinstance(path, str | os.PathLike):
+                raise InputError(f"load() takes a path in each argument, not {type(path).__name__}.")
         report, encoding = GraphReport(), ReadOptions(encoding=encoding).encoding
 
         def triples() -> Iterator[Triple]:

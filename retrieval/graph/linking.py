@@ -15,6 +15,8 @@ MAX_NAME_PIECES = 40
 MAX_MENTIONS = 6
 
 _PIECE = re.compile(rf"[{CJK}]|(?:(?<!\S)-(?=\d))?[^\W{CJK}]+|[^\s.,-]")
+# "Henry I" is not Henry, nor "plan a" a plan, though both letters could pass for grammar.
+_NAME_GOES_ON = re.compile(r" (?:[AI]\b|[ai] ?(?:[?.!]|['’]s\b|$))")
 _MARKS = str.maketrans(TOPIC + VALUE, "  ")
 
 Span = tuple[int, int]
@@ -50,7 +52,8 @@ def choose(text: str, matches: Iterable[Mention]) -> list[Mention]:
     """The longest matches, likeliest first. One inside another stays if it alone is typed as stored."""
     by_span: dict[Span, list[Mention]] = defaultdict(list)
     for mention in matches:
-        by_span[mention.start, mention.end].append(mention)
+        if not _NAME_GOES_ON.match(text, mention.end):
+            by_span[mention.start, mention.end].append(mention)
     closest = [
         mention
         for rivals in by_span.values()

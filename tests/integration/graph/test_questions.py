@@ -39,6 +39,8 @@ UNANSWERED = [
     "Who manages Cleo Park?",
     "Who is the spouse of Ada Moss's children?",
     "When was Ada Moss born?",
+    "Who directed Night Train I?",
+    "who is ada moss i's spouse",
     "Which country was Dev Rao born in?",
     "Which comedy did Dev Rao direct?",
     "What is the profession of the female child of Eli Moss?",
@@ -156,6 +158,10 @@ async def test_bad_arguments(kb):
     for text in (None, "why " * 500):
         with pytest.raises(InputError, match="question"):
             await KnowledgeGraph(kb).ask(text)
+    with pytest.raises(InputError, match="path or mappings"):
+        await KnowledgeGraph(kb).teach(None)
+    with pytest.raises(InputError, match="path in each argument"):
+        await KnowledgeGraph(kb).load(["triples.tsv"])
 
 
 async def test_a_symbol_that_changes_the_meaning_is_not_dropped(graph, sql):
