@@ -20,6 +20,7 @@ from retrieval.apps.http.worker import TIME_LIMIT, Worker
 
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
+METHODS = {"/search": "GET, POST", "/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # A cache between us and the client would not hear of a change.
 NO_STORE = {"Cache-Control": "no-store"}
@@ -59,6 +60,7 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
         """The same search, with filters and boosts."""
         return await answer(messages.from_body(await _read_body(request)))
 
+    @app.head("/healthz", include_in_schema=False)  # as many uptime monitors ask
     @app.get("/healthz", responses=messages.HEALTH_RESPONSES)
     async def health(request: Request) -> Response:
         """Whether the worker that answers is caching, bypassing its cache, or cannot read the database."""
@@ -125,8 +127,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = ". /docs lists the routes." * (error.status_code in (404, 405))
         # The router would name the methods of a path's first route alone.
-        both = error.status_code == 405 and request.scope["path"] == "/search"
-        headers = {"Allow": "GET, POST"} if both else error.headers
+        allowed = METHODS.get(request.scope["path"]) if error.status_code == 405 else None
+        headers = {"Allow": allowed} if allowed else error.headers
         return _problem(error.status_code, error.detail + hint, headers)
     if isinstance(error, InputError):
         return _problem(422, str(error))

@@ -174,6 +174,8 @@ def test_the_routes_are_these(service):
     }
     assert "openapi.json" in service.http.get("/docs").text
     assert service.http.put("/search").headers["Allow"] == "GET, POST"
+    assert service.http.put("/healthz").headers["Allow"] == "GET, HEAD"
+    assert service.http.head("/healthz").status_code == 200
     missing = service.http.get("/")
     assert missing.status_code == 404
     assert "/docs" in missing.json()["error"]
