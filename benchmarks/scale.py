@@ -120,12 +120,12 @@ async def run(url: str, folder: Path, report: Report) -> None:
         agreement = statistics.mean(len(a & b) / len(b) for a, b in zip(quick, thorough, strict=True))
         report.figure("Top 10 shared with no index or pruning", f"{agreement:.3f}")
 
-        began = time.perf_counter()
-        filled = [len(await top_ten(kb, text, filters={"shop": 7})) for text in texts[:CHECKED]]
-        each = (time.perf_counter() - began) / CHECKED
-        report.figure(
-            "With a filter that passes 0.1%", f"{statistics.mean(filled):.1f} of 10, {each * 1e3:.0f} ms"
-        )
+        for shops in 1, 10, 100:
+            began, filters = time.perf_counter(), {"shop": range(shops)}
+            filled = [len(await top_ten(kb, text, filters=filters)) for text in texts[:CHECKED]]
+            each = (time.perf_counter() - began) / CHECKED
+            found = f"{statistics.mean(filled):.1f} of 10, {each * 1e3:.0f} ms"
+            report.figure(f"With a filter that passes {shops / 1000:.1%}", found)
 
 
 def main() -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from retrieval.repo.engine import Executor
-from retrieval.repo.search import Corpus, Effort, Passage, Proposal, propose
+from retrieval.repo.search import Corpus, Effort, Passage, Proposal, few_pass, propose
 from retrieval.request import Restriction
 from retrieval.scoring import DEFAULT_MEAN_LENGTH, WORDS_ONLY, Scorer, Vector, Weights, idf
 
@@ -12,6 +12,8 @@ MAX_TERMS = 128
 POSTINGS_BUDGET = 12_000
 MIN_DEPTH = 200
 MAX_NEIGHBOURS = 1000  # pgvector's limit on hnsw.ef_search
+# If the filters pass less than this, even the most neighbours would hold too few, and a scan is quicker.
+SCANNED_SHARE = 0.05
 
 
 def make_scorer(corpus: Corpus, vector: Vector | None, weights: Weights, min_similarity: float) -> Scorer:
@@ -50,7 +52,7 @@ def harder(effort: Effort, proposal: Proposal, wanted: int, scorer: Scorer) -> E
             neighbours = None
         elif not enough and proposal.farthest >= scorer.min_similarity:
             neighbours = MAX_NEIGHBOURS if neighbours < MAX_NEIGHBOURS else None
-    return Effort(effort.limit, depth, neighbours)
+    return effort._replace(depth=depth, neighbours=neighbours)
 
 
 async def gather(
@@ -66,9 +68,10 @@ async def gather(
     wanted = places + len(boosts) - len(raised)  # each entity that is pushed down may leave a place free
     limit = -(-3 * wanted // MIN_CANDIDATES) * MIN_CANDIDATES
     depth = max(limit, posting_depth(corpus.terms[term] for term in scorer.shares))
-    effort = Effort(limit, depth, 2 * limit if 2 * limit <= MAX_NEIGHBOURS else None)
+    effort = first = Effort(limit, depth, 2 * limit if 2 * limit <= MAX_NEIGHBOURS else None)
     while True:
         proposal = await propose(executor, scorer, model, restriction, raised, effort)
         if (following := harder(effort, proposal, wanted, scorer)) == effort:
             return proposal.passages
-        effort = following
+        scan = effort is first and await few_pass(executor, restriction, int(corpus.passages * SCANNED_SHARE))
+        effort = Effort(limit, None, None, scan=True) if scan else following

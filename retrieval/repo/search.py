@@ -70,6 +70,8 @@ class Effort(NamedTuple):
     limit: int
     depth: int | None
     neighbours: int | None
+    scan: bool = False
+    """Start from the passages that pass the filters, not from the query's terms."""
 
 
 class Proposal(NamedTuple):
@@ -110,7 +112,7 @@ async def propose(
     space = None
     if scorer.vector is not None and model is not None:
         space, parameters["vector"] = (model, len(scorer.vector)), scorer.vector.tolist()
-    statement = _statement(visible, space, effort.limit, effort.depth is None, effort.neighbours)
+    statement = _statement(visible, space, effort.limit, effort.depth is None, effort.scan, effort.neighbours)
     rows = (await executor.execute(statement, parameters)).all()
 
     proposal = Proposal([], [], [], pruned=rows[0][0], farthest=rows[0][1])
@@ -124,13 +126,25 @@ async def propose(
     return proposal
 
 
+async def few_pass(executor: Executor, restriction: Restriction, most: int) -> bool:
+    """Whether the restriction passes no more than `most` passages. It counts no further."""
+    parameters: dict[str, Any] = {"most": most}
+    statement = (
+        "SELECT NOT EXISTS (SELECT FROM kb_entity e JOIN kb_passage p ON p.entity_id = e.id "
+        f"WHERE {_visible(restriction, parameters)} OFFSET CAST(:most AS bigint))"
+    )
+    return bool(await executor.scalar(text(statement), parameters))
+
+
 def _visible(restriction: Restriction, parameters: dict[str, Any]) -> str:
     tests = [VISIBLE]
     if restriction.entity_types is not None:
         tests.append("e.entity_type = ANY (CAST(:types AS text[]))")
         parameters["types"] = list(restriction.entity_types)
     for number, (name, values) in enumerate(restriction.filters):
-        tests.append(f"e.attributes @> ANY (CAST(CAST(:filter{number} AS text[]) AS jsonb[]))")
+        # In a subquery the values are parsed once, not once for each row.
+        accepted = f"SELECT CAST(unnest(CAST(:filter{number} AS text[])) AS jsonb)"
+        tests.append(f"e.attributes @> ANY (ARRAY({accepted}))")
         # An attribute matches if it is the value, or a list that holds it.
         parameters[f"filter{number}"] = [
             f"{{{json.dumps(name)}: {held}}}" for value in values for held in (value, f"[{value}]")
@@ -140,7 +154,12 @@ def _visible(restriction: Restriction, parameters: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=64)
 def _statement(
-    visible: str, space: tuple[str, int] | None, limit: int, all_postings: bool, neighbours: int | None
+    visible: str,
+    space: tuple[str, int] | None,
+    limit: int,
+    all_postings: bool,
+    scan: bool,
+    neighbours: int | None,
 ) -> TextClause:
     common = {"visible": visible, "limit": limit}
     matches = _BEST_OF_EACH.format("matched") if all_postings else "matched"
@@ -154,7 +173,8 @@ def _statement(
             matches=_BEST_OF_EACH.format("measured"),
         )
         vector = vectors.encoded(*space)
-    lexical = sql.read("lexical").format(**common, matches=matches)
+    postings = sql.read("postings_scanned" if scan else "postings_indexed").format(**common)
+    lexical = sql.read("lexical").format(**common, postings=postings, matches=matches)
     return text(sql.read("candidates").format(**common, lexical=lexical, dense=dense, vector=vector))
 
 

@@ -1,11 +1,9 @@
--- The passages with the highest BM25 over the best postings of each term.
+-- The passages with the highest BM25 over the postings that are read.
 matched AS NOT MATERIALIZED (
     SELECT p.chunk_id, p.entity_id, sum(
-        q.share * p.occurrences / (p.occurrences + CAST(:base AS float8) + CAST(:slope AS float8) * p.length)
+        p.share * p.occurrences / (p.occurrences + CAST(:base AS float8) + CAST(:slope AS float8) * p.length)
     ) AS score
-    FROM unnest(CAST(:sought AS text[]), CAST(:shares AS float8[])) AS q (term, share), LATERAL (
-        SELECT chunk_id, entity_id, occurrences, length FROM kb_posting
-        WHERE term = q.term ORDER BY sparsity, chunk_id LIMIT CAST(:depth AS bigint)) AS p
+    FROM ({postings}) AS p
     GROUP BY p.chunk_id, p.entity_id
 ), lexical AS (
     SELECT m.chunk_id

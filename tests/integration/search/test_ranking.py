@@ -1,8 +1,10 @@
+from unittest import mock
+
 import pytest
 
 from retrieval import Conversation, Document
 from retrieval.pipeline import candidates
-from retrieval.repo import gaps
+from retrieval.repo import gaps, statistics
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder, KeywordReranker
 from tests.support.shop import connect, value
@@ -78,6 +80,24 @@ async def test_selective_filters_and_boosts_reach_past_the_index_and_pruned_post
     assert keys(await kb.search("wool", rule_boost={1203: 1.0}))[0] == "1203"
     assert keys(await kb.search("wool", top_k=1, rule_boost=dict.fromkeys(range(1, 1001), -1)))[0] > "1000"
     assert len((await kb.search("fleece", top_k=200)).evidence) == 200
+
+
+async def test_a_filter_that_passes_little_is_scanned_after_one_try(make_kb, crowd, monkeypatch):
+    monkeypatch.setattr(candidates, "POSTINGS_BUDGET", 200)
+    kb = make_kb(embedding=HashingEmbedder(dimensions=256), retrieval_cache_enabled=False)
+    await embed(kb)
+    await statistics.refresh_if_due(kb._engine)
+    propose = mock.AsyncMock(wraps=candidates.propose)
+    monkeypatch.setattr(candidates, "propose", propose)
+    for searcher in kb, make_kb(embedding=None, retrieval_cache_enabled=False):
+        outcomes = []
+        for share, scans in (0.05, True), (0.001, False):
+            propose.reset_mock()
+            monkeypatch.setattr(candidates, "SCANNED_SHARE", share)
+            outcomes.append(await searcher.search("wool n1203", filters={"rare": True}))
+            assert propose.call_args_list[1].args[-1].scan == scans
+        assert outcomes[0] == outcomes[1]
+        assert (keys(outcomes[0])[0], len(outcomes[0].evidence)) == ("1203", 5)
 
 
 async def test_one_long_document_does_not_crowd_out_the_rest(make_kb, sql):
