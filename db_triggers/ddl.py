@@ -1,5 +1,6 @@
 """The statements that create and remove a watch's triggers."""
 
+import itertools
 import re
 
 from db_triggers import sql
@@ -40,10 +41,20 @@ def _words(source: str) -> list[str]:
 
 
 def function_sql(schema: str | None) -> str:
-    return (
-        f"CREATE OR REPLACE FUNCTION {_function(schema)}() RETURNS trigger LANGUAGE plpgsql "
-        f"AS $pgfresh${FUNCTION_SOURCE}$pgfresh$"
-    )
+    """Leaves a sound function alone, as another role may own it."""
+    signature = f"{_function(schema)}()"
+    create = f"CREATE OR REPLACE FUNCTION {signature} RETURNS trigger LANGUAGE plpgsql AS "
+    body = f"""
+DECLARE source text := $pgfresh${FUNCTION_SOURCE}$pgfresh$;
+BEGIN
+IF NOT EXISTS (SELECT FROM pg_catalog.pg_proc
+               WHERE oid = pg_catalog.to_regprocedure({literal(signature)}) AND prosrc = source) THEN
+    EXECUTE {literal(create)} || pg_catalog.quote_literal(source);
+END IF;
+END
+"""
+    quote = next(quote for n in itertools.count() if (quote := f"$install{n or ''}$") not in body)
+    return f"DO {quote}{body}{quote}"
 
 
 def trigger_sql(watch: Watch) -> list[str]:
@@ -81,7 +92,7 @@ def _changed(watch: Watch) -> str:
     # Comparing bytes works for types with no equality, such as json, where IS DISTINCT FROM fails.
     columns = compared_columns(watch)
     old, new = (
-        f"ROW({', '.join(f'{row}.{identifier(column)}' for column in columns)})" if columns else row
+        f"ROW({', '.join(f'{row}.{identifier(column)}' for column in columns)})" if columns else f"{row}.*"
         for row in ("OLD", "NEW")
     )
     return f"pg_catalog.record_image_ne({old}, {new})"

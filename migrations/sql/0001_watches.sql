@@ -1,4 +1,4 @@
--- Rendered by db_triggers.install_sql from retrieval.schema.WATCHES, and frozen.
+-- Rendered by db_triggers.ddl from retrieval.schema.WATCHES, and frozen.
 
 -- Another role may own the function already, for a watch of its own.
 DO $install$
@@ -61,7 +61,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_entity"
 FOR EACH ROW WHEN (NEW."status" = 'published')
 EXECUTE FUNCTION pgfresh_notify_v1('id', '{"where": {"status": ["published"]}, "scope": "id"}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_entity"
-FOR EACH ROW WHEN ((OLD."status" = 'published' OR NEW."status" = 'published') AND pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN ((OLD."status" = 'published' OR NEW."status" = 'published') AND pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('id', '{"where": {"status": ["published"]}, "scope": "id"}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_entity"
 FOR EACH ROW WHEN (OLD."status" = 'published')
@@ -79,7 +79,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_chunk"
 FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_chunk"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_chunk"
 FOR EACH ROW
@@ -97,7 +97,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_blocked"
 FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_blocked"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_blocked"
 FOR EACH ROW
@@ -115,7 +115,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_summary"
 FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_summary"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('entity_id', '{"scope": "entity_id"}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_summary"
 FOR EACH ROW
@@ -133,7 +133,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_vector"
 FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('content_hash', '{"scope": "content_hash"}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_vector"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('content_hash', '{"scope": "content_hash"}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_vector"
 FOR EACH ROW
@@ -151,7 +151,7 @@ CREATE OR REPLACE TRIGGER pgfresh_insert AFTER INSERT ON "kb_statistics"
 FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('', '{}');
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_statistics"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('', '{}');
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_statistics"
 FOR EACH ROW

@@ -5,7 +5,7 @@ FOR EACH ROW
 EXECUTE FUNCTION pgfresh_notify_v1('', '{}');
 
 CREATE OR REPLACE TRIGGER pgfresh_update AFTER UPDATE ON "kb_triple"
-FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD, NEW))
+FOR EACH ROW WHEN (pg_catalog.record_image_ne(OLD.*, NEW.*))
 EXECUTE FUNCTION pgfresh_notify_v1('', '{}');
 
 CREATE OR REPLACE TRIGGER pgfresh_delete AFTER DELETE ON "kb_triple"

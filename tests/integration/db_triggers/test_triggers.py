@@ -166,6 +166,24 @@ def test_odd_names_and_values_stay_text(db, heard):
     assert value(db, "SELECT count(*) FROM pg_proc WHERE proname ~ '^pgfresh'") == 0
 
 
+def test_columns_may_be_called_old_and_new(db, heard):
+    db.execute("CREATE TABLE prices (old int, new int); INSERT INTO prices VALUES (1, 2)")
+    installation.install(db, Watch("prices", where={"old": 1}))
+    assert [len(heard(f"UPDATE prices SET new = {new}")) for new in (2, 3)] == [0, 1]
+
+
+def test_the_statements_use_another_owners_function_only_if_it_is_sound(db, superuser_db, heard):
+    db.execute('CREATE SCHEMA "$install$"; CREATE TABLE "$install$".items (id int)')
+    statements = install_sql(Watch('"$install$".items'))
+    superuser_db.execute(statements[0])
+    for statement in statements:
+        db.execute(statement)
+    assert len(heard('INSERT INTO "$install$".items VALUES (1)')) == 1
+    superuser_db.execute(statements[0].replace("'kb_published'", "'elsewhere'"))
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        db.execute(statements[0])
+
+
 @pytest.mark.parametrize("message", ["", "hello", '{"v": 2, "table": "public.other"}'])
 def test_a_notification_by_hand_outdates_everything(products, db, listener, message):
     read = reader(listener, db, "SELECT clock_timestamp()")
