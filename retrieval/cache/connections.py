@@ -1,7 +1,7 @@
 """Committed data only: whether a caller's connection sees what every other connection sees."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from db_triggers.errors import first_line
@@ -20,14 +20,18 @@ class Probe(NamedTuple):
     started: str
     oids: list[int | None]
     """What the unqualified table names mean on this connection's `search_path`."""
+    holds_view: bool = False
+    """Whether the session holds objects of a view, which may read any table."""
 
 
-def probe_sql(tables: Sequence[TableState]) -> str:
+def probe_sql(tables: Sequence[TableState], held: Collection[str]) -> str:
     oids = ", ".join(f"pg_catalog.to_regclass({literal(t.name.sql)})::int8" for t in _unqualified(tables))
+    names = ", ".join(map(literal, sorted(held)))
+    view = f"EXISTS (SELECT FROM pg_catalog.pg_class WHERE relkind = 'v' AND relname IN ({names}))"
     return (
         "SELECT pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL, "
         "pg_catalog.current_setting('transaction_isolation') IN ('repeatable read', 'serializable'), "
-        f"pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS}, ARRAY[{oids}]::int8[]"
+        f"pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS}, ARRAY[{oids}]::int8[], {view if held else False}"
     )
 
 
@@ -78,6 +82,8 @@ class Guard:
 
     async def may_store(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
         """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation."""
+        if self._driver.pending(self._handle):
+            return False
         if self._after is None and self._driver.untraceable(self._handle):
             self.advice = (
                 "its session chooses between servers and held no connection when the function returned, "
@@ -85,7 +91,7 @@ class Guard:
             )
             return False
         probes = await self._probe(tables) if self._after is None else self._after
-        if not probes or self._driver.pending(self._handle) or any(probe.written for probe in probes):
+        if not probes or any(probe.written for probe in probes):
             return False
         if any(p.standby or Server(p.database, p.started) != freshness.server for p in probes):
             self.advice = (
@@ -94,18 +100,19 @@ class Guard:
             )
         elif any(_other_tables(probe, freshness, tables) for probe in probes):
             self.advice = "its search_path finds other tables than the listener's. Name each with its schema."
-        elif any(
+        elif any(probe.holds_view for probe in probes) or any(
             name.endswith(f".{r}") for t in tables for name in t.verdict.relations for r in self._remembered
         ):
             self.advice = (
-                "its session already held objects of a watched table, which the ORM does not refresh. "
-                "Call it before loading those, or after session.expire_all()."
+                "its session already held objects of a watched table or a view, which the ORM does not "
+                "refresh. Call it before loading those, or after session.expire_all()."
             )
         return self.advice is None
 
     async def _probe(self, tables: Sequence[TableState]) -> list[Probe]:
         try:
-            return [Probe(*row) for row in await self._driver.ask(self._handle, probe_sql(tables))]
+            rows = await self._driver.ask(self._handle, probe_sql(tables, self._remembered))
+            return [Probe(*row) for row in rows]
         except Exception as error:  # an aborted transaction, say; the function itself will report it
             logger.debug("A connection could not be probed: %s", first_line(error))
             return []

@@ -65,6 +65,7 @@ def cached(
             out of the key, and checked so that only committed, current data is cached.
         ignore: Other arguments to leave out of the key, such as `self`.
         scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
+            It holds for every table, unless it is `id`, which means the first's, or written `table.column`.
         vary: Returns ambient state, such as the tenant, to add to the key.
         strict: Catch up with the database before each hit, for one round trip and no staleness at all.
         bypass: Returns true to skip the cache for this call.
@@ -77,6 +78,7 @@ def cached(
         if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
             raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
     names = [TableName.parse(table) for table in tables]
+    scope, unscoped = _parse_scope(scope, names) if scope else (None, [])
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     unkeyed = [*ignored, connection] if connection else ignored
     keeper = copy_with(copy) if callable(copy) else isolate if copy else share
@@ -84,7 +86,8 @@ def cached(
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
         _check(function, unkeyed, scope)
         cache: TtlCache[Hashable, Any] = TtlCache(max_entries=max_entries, ttl_seconds=ttl)
-        memo = Memo(cache, source, names, name=function_name(function), varies=bool(vary), keeper=keeper)
+        name = function_name(function)
+        memo = Memo(cache, source, names, name=name, varies=bool(vary), keeper=keeper, unscoped=unscoped)
         is_async = inspect.iscoroutinefunction(function)
 
         def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
@@ -119,6 +122,20 @@ def cached(
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate
+
+
+def _parse_scope(scope: str, tables: list[TableName]) -> tuple[str, list[TableName]]:
+    """The column, and the tables whose column of that name is another thing."""
+    if not isinstance(scope, str):
+        raise InputError(f'scope= takes one name, as in scope="shop_id", not {scope!r}.')
+    table, _, column = scope.rpartition(".")
+    if not table and column != "id":
+        return column, []
+    # A product's id is not its category's, though both watches may be scoped by "id".
+    meant = TableName.parse(table) if table else tables[0]
+    if meant not in tables:
+        raise InputError(f"The scope's table, {meant}, is not among those named. Spell it as they do.")
+    return column, [name for name in tables if name != meant]
 
 
 def _check(function: Callable[..., Any], unkeyed: list[str], scope: str | None) -> None:

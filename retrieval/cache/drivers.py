@@ -26,7 +26,7 @@ class Driver:
         return True
 
     def pending(self, handle: Any) -> bool:
-        """Whether it holds writes that it has not sent yet."""
+        """Whether it may hold writes that a probe cannot ask about."""
         return False
 
     def remembered_tables(self, handle: Any) -> set[str]:
@@ -98,7 +98,16 @@ class _Engine(Driver):
 
 class _Connection(_Engine):
     def idle(self, handle: Any) -> bool:
-        return not handle.in_transaction()
+        return not handle.in_transaction() and not self.pending(handle)
+
+    def pending(self, handle: Any) -> bool:
+        """A transaction begun through the raw connection, as for COPY. The probe's rollback would end it."""
+        if handle.in_transaction() or handle.closed or handle.invalidated:
+            return False
+        raw = handle.connection.driver_connection
+        if isinstance(raw, asyncpg.Connection):
+            return raw.is_in_transaction()
+        return bool(getattr(getattr(raw, "info", None), "transaction_status", TransactionStatus.IDLE))
 
     def query(self, handle: Any, sql: str) -> Rows:
         idle = self.idle(handle)
@@ -113,7 +122,8 @@ class _Session(_Engine):
         return not handle.in_transaction() and not self._borrowed(handle)
 
     def pending(self, handle: Any) -> bool:
-        return bool(handle.new or handle.deleted or handle.dirty)
+        unsent = handle.new or handle.deleted or handle.dirty
+        return bool(unsent) or any(map(_Connection().pending, self._borrowed(handle)))
 
     def remembered_tables(self, handle: Any) -> set[str]:
         states = handle.identity_map.all_states()
@@ -144,7 +154,7 @@ class _Session(_Engine):
 
     def _borrowed(self, handle: Any) -> list[Any]:
         """A session that is bound to a connection does not show that connection's transaction."""
-        return [b for b in self._binds(handle) if hasattr(b, "in_transaction") and b.in_transaction()]
+        return [b for b in self._binds(handle) if hasattr(b, "in_transaction") and not _Connection().idle(b)]
 
 
 class _Wrapper(Driver):

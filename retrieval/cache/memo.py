@@ -1,8 +1,9 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -39,6 +40,7 @@ class Call(Generic[V]):
     wait: Wait = waiting.suspend
     guard: Guard | None = None
     scope: tuple[str, object] | None = None
+    """A column and its value."""
     strict: bool = False
     bypass: bool = False
 
@@ -55,13 +57,16 @@ class Memo(Generic[V]):
         name: str,
         varies: bool = False,
         keeper: Keeper = share,
+        unscoped: Collection[TableName] = (),
     ) -> None:
+        """A call's scope does not apply to the `unscoped` tables, whatever their watches say."""
         self.cache = cache
         self.source = source
         self.tables = [source.freshness.track(table) for table in tables]
         self._name = name
         self._varies = varies
         self._keeper = keeper
+        self._unscoped = unscoped
         self._latest = UNSTAMPED
         self.hit_test = HitTest(cache, source.freshness, _enclosing)
         self._peek = self.hit_test.as_function()
@@ -147,7 +152,8 @@ class Memo(Generic[V]):
         readings = []
         for table in self.tables:
             verdict, scope = table.verdict, None
-            if call.scope and verdict.watch and verdict.watch.scope == call.scope[0]:
+            column = verdict.watch.scope if verdict.watch and table.name not in self._unscoped else None
+            if call.scope and call.scope[0] == column:
                 scope = payload.scope_value(verdict.scope_type, call.scope[1])
             readings.append(Reading(self.source, table, scope, generation))
         return readings
@@ -203,6 +209,10 @@ class Memo(Generic[V]):
         ):
             if call.guard.advice:
                 self._warn(call.guard.advice)
+            load.spoil()
+            return value
+        if inspect.isawaitable(value):
+            self._warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
             load.spoil()
             return value
         try:

@@ -99,6 +99,34 @@ def test_where_values_may_be_spelled_differently_any_write_outdates(
     assert count(asked) == 1
 
 
+@pytest.mark.parametrize(
+    ("scope", "survived"),
+    [("id", [True, False]), ("code", [True, True]), ("kinds.code", [False, True])],
+)
+def test_a_scope_over_two_tables(db, listener, scope, survived):
+    column, tables = scope.rpartition(".")[2], ("items", "kinds")
+    for table in tables:
+        db.execute(f"CREATE TABLE {table} ({column} int)")
+        installation.install(db, Watch(table, scope=column))
+    read = cached(listener, *tables, scope=scope)(lambda id=1, code=1: None)  # noqa: A006
+    for table, expected in zip(tables, survived, strict=True):
+        warm(read)
+        db.execute(f"INSERT INTO {table} VALUES (7)")
+        listener.catch_up()
+        assert is_hit(read) == expected, table
+    with pytest.raises(ValueError, match="not among those named"):
+        cached(listener, "items", scope="kinds.code")
+
+
+async def test_a_coroutine_that_a_wrapper_passes_on_is_not_stored(products, listener, caplog):
+    async def seven():
+        return 7
+
+    read = cached(listener, "products", copy=False)(lambda: seven())
+    assert [await read(), await read()] == [7, 7]
+    assert "directly on the async function" in caplog.text
+
+
 def test_under_a_collation_that_equates_other_spellings_any_write_outdates(db, superuser_db, listener):
     # A real one needs ICU, which not every build has.
     db.execute('CREATE COLLATION loose FROM "C"; CREATE TABLE items (owner text COLLATE loose)')

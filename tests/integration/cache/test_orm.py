@@ -5,7 +5,7 @@ from sqlalchemy import create_engine, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from retrieval.cache import cached
-from tests.support.shop import PRICE, is_hit, logged, warm
+from tests.support.shop import PRICE, is_hit, logged, value, warm
 
 
 class Base(DeclarativeBase):
@@ -14,6 +14,12 @@ class Base(DeclarativeBase):
 
 class Product(Base):
     __tablename__ = "products"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    price: Mapped[int]
+
+
+class Offer(Base):
+    __tablename__ = "offers"
     id: Mapped[int] = mapped_column(primary_key=True)
     price: Mapped[int]
 
@@ -82,6 +88,30 @@ def test_old_objects_in_the_identity_map_are_not_stored(engine, total, db, liste
         session.expire_all()
         assert total(session) == 31
         assert is_hit(total, other)
+
+
+@pytest.mark.parametrize(("kind", "stored"), [("VIEW", 0), ("TABLE", 1)])
+def test_a_held_object_of_a_view_may_be_old_too(engine, total, db, kind, stored):
+    db.execute(f"CREATE {kind} offers AS SELECT id, price FROM products")
+    with Session(engine) as session:
+        held = session.get(Offer, 1)
+        assert (total(session), held.price) == (30, 10)
+    assert total.stats()["size"] == stored
+
+
+@pytest.mark.parametrize("wrap", [lambda connection: connection, Session], ids=["connection", "session"])
+def test_a_transaction_on_the_raw_connection_is_seen_and_left_alone(engine, listener, db, wrap):
+    @cached(listener, "products", connection="handle", ignore="raw")
+    def price(handle, raw):
+        return value(raw)
+
+    warm(price, engine, db)
+    with engine.connect() as connection:
+        raw = connection.connection.driver_connection
+        raw.execute("UPDATE products SET price = 1")
+        assert price(wrap(connection), raw) == 1
+        raw.commit()
+    assert value(db) == 1
 
 
 def test_rows_and_objects_can_be_results(engine, listener):
