@@ -65,10 +65,26 @@ async def look_up(executor: Executor, keys: Collection[str], *, lock: bool = Fal
 
 
 async def add(executor: Executor, drafts: Sequence[Draft], source: str) -> dict[str, int]:
+    """Leaves out those whose key another writer has taken."""
+    added = await _insert(executor, drafts, source)
+    if skipped := [draft for draft in drafts if draft.key not in added]:
+        # If a key is free, then its id was not: plain SQL gave ids that the sequence had yet to reach.
+        await executor.execute(
+            text(
+                "SELECT setval(pg_get_serial_sequence('kb_entity', 'id'), (SELECT max(id) FROM kb_entity)) "
+                "WHERE (SELECT count(*) FROM kb_entity WHERE key = ANY (:keys)) < cardinality(:keys)"
+            ),
+            {"keys": [draft.key for draft in skipped]},
+        )
+        added |= await _insert(executor, skipped, source)
+    return added
+
+
+async def _insert(executor: Executor, drafts: Sequence[Draft], source: str) -> dict[str, int]:
     rows = await _each(
         executor,
         "INSERT INTO kb_entity (key, title, source) SELECT key, title, source FROM {} "
-        "ON CONFLICT (key) DO NOTHING RETURNING key, id",
+        "ON CONFLICT DO NOTHING RETURNING key, id",
         "key text, title text, source text",
         [(draft.key, draft.title, source) for draft in drafts],
     )

@@ -33,6 +33,13 @@ async def test_a_key_of_another_source(kb, docs, sql, column, silence):
     assert column(KEYS) == ["by-hand.md", "index.md", "it/by-hand.md", "it/index.md"]
 
 
+async def test_ids_that_were_given_in_sql_are_passed_over(kb, sql, column):
+    sql.execute("INSERT INTO kb_entity (id, key) SELECT n, n FROM generate_series(2, 500) AS n")
+    report = await kb.ingest(Document(key, "", "text") for key in "abc")
+    assert (report.added, report.failed) == (3, 0)
+    assert column("SELECT id FROM kb_entity WHERE source = 'python' ORDER BY key") == [1, 501, 502]
+
+
 async def test_a_file_alone_and_with_its_folder(kb, docs, column):
     alone = docs.write("a.md", "one"), docs.records("b.jsonl", {"id": "b", "text": "two"})
     await kb.ingest(*alone)
