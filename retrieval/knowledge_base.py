@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -12,7 +13,8 @@ from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
 from db_triggers.listener import source_of
 from retrieval.cache import TtlCache
-from retrieval.cache.semantic import SemanticCache
+from retrieval.cache.loads import enclosing_load
+from retrieval.cache.semantic import SemanticCache, SemanticStore
 from retrieval.cache.ttl import Stats
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep
@@ -33,10 +35,11 @@ from retrieval.repo.derived import BUILT_IN
 from retrieval.repo.engine import make_engine, transaction
 from retrieval.repo.gaps import GapRecorder
 from retrieval.request import Filters, Request
+from retrieval.schema import TRIPLES
 from retrieval.service.blocklist import Blocklist
 from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
 from retrieval.service.searcher import Recorder, Searcher
-from retrieval.settings import Settings
+from retrieval.settings import Settings, require_settings
 
 T = TypeVar("T")
 
@@ -62,7 +65,7 @@ class KnowledgeBase:
         language_model: LanguageModel | None = None,
         recorder: Recorder | None = None,
     ) -> None:
-        self._settings = settings = settings or Settings()
+        self._settings = settings = require_settings(Settings() if settings is None else settings)
         dsn = Dsn.parse(settings._url())
         self.listener = Listener(
             settings.listener_database_url or settings._url(),
@@ -149,6 +152,8 @@ class KnowledgeBase:
     async def referrers(self, key: str) -> list[str]:
         """The keys of the published documents that link to this one."""
         check_name("key", key, MAX_KEY)
+        if outer := enclosing_load():
+            outer.spoil()  # links have no watch, so nothing that is made from them may be cached
         async with transaction(self._engine) as connection:
             return await entities.referrers(connection, key)
 
@@ -165,7 +170,11 @@ class KnowledgeBase:
 
     def semantic_cache(self, name: str) -> SemanticCache:
         """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
-        return SemanticCache(self._searcher.semantic, name)
+        return SemanticCache(self._semantic, name)
+
+    @cached_property
+    def _semantic(self) -> SemanticStore | None:
+        return self._searcher.semantic and self._searcher.semantic.following(TRIPLES)
 
     def derived(self, kind: str, /, **configuration: Any) -> DerivedStep:
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""

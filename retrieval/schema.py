@@ -19,6 +19,7 @@ WATCHES = (
     Watch("kb_vector", scope="content_hash"),
     Watch("kb_statistics"),
 )
+TRIPLES = Watch("kb_triple")
 
 
 def content_hash(text: str) -> UUID:

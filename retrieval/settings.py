@@ -66,3 +66,9 @@ class Settings(BaseSettings):
                 "No database is configured. Set DATABASE_URL; `pgfresh db url` gives a local one."
             )
         return self.database_url
+
+
+def require_settings(given: Settings) -> Settings:
+    if not isinstance(given, Settings):
+        raise InputError(f"settings is a {type(given).__name__}. Pass Settings(database_url=...).")
+    return given

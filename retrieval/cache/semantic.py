@@ -1,5 +1,6 @@
 """A cache that also answers for a text that means the same as one it has seen."""
 
+import copy
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -33,7 +34,7 @@ class Key(NamedTuple):
 
 
 class SemanticStore:
-    """One bounded store for every partition. Any change to `tables` outdates all of it."""
+    """One bounded store for every partition. Any change to `tables` outdates all that it fetched."""
 
     def __init__(
         self,
@@ -44,10 +45,17 @@ class SemanticStore:
         *,
         threshold: float,
     ) -> None:
-        self._memo = Memo(cache, source, tables, name="the semantic cache", keeper=isolate)
+        self._memo = _memo(cache, source, tables)
+        self._tables = tables
         self._embed = embed
         self._threshold = threshold
         self._index = Neighbours[Key](cache._max_entries, cache._entries.__contains__)
+
+    def following(self, *more: Watch) -> "SemanticStore":
+        """The same store, for values that may be read from more tables."""
+        wider = copy.copy(self)
+        wider._memo = _memo(self._memo.cache, self._memo.source, [*self._tables, *more])
+        return wider
 
     async def fetch(self, call: Call[T]) -> T:
         """`call.key` is a `Key`."""
@@ -73,6 +81,10 @@ class SemanticStore:
             if entry and entry.stamp.renewed() and interchangeable(key.text, other.text):
                 return entry
         return None
+
+
+def _memo(cache: TtlCache[Key, Any], source: Source, tables: Sequence[Watch]) -> Memo[Any]:
+    return Memo(cache, source, tables, name="the semantic cache", keeper=isolate)
 
 
 class SemanticCache:

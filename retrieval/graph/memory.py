@@ -15,9 +15,10 @@ from retrieval.graph import store
 from retrieval.graph.examples import Lessons
 from retrieval.graph.names import Catalog, nearest_labels
 from retrieval.graph.plan import Answer
-from retrieval.graph.schema import PLANS, TRIPLES
+from retrieval.graph.schema import PLANS
 from retrieval.graph.walker import ONE_SNAPSHOT, Budget, Opener, snapshot
 from retrieval.knowledge_base import KnowledgeBase
+from retrieval.schema import TRIPLES
 from retrieval.scoring import Vector
 from retrieval.service.reading import Reader
 

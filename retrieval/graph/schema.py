@@ -1,8 +1,8 @@
 """The graph's tables, as far as Python must agree with the migrations about them."""
 
 from db_triggers import Watch
+from retrieval.schema import TRIPLES
 
-TRIPLES = Watch("kb_triple")
 # Not used_at: noting that a plan was useful changes no answer.
 PLANS = Watch("kb_plan", columns=["template", "plan", "witness", "origin", "retired"])
 WATCHES = (TRIPLES, PLANS)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from db_triggers.errors import first_line
+from db_triggers.errors import InputError, first_line
 from retrieval.cache import TtlCache
 from retrieval.models.protocols import Embedder, ModelError, Reranker, Windowed
 from retrieval.schema import content_hash
@@ -18,6 +18,7 @@ T = TypeVar("T")
 class CachedEmbedder:
     def __init__(self, model: Embedder, cache: TtlCache[Hashable, Vector], *, evict: bool = True) -> None:
         """Without `evict`, new vectors are kept only while there is room."""
+        _require_model("embedding", model, "embed")
         self._evict = evict
         self._model = model
         self._cache = cache
@@ -44,6 +45,7 @@ class CachedEmbedder:
 
 class CachedReranker:
     def __init__(self, model: Reranker, cache: TtlCache[Hashable, float]) -> None:
+        _require_model("reranker", model, "score")
         self._model = model
         self._cache = cache
 
@@ -83,3 +85,11 @@ async def _through(
             if evict or len(cache._entries) < cache._max_entries:
                 cache.set(keys[text], known[text])
     return [known[text] for text in texts]
+
+
+def _require_model(argument: str, model: object, method: str) -> None:
+    if not (hasattr(model, "name") and hasattr(model, method)):
+        raise InputError(
+            f"{argument} is a {type(model).__name__}. Pass a model with `name` and `{method}`, "
+            f"or name one in RETRIEVAL_{argument.upper()}_MODEL."
+        )

@@ -6,6 +6,7 @@ from typing import Any, Self
 from sqlalchemy import URL
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session, scoped_session
 
 from db_triggers import Listener
 from db_triggers.errors import InputError
@@ -20,7 +21,7 @@ from retrieval.scoring import Weights
 from retrieval.service.layers import Layers, embedder_from, reranker_from
 from retrieval.service.searcher import Recorder, Searcher
 from retrieval.service.shared import shared
-from retrieval.settings import Settings
+from retrieval.settings import Settings, require_settings
 
 
 class RetrievalService:
@@ -47,6 +48,8 @@ class RetrievalService:
         recorder: Recorder | None = None,
     ) -> None:
         url = _url_of(session)
+        if not isinstance(weights, Weights):
+            raise InputError(f"weights is a {type(weights).__name__}. Pass Weights(lexical=0.4, dense=0.6).")
 
         def make() -> Searcher:
             settings = Settings.model_construct(
@@ -66,6 +69,7 @@ class RetrievalService:
     ) -> Self:
         """A service that shares its caches, models and listener with the others in this process."""
         url = _url_of(session)
+        require_settings(settings)
 
         def make() -> Searcher:
             return _searcher(
@@ -131,6 +135,8 @@ def _searcher(
 
 
 def _url_of(session: AsyncSession) -> str | None:
+    if isinstance(session, Session | scoped_session) or not hasattr(session, "get_bind"):
+        raise InputError(f"session is a {type(session).__name__}. Pass an open AsyncSession.")
     try:
         return _render(session.get_bind().engine.url)
     except UnboundExecutionError:

@@ -129,3 +129,18 @@ async def test_in_search_it_is_opt_in_partitioned_and_marked(make_kb, sql):
     assert "semantic" not in trace(await kb.search("wool"))
     kb.cache.clear()
     assert "semantic" not in trace(await kb.search("Wool?"))
+
+
+async def test_values_made_from_triples_or_links_stay_fresh(make_kb, sql):
+    kb = make_kb(**PATIENT)
+    ask, links = asker(kb), kb.semantic_cache("links")
+    assert [await ask("how many facts"), await ask("how many facts")] == [0, 0]
+    sql.execute("INSERT INTO kb_triple VALUES ('a', 'b', 'c')")
+    await kb.listener.acatch_up()
+    assert await ask("how many facts") == 1
+
+    add(sql, "a", "text")
+    await kb.listener.acatch_up()
+    assert await links.get_or_load("who links to b", lambda: kb.referrers("b")) == []
+    sql.execute("INSERT INTO kb_link SELECT id, 'b' FROM kb_entity")
+    assert await links.get_or_load("who links to b", lambda: kb.referrers("b")) == ["a"]

@@ -9,7 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from retrieval import RetrievalService, Settings, TtlCache, Weights, migrate
+from retrieval import KnowledgeBase, RetrievalService, Settings, TtlCache, Weights, migrate
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder
 from tests.support.shop import value
@@ -159,3 +159,18 @@ def test_threads_with_their_own_loops_share_one_cache(kb_dsn, sql):
     with ThreadPoolExecutor(4) as pool:
         [cache] = set(pool.map(lambda _: asyncio.run(search()), range(8)))
     assert (cache.hits, cache.misses) == (7, 2)
+
+
+async def test_an_argument_of_the_wrong_type_is_named(engine, kb_dsn):
+    session, parts = AsyncSession(engine), {"embedding": None, "weights": Weights(), "top_k": 5}
+    for name, make in [
+        ("settings", lambda: KnowledgeBase(kb_dsn)),
+        ("settings", lambda: RetrievalService.from_settings(session, kb_dsn)),
+        ("session", lambda: RetrievalService(engine, **parts)),
+        ("session", lambda: RetrievalService(session.sync_session, **parts)),
+        ("weights", lambda: RetrievalService(session, **parts | {"weights": (0.4, 0.6)})),
+        ("embedding", lambda: RetrievalService(session, **parts | {"embedding": "a-model"})),
+        ("reranker", lambda: RetrievalService(session, **parts, reranker="a-model")),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name} is a"):
+            make()
