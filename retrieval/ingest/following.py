@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from db_triggers import waiting
@@ -23,33 +24,56 @@ async def file_changes(paths: Sequence[Path], *, retry: Callable[[], bool]) -> A
         import watchfiles
     except ImportError:
         raise PgfreshError("Following a folder needs an extra; run: pip install 'pgfresh[watch]'") from None
-    targets = await asyncio.to_thread(lambda: [path.resolve() for path in paths])
-    if missing := [path for path in targets if not path.exists()]:
+    if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist, so it cannot be followed. Check the path.")
-
-    def concerns_us(_change: object, name: str) -> bool:
-        return any(
-            Path(name).is_relative_to(target)
-            and not any(part.startswith(".") for part in Path(name).relative_to(target).parts)
-            for target in targets
+    # The system follows a folder, not its name, so one that a build has replaced must be found again.
+    while True:
+        places, first = _Places(paths), True
+        if not places.folders:
+            await asyncio.sleep(RETRY_MILLISECONDS / 1000)
+            continue
+        bursts = watchfiles.awatch(
+            *places.folders,
+            watch_filter=places.concern,
+            step=QUIET_MILLISECONDS,
+            debounce=LONGEST_DELAY_MILLISECONDS,
+            rust_timeout=RETRY_MILLISECONDS,
+            yield_on_timeout=True,
+            recursive=places.recursive,
+            ignore_permission_denied=True,
         )
+        with suppress(FileNotFoundError):  # it went again before the watch began
+            async with aclosing(bursts):
+                async for changes in bursts:
+                    # A new folder may have the inode of the one that was deleted.
+                    deleted = {Path(name) for change, name in changes if change.name == "deleted"}
+                    if deleted & places.folders.keys() or _Places(paths).folders != places.folders:
+                        break
+                    if changes or first or retry():
+                        first = False
+                        yield
 
-    # Editors save by replacing a file, so a single file is followed through its folder.
-    folders = {target if target.is_dir() else target.parent for target in targets}
-    first = True
-    async for changes in watchfiles.awatch(
-        *folders,
-        watch_filter=concerns_us,
-        step=QUIET_MILLISECONDS,
-        debounce=LONGEST_DELAY_MILLISECONDS,
-        rust_timeout=RETRY_MILLISECONDS,
-        yield_on_timeout=True,
-        recursive=any(target.is_dir() for target in targets),
-        ignore_permission_denied=True,
-    ):
-        if changes or first or retry():
-            first = False
-            yield
+
+class _Places:
+    """What the paths lead to at this moment."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._targets = [path.resolve() for path in paths]
+        self.recursive = any(target.is_dir() for target in self._targets)
+        self.folders: dict[Path, int] = {}
+        """Each with its inode."""
+        for target in self._targets:
+            # Editors save by replacing a file, so a single file is followed through its folder.
+            folder = target if target.is_dir() else target.parent
+            with suppress(OSError):
+                self.folders[folder] = folder.stat().st_ino
+
+    def concern(self, _change: object, name: str) -> bool:
+        path = Path(name)
+        return path in self.folders or any(
+            path.is_relative_to(target) and not any(p.startswith(".") for p in path.relative_to(target).parts)
+            for target in self._targets
+        )
 
 
 async def chunk_changes(source: waiting.Source, *, retry: Callable[[], bool]) -> AsyncIterator[None]:

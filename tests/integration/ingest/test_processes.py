@@ -1,6 +1,7 @@
 """Real processes: killed, racing each other, and following changes."""
 
 import json
+import shutil
 import signal
 from contextlib import closing
 
@@ -95,6 +96,22 @@ def test_watch_follows_a_folder(running, docs, column):
         gone.unlink()
         (docs.path / "broken.json").unlink()
         wait_until(lambda: stored() == ["draft 19"])
+        process.terminate()
+        assert "Traceback" not in process.communicate(timeout=10)[1]
+
+
+def test_watch_finds_a_folder_that_was_replaced(running, docs, column, tmp_path):
+    def arrives(text):
+        docs.write("a.md", text)
+        wait_until(lambda: column("SELECT content FROM kb_chunk") == [text], timeout=30)
+
+    docs.write("a.md", "first")
+    with running("ingest", docs, "--watch") as process:
+        arrives("second")
+        for remove in shutil.rmtree, lambda path: path.rename(tmp_path / "old"):
+            remove(docs.path)
+            arrives("rebuilt")
+            arrives("edited")
         process.terminate()
         assert "Traceback" not in process.communicate(timeout=10)[1]
 
