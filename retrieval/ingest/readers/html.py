@@ -17,11 +17,10 @@ _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _UNSEEN = {"script", "style", "template", "noscript", "title", "svg", "nav", "iframe"}
 _BLOCKS = "p|div|section|article|header|footer|main|aside|blockquote|pre|table|ul|ol|dl|figure|hr"
 _LINES = "br|li|tr|dt|dd|caption|figcaption|summary|details|address|option"
-_BREAKS = (
-    dict.fromkeys([*_BLOCKS.split("|"), *_LEVELS], "\n\n")
-    | dict.fromkeys(_LINES.split("|"), "\n")
-    | dict.fromkeys(("td", "th"), " | ")
-)
+_BREAKS = dict.fromkeys([*_BLOCKS.split("|"), *_LEVELS], "\n\n") | dict.fromkeys(_LINES.split("|"), "\n")
+# Before and after text whose meaning is in its looks: 10^6 is not 106, and a struck price is not the price.
+_MARKS = {"sup": ("^", "")} | dict.fromkeys(("del", "s", "strike"), ("~~", "~~"))
+_MAX_SPAN = 50
 _CHARSET = re.compile(rb"""<meta[^<>]+charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _SPACES = re.compile(r"\s+")
 # Browsers read these labels as their supersets, and pages rely on it.
@@ -76,29 +75,65 @@ def _pieces(root: "Tag") -> Iterator[str | tuple[int, str]]:
     from bs4.element import NavigableString, Tag
 
     stack: list[tuple[PageElement | None, str]] = [(root, "")]
-    gap = ""
+    gap, grid = "", _Grid()
     while stack:
         node, closing = stack.pop()
         gap = _wider(gap, closing)
         if type(node) is NavigableString:
             text = _SPACES.sub(" ", node)
             if words := text.strip():
-                yield _wider(gap, " " * text.startswith(" ")) + words
+                yield grid.after(_wider(gap, " " * text.startswith(" "))) + words
                 gap = ""
             gap = _wider(gap, " " * text.endswith(" "))
         elif isinstance(node, Tag) and node.name not in _UNSEEN and not node.has_attr("hidden"):
             if heading := _heading(node):
                 yield _LEVELS[node.name], heading
-                gap = ""
+                gap, grid = "", _Grid()
             elif node.name == "pre":
                 for line_break in node.find_all("br"):
                     line_break.insert_before("\n")
                 yield "\n\n" + node.get_text().strip("\n")
                 gap = "\n\n"
             else:
+                grid.enter(node)
                 gap = _wider(gap, _BREAKS.get(node.name, ""))
                 stack.append((None, _BREAKS.get(node.name, "")))
-                stack.extend((child, "") for child in reversed(node.contents))
+                if node.name == "table":
+                    stack.append((Tag(name="tr"), ""))  # ends its last row
+                before, after = map(NavigableString, _MARKS.get(node.name, ("", "")))
+                children = [before, *node.contents, after] if before and node.contents else node.contents
+                stack.extend((child, "") for child in reversed(children))
+
+
+class _Grid:
+    """Keeps each value of a table in its column, past empty and merged cells."""
+
+    def __init__(self) -> None:
+        self._free_from: dict[int, int] = {}  # by column, the first row that no cell above reaches into
+        self._row = self._next = self._column = self._written = 0
+
+    def enter(self, tag: "Tag") -> None:
+        if tag.name == "table":
+            self._free_from.clear()
+        elif tag.name == "tr":
+            self._row += 1
+            self._next = self._column = self._written = 0
+        elif tag.name in ("td", "th"):
+            while self._free_from.get(self._next, 0) > self._row:
+                self._next += 1
+            self._column, self._next = self._next, self._next + _span(tag, "colspan")
+            below = self._row + _span(tag, "rowspan")
+            self._free_from |= dict.fromkeys(range(self._column, self._next), below)
+
+    def after(self, gap: str) -> str:
+        """The gap before some text, with a bar for each column since the last text."""
+        bars, self._written = "| " * min(self._column - self._written, _MAX_SPAN), self._column
+        return _wider(gap, " ") + bars if bars else gap
+
+
+def _span(cell: "Tag", name: str) -> int:
+    digits = re.match(r"\s*[1-9][0-9]{0,3}", str(cell.get(name, "")))
+    return min(int(digits[0]), _MAX_SPAN) if digits else 1
 
 
 def _heading(tag: "Tag") -> str:
@@ -111,4 +146,4 @@ def _heading(tag: "Tag") -> str:
 
 
 def _wider(*gaps: str) -> str:
-    return max(gaps, key=("", " ", " | ", "\n", "\n\n").index)
+    return max(gaps, key=("", " ", "\n", "\n\n").index)

@@ -58,6 +58,18 @@ def test_html_keeps_headings_and_visible_text():
     ]
 
 
+def test_html_keeps_values_in_their_columns_and_marks_what_only_looks_tell():
+    page = """<table><tr><th><th>Free<th>Pro<th>Team
+    <tr><td>SSO</td><td></td><td> </td><td>yes</td></tr>
+    <tr><td rowspan=2>Seats<td colspan="2">1<td>9
+    <tr><td colspan=x>2<td>3<td></table><p>10<sup>6</sup> for <del>$20</del><ins>$15</ins>"""
+    [chunk] = chunks(page, kind="html")
+    assert chunk.content.splitlines() == [
+        *("| Free | Pro | Team", "SSO | | | yes", "Seats | 1 | | 9", "| 2 | 3", ""),
+        "10^6 for ~~$20~~$15",
+    ]
+
+
 def test_html_with_thousands_of_unclosed_tags():
     assert sum(chunk.content.count("x") for chunk in chunks("<p>x" * 3000, kind="html")) == 3000
 
