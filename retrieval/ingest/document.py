@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from decimal import Decimal
 from typing import Any, Literal, get_args
 from uuid import UUID
@@ -55,11 +55,11 @@ class Document:
         object.__setattr__(self, "text", storable(self.text).replace("\r\n", "\n").replace("\r", "\n"))
         object.__setattr__(self, "attributes", _JsonCopier().copy(self.attributes))
 
-    @property
-    def fingerprint(self) -> str:
-        """A digest of every field."""
-        fields = [self.key, self.title, self.text, self.entity_type, self.attributes, self.format]
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+def digest(document: Document) -> str:
+    """Of every field."""
+    values = [getattr(document, each.name) for each in fields(document)]
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

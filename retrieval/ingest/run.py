@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeGuard
 from uuid import UUID
 
@@ -67,6 +68,8 @@ class Ingest:
         return False
 
     async def _batch(self, source: str, entries: Sequence[Entry]) -> None:
+        if len(entries) == 1 and await self._is_stored_deeper(source, entries[0]):
+            return
         by_key = {self.prefix + entry.key: entry for entry in entries}
         async with transaction(self.engine) as connection:
             stored = await documents.look_up(connection, by_key)
@@ -98,13 +101,30 @@ class Ingest:
     def _may_write(self, source: str, entry: Entry, stored: Stored | None) -> bool:
         if stored is None or owner(source, stored.source, entry):
             return True
-        holder = stored.source or "a document that was written in SQL"
+        key, holder = self.prefix + entry.key, stored.source or "a document that was written in SQL"
+        self._seen.pop(key, None)  # its own source may still write or prune it
+        moved = " If this file moved, prune that source first; if all of it did, name it with --source."
         self._refuse(
             entry,
-            f"The key {self.prefix + entry.key!r} belongs to {holder}. Use --prefix to keep the two apart"
-            + (", or name that with --source if it has moved here." if stored.source else "."),
+            f"The key {key!r} belongs to {holder}. Use --prefix to keep the two apart."
+            + (moved if stored.source else ""),
         )
         return False
+
+    async def _is_stored_deeper(self, source: str, entry: Entry) -> bool:
+        """Whether a file that is named alone came in with a folder above its own, under a longer key."""
+        path = Path(source)
+        if entry.key != path.name or not path.is_absolute():
+            return False
+        folders = {self.prefix + path.relative_to(top).as_posix(): str(top) for top in path.parents[1:]}
+        async with transaction(self.engine) as connection:
+            stored = await documents.look_up(connection, folders)
+        key = next((key for key, row in stored.items() if row.source == folders[key]), None)
+        if key is not None:
+            self._refuse(
+                entry, f"It is stored as {key!r}. Ingest {folders[key]}, which skips what is unchanged."
+            )
+        return key is not None
 
     async def _write(
         self,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from db_triggers.errors import InputError
-from retrieval.ingest.document import Document, Problem, storable
+from retrieval.ingest.document import Document, Problem, digest, storable
 from retrieval.ingest.readers import Entry, ReadOptions, read
 
 Input = str | os.PathLike[str] | Document | Iterable[Document]
@@ -47,7 +47,7 @@ def _entries(given: Document | Iterable[Document]) -> Iterator[Entry]:
                 "there. For a list of paths, write ingest(*paths)."
             )
         key = document.key
-        yield Entry(key, key, None, document.fingerprint, partial(_same, document), len(document.text))
+        yield Entry(key, key, None, digest(document), partial(_same, document), len(document.text))
 
 
 def _same(document: Document) -> Document:

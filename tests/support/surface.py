@@ -9,7 +9,7 @@ import click
 
 from retrieval import KnowledgeBase, Settings
 from retrieval.apps.cli import pgfresh
-from retrieval.apps.http.messages import LAYER_HEADER
+from retrieval.apps.http.messages import LAYER_HEADER, Search
 from retrieval.apps.http.routes import make_app
 from retrieval.apps.mcp_server import make_server
 from retrieval.metrics import Collector
@@ -95,6 +95,7 @@ def _command(name, command):
 
 def _routes():
     yield f"header {LAYER_HEADER}"
+    yield from (f"search field {name}" for name in Search.model_fields["query_text"].validation_alias.choices)
     for path, operations in make_app(None, None).openapi()["paths"].items():
         for method, operation in operations.items():
             route = f"route {method.upper()} {path}"

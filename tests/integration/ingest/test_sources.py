@@ -48,6 +48,25 @@ async def test_a_file_alone_and_with_its_folder(kb, docs, column):
     assert column("SELECT DISTINCT source FROM kb_entity") == [str(docs.path.resolve())]
 
 
+async def test_a_nested_file_alone_does_not_become_a_second_document(kb, docs, column):
+    file = docs.write("hr/pay.md", "one")
+    await kb.ingest(docs)
+    [problem] = (await kb.ingest(file)).problems
+    assert f"stored as 'hr/pay.md'. Ingest {docs.path.resolve()}" in problem.message
+    assert column(KEYS) == ["hr/pay.md"]
+
+
+async def test_a_file_that_moved_to_another_source_gets_there(kb, docs, column):
+    docs.write("old/stays.md", "one")
+    docs.write("new/other.md", "two")
+    file, folders = docs.write("old/moves.md", "three"), (docs.path / "new", docs.path / "old")
+    await kb.ingest(*folders)
+    file.rename(docs.path / "new/moves.md")
+    assert "prune that source first" in (await kb.ingest(*folders, prune=True)).problems[0].message
+    assert (await kb.ingest(*folders, prune=True)).ok
+    assert column("SELECT key FROM kb_entity WHERE source LIKE '%new' ORDER BY 1") == ["moves.md", "other.md"]
+
+
 async def test_a_moved_folder_keeps_its_documents_by_name(kb, docs, tmp_path):
     docs.write("a.md", "one")
     await kb.ingest(docs, source="handbook")

@@ -5,7 +5,7 @@ import datetime
 import pytest
 
 from db_triggers.errors import InputError
-from retrieval.ingest.document import Document, Problem
+from retrieval.ingest.document import Document, Problem, digest
 
 
 def test_nul_and_lone_surrogates_are_made_storable():
@@ -43,7 +43,7 @@ def test_refusals(fields, message):
 
 def test_the_fingerprint_follows_content_but_not_attribute_order():
     def fingerprint(**fields):
-        return Document("k", "t", "x", **fields).fingerprint
+        return digest(Document("k", "t", "x", **fields))
 
     assert fingerprint(attributes={"a": 1, "b": 2}) == fingerprint(attributes={"b": 2, "a": 1})
     variants = [{}, {"attributes": {"a": 1}}, {"format": "text"}, {"entity_type": "faq"}]
