@@ -18,11 +18,13 @@ from retrieval.ingest.readers.tables import BAD_QUOTE, DELIMITERS, HEADER_WITHIN
 
 T = TypeVar("T")
 
+# For each role, the names that settle it, and those that might also be of something else.
 _COLUMNS = (
-    ("subject", "head", "source", "from", "s", "h"),
-    ("relation", "predicate", "relationship", "property", "p", "r", "type", "label"),
-    ("object", "tail", "target", "to", "value", "o", "t"),
+    ("subject head :start_id".split(), "source src from entity entity1 s h".split()),
+    ("relation predicate relationship :type".split(), "rel property attribute type label p r".split()),
+    ("object tail :end_id".split(), "target dst to value entity2 o t".split()),
 )
+_RENAME = "name the three columns subject, relation and object, in a first row."
 
 
 class Record(NamedTuple):
@@ -95,6 +97,8 @@ def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem]:
             yield Problem(file, line, f"The row has over {width} cells; quote those that hold {delimiter!r}.")
         elif not all(names):
             yield Problem(file, line, f"The row has no {Triple._fields[names.index('')]}; fill it in.")
+        elif any("\n" in name and "\t" in name for name in names) and delimiter == "\t":
+            yield Problem(file, line, BAD_QUOTE)  # two stray quotes have swallowed the rows between them
         elif any(BAD_BYTES in name for name in names):
             yield Problem(file, line, BAD_BYTES_MESSAGE)
         else:
@@ -105,6 +109,10 @@ def _is_named(cell: str, name: str) -> bool:
     return len(cell) < 40 and plain_name(cell) == name
 
 
+def _named(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    return [names.index(name) for name in wanted if name in names]
+
+
 def _layout(top: Sequence[Line]) -> _Layout:
     """By a line that names the three columns, else by the delimiter that gives most lines three cells."""
     threes: Counter[str] = Counter()
@@ -112,8 +120,15 @@ def _layout(top: Sequence[Line]) -> _Layout:
         for delimiter in sorted(DELIMITERS):
             [cells] = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
             names = [plain_name(cell) for cell in cells]
-            columns = [next((names.index(n) for n in usual if n in names), -1) for usual in _COLUMNS]
-            if -1 not in columns:
+            found = [_named(names, sure)[:1] or _named(names, maybe) for sure, maybe in _COLUMNS]
+            if sum(map(bool, found)) == 2 and len(names) >= 3 and all(names[:3]) and not threes[delimiter]:
+                role = Triple._fields[found.index([])]
+                raise LineError(line, f"This looks like a header, but names no {role}; {_RENAME}")
+            if all(found):
+                if rivals := next((places for places in found if len(places) > 1), None):
+                    either = " and ".join(repr(names[at]) for at in rivals)
+                    raise LineError(line, f"The columns {either} could mean the same; {_RENAME}")
+                columns = [at for [at] in found]
                 # Above it stands a title, or the triples of a file that was joined to this one.
                 joined = threes[delimiter] > 1 and columns == [0, 1, 2]
                 if threes[delimiter] and not joined:

@@ -10,6 +10,8 @@ from retrieval.graph.words import PREPOSITIONS, name_of, same_stem
 from retrieval.scoring import Vector
 
 INFLECTED = 0.6
+OTHER_PREPOSITION = 0.8
+_DIRECTING = PREPOSITIONS - {"of", "by"}
 # The embedder's word for a relation must be this alike, and nearly as alike as any other relation.
 MIN_COSINE = 0.55
 MAX_COSINE_GAP = 0.03
@@ -23,6 +25,16 @@ def coverage(relation: str, question: Collection[str]) -> float:
     """How much of the name the question has."""
     content = name_of(relation).content
     return sum(likeness(word, question) > 0 for word in content) / len(content) if content else 0.0
+
+
+def agreement(relation: str, following: Sequence[str]) -> float:
+    """Whether the words after a verb go on as the name does. `flies_from` does not answer "flies to"."""
+    own = name_of(relation).words[-1:]
+    said = [word for word in following if word in _DIRECTING][:1]
+    if not own or own[0] not in _DIRECTING or not said or said[0] == own[0]:
+        return 1.0
+    pair = {said[0], own[0]}
+    return 0.0 if "from" in pair and pair & {"to", "into"} else OTHER_PREPOSITION
 
 
 def reads_inverse(relation: str, word: str, voice: Voice) -> bool | None:

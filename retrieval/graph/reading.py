@@ -71,6 +71,14 @@ class Reading(NamedTuple):
             return any(character.isdigit() for value in values for character in value)
         return any(character.isalpha() for value in values for character in value)
 
+    def around(self, word: Word) -> tuple[str, ...]:
+        """The tokens after a word, then the first, where "to which city does X fly" has its preposition."""
+        return *self.tokens[self.tokens.index(TOPIC) + word.at + 1 :], self.tokens[0]
+
+    @property
+    def asks_whether(self) -> bool:
+        return self.tokens[0] in COPULAS | DO and (ASKING_WHICH | ASKING_HOW).isdisjoint(self.tokens)
+
     @property
     def expects_kind(self) -> bool:
         return self._asks_time or self.tokens[0] == "where"
@@ -119,6 +127,8 @@ def _voice(tokens: Sequence[str], at: int, zone: Zone) -> Voice:
             return Voice.NOUN
         if tokens[-1] == "of":
             return Voice.WHOSE
+        if list(before) == [TOPIC] and tokens[-1] in ASKING_WHICH and COPULAS.isdisjoint(tokens):
+            return Voice.PASSIVE  # X manages whom?
         asked = ASKING_HOW.isdisjoint(before) and not (COPULAS | DO).isdisjoint(before)
         return Voice.PASSIVE if asked and tokens[at - 1] != "of" else Voice.UNCLEAR
     if "whose" in before and COPULAS.isdisjoint(before[before.index("whose") :]):

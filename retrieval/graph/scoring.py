@@ -94,6 +94,8 @@ class Scorer:
             objection = "the question has its hops in another order"
         if not all(self._attaches(test, heads) for test in plan.constraints):
             objection = "the constraint is on something else"
+        if plan.constraints and self.reading.asks_whether:
+            objection = "the question asks for a yes or a no, which no plan gives"
         return Fit(score, objection, settled and objection is None)
 
     def _alignments(self, plan: Plan) -> Iterator[tuple[Sequence[Word], float]]:
@@ -134,7 +136,8 @@ class Scorer:
         if not learnt and self._lexicon.head(word, hop._reversed()) >= SETTLED:
             return 0.0
         guessed = max(named * max(novelty, NAME_FLOOR), self._similar(word, hop.relation) * novelty)
-        return max(learnt, guessed * direction)
+        agreement = names.agreement(hop.relation, self.reading.around(word)) if named else 1.0
+        return max(learnt, guessed * direction) * agreement
 
     def _named(self, word: Word, relation: str) -> float:
         return names.likeness(word.text, name_of(relation).content)

@@ -57,6 +57,40 @@ async def test_gives_no_answer_without_support(graph):
     assert [answer for answer in answers if answer.found or answer.values or answer.plan] == []
 
 
+@pytest.mark.parametrize("taught", [False, True])
+async def test_a_preposition_chooses_between_relations(kb, sql, taught):
+    sql.execute("""
+        INSERT INTO kb_triple VALUES ('Vega', 'sails_from', 'Bonn'), ('Vega', 'sails_to', 'Oslo'),
+            ('Lyra', 'sails_from', 'Nice'), ('Lyra', 'sails_to', 'Rome'),
+            ('Kit', 'works_for', 'Acme'), ('Kit', 'works_with', 'Lou')
+    """)
+    graph = KnowledgeGraph(kb)
+    if taught:
+        await graph.teach(
+            {"text": f"Where does Lyra sail {p}?", "relations": [f"sails_{p}"]} for p in ("to", "from")
+        )
+    expected = {
+        "Where does Vega sail to?": ("Oslo",),
+        "Where does Vega sail from?": ("Bonn",),
+        "To where does Vega sail?": ("Oslo",),
+        "What sails from Bonn?": ("Vega",),
+        "What sails to Bonn?": (),
+        "Who does Kit work with?": ("Lou",),
+        "Who does Kit work for?": ("Acme",),
+    }
+    assert {text: (await graph.ask(text)).values for text in expected} == expected
+
+
+async def test_a_yes_or_no_question_gets_no_other_answer(kb, sql):
+    sql.execute("""
+        INSERT INTO kb_triple VALUES ('checkout', 'owned_by', 'Falcon'), ('payments', 'owned_by', 'Otter'),
+            ('checkout', 'calls', 'payments')
+    """)
+    answer = await KnowledgeGraph(kb).ask("Is payments owned by Falcon?")
+    assert not answer.found
+    assert any("a yes or a no" in step.detail for step in answer.trace)
+
+
 async def test_warming_changes_neither(graph):
     assert (await graph.warm()).added > 10
     assert {text: list((await graph.ask(text)).values) for text in ANSWERED} == ANSWERED

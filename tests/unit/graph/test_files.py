@@ -39,8 +39,36 @@ def test_a_header_that_may_be_a_triple_is_not_guessed_at(tmp_path, content):
     assert "put a header first" in problem.message
 
 
-def test_an_edge_list_may_name_the_relation_last(tmp_path):
-    assert read(tmp_path, "Source,Target,Type\nAl,tea,likes\n") == TRIPLES[1:]
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Source,Target,Type",
+        "head,tail,rel",
+        "src,dst,rel",
+        ":START_ID,:END_ID,:TYPE",
+        "subject,object,relation,source",
+    ],
+)
+def test_an_edge_list_may_name_the_relation_last(tmp_path, header):
+    assert read(tmp_path, f"{header}\nAl,tea,likes\n") == TRIPLES[1:]
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("source,target,weight", "names no relation"),
+        ("from,to,type,source", "'source' and 'from'"),
+        ("Source,Target,Type,Id,Label", "'type' and 'label'"),
+    ],
+)
+def test_an_unclear_header_is_refused(tmp_path, header, cause):
+    [problem] = read(tmp_path, f"{header}\nAl,tea,likes\n")
+    assert cause in problem.message
+
+
+def test_stray_quotes_swallow_no_rows_unnoticed(tmp_path):
+    problem, last = read(tmp_path, 'Cy\tsaid\t"hi\nDi\tx\ty\nEd\tsaid\tbye"\nAl\tlikes\ttea\n')
+    assert (problem.line, last) == (1, TRIPLES[1])
 
 
 def test_a_bad_row_spares_the_others(tmp_path):

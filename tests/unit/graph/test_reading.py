@@ -49,6 +49,7 @@ def test_words_are_read_from_the_topic_outwards():
         ("whose owner is X", "owner", True),
         ("who owns X", "owner", False),
         ("what does X own", "owner", True),
+        ("X owns what", "owner", True),
         ("who owns X", "owns", True),
         ("what is owned by X", "owns", False),
         ("who is X owned by", "ownedBy", False),
