@@ -38,9 +38,19 @@ class GraphAnswer(BaseModel):
     capped: bool = Field(description="There may be more than is shown.")
 
 
+class _Server(MCPServer):
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        """A filter that was misspelled and ignored would return what its sender meant to leave out."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known)):
+                raise ToolError(f"There is no argument {unknown[0]!r:.40}. Use: {', '.join(known)}.")
+        return await super().call_tool(name, arguments, context)
+
+
 def make_server(kb: KnowledgeBase) -> MCPServer:
     """For one client, as a process on stdio has. Calls are strict: an agent will not notice a round trip."""
-    server = MCPServer("pgfresh", version=version("pgfresh"), log_level=None)
+    server = _Server("pgfresh", version=version("pgfresh"), log_level=None)
     conversation, graph, watchdog = Conversation(), KnowledgeGraph(kb), Watchdog(kb, limit=TIME_LIMIT)
 
     async def run(work: Coroutine[Any, Any, T]) -> T:
@@ -70,7 +80,7 @@ def make_server(kb: KnowledgeBase) -> MCPServer:
         """
         search = kb.search(
             query,
-            entity_types=entity_types,
+            entity_types=entity_types or None,  # agents send an empty list to mean any
             filters=filters,
             top_k=top_k,
             strict=True,

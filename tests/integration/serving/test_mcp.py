@@ -125,3 +125,9 @@ async def test_the_graph_answers_with_its_facts_and_within_bounds(kb, sql):
         streets = await ask("What is a street of Lisbon?")
         assert (len(streets["values"]), streets["capped"]) == (MAX_VALUES, True)
         assert (await ask("What is the country of Atlantis?"))["found"] is False
+
+
+async def test_an_empty_list_of_types_means_any_and_a_misspelt_argument_is_refused(kb):
+    async with Client(make_server(kb)) as client:
+        assert "sixteen weeks" in await call(client, query="parental", entity_types=[])
+        assert "no argument 'filter'" in await call(client, query="leave", filter={"a": 1}, fails=True)
