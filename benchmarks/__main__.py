@@ -1,4 +1,4 @@
-"""Reruns every benchmark, and redraws the chart. It takes about an hour on two cores."""
+"""Reruns every benchmark, and redraws the chart. It takes about 90 minutes on two cores."""
 
 import argparse
 import subprocess
@@ -24,7 +24,7 @@ def main() -> int:
             ["replay", *scifact],
             ["scale", data / "scifact"],
             ["semantic", data / "pairs" / "paws-wiki.tsv"],
-            ["ingest", data / "scifact", "--limit", "1037"],
+            ["ingest", data / "scifact"],
             ["graph_accuracy", data / "pathquestion"],
             ["graph_scale"],
             ["service", data / "scifact"],
