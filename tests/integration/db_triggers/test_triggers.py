@@ -109,6 +109,13 @@ def test_python_spells_a_scope_as_the_trigger_does(db, heard, kind, scope):
     assert scopes(heard("INSERT INTO products VALUES (%s)", scope)) == [payload.scope_value(kind, scope)]
 
 
+def test_a_row_of_nulls_is_not_taken_for_no_row(db, heard):
+    db.execute('CREATE TABLE products ("a#b" int); INSERT INTO products VALUES (NULL)')
+    installation.install(db, Watch("products", scope="a#b"))
+    sent = [scopes(heard(f'UPDATE products SET "a#b" = {new}')) for new in (1, 2, "NULL")]
+    assert sent == [[None], ["1", "2"], [None]]
+
+
 def test_long_text_goes_as_a_digest(db, heard):
     stock(db, scope="note")
     secret = "秘密" * 1500
