@@ -142,9 +142,8 @@ def _visible(restriction: Restriction, parameters: dict[str, Any]) -> str:
         tests.append("e.entity_type = ANY (CAST(:types AS text[]))")
         parameters["types"] = list(restriction.entity_types)
     for number, (name, values) in enumerate(restriction.filters):
-        # In a subquery the values are parsed once, not once for each row.
-        accepted = f"SELECT CAST(unnest(CAST(:filter{number} AS text[])) AS jsonb)"
-        tests.append(f"e.attributes @> ANY (ARRAY({accepted}))")
+        # Not by way of text[], which a generic plan would parse again for each row.
+        tests.append(f"e.attributes @> ANY (CAST(:filter{number} AS jsonb[]))")
         # An attribute matches if it is the value, or a list that holds it.
         parameters[f"filter{number}"] = [
             f"{{{json.dumps(name)}: {held}}}" for value in values for held in (value, f"[{value}]")
