@@ -100,8 +100,10 @@ def _pieces(root: "Tag") -> Iterator[str | tuple[int, str]]:
                 stack.append((None, _BREAKS.get(node.name, "")))
                 if node.name == "table":
                     stack.append((Tag(name="tr"), ""))  # ends its last row
-                before, after = map(NavigableString, _MARKS.get(node.name, ("", "")))
-                children = [before, *node.contents, after] if before and node.contents else node.contents
+                children = node.contents
+                if children and node.name in _MARKS:
+                    before, after = map(NavigableString, _MARKS[node.name])
+                    children = [before, *children, after]
                 stack.extend((child, "") for child in reversed(children))
 
 
