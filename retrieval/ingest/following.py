@@ -42,7 +42,7 @@ async def file_changes(paths: Sequence[Path], *, retry: Callable[[], bool]) -> A
             recursive=places.recursive,
             ignore_permission_denied=True,
         )
-        with suppress(FileNotFoundError):  # it went again before the watch began
+        try:
             async with aclosing(bursts):
                 async for changes in bursts:
                     # A new folder may have the inode of the one that was deleted.
@@ -52,6 +52,8 @@ async def file_changes(paths: Sequence[Path], *, retry: Callable[[], bool]) -> A
                     if changes or first or retry():
                         first = False
                         yield
+        except FileNotFoundError:  # it went again before the watch began
+            await asyncio.sleep(RETRY_MILLISECONDS / 1000)
 
 
 class _Places:
