@@ -16,8 +16,8 @@ import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, percentile
 from db_triggers import Listener, Watch
-from db_triggers.listener import source_of
-from db_triggers.payload import CHANNEL
+from db_triggers.listening.listener import source_of
+from db_triggers.transports.payload import CHANNEL
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.cache import cached
 

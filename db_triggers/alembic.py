@@ -13,11 +13,11 @@ from alembic.operations import MigrateOperation, Operations
 from alembic.operations.ops import DropTableOp, UpgradeOps
 from sqlalchemy import Connection, MetaData, text
 
-from db_triggers import catalog
-from db_triggers.ddl import install_sql, uninstall_sql
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from db_triggers.watch import Value, Watch, on_table, source_arguments
+from db_triggers.watches import catalog
+from db_triggers.watches.ddl import install_sql, uninstall_sql
+from db_triggers.watches.watch import Value, Watch, on_table, source_arguments
 
 __all__ = ["declare"]
 

@@ -5,14 +5,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from db_triggers import catalog
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.freshness import SERVER_COLUMNS, Server
-from db_triggers.installation import Connection, inspect
 from db_triggers.names import TableName
-from db_triggers.subscription import subscribe
-from db_triggers.watch import Watch
+from db_triggers.state.freshness import SERVER_COLUMNS, Server
+from db_triggers.transports.notify import subscribe
+from db_triggers.watches import catalog
+from db_triggers.watches.installation import Connection, inspect
+from db_triggers.watches.watch import Watch
 
 PROBES = 5
 # The queue is all but empty while every listener keeps up.

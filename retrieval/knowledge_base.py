@@ -8,14 +8,15 @@ from typing import Any, Self, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from db_triggers import Listener, fork, waiting
+from db_triggers import Listener, fork
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
-from db_triggers.listener import source_of
+from db_triggers.listening.listener import source_of
+from db_triggers.state import waiting
+from pgfresh.cache.loads import enclosing_load
+from pgfresh.cache.store import Stats
 from retrieval.cache import TtlCache
-from retrieval.cache.loads import enclosing_load
 from retrieval.cache.semantic import SemanticCache, SemanticStore
-from retrieval.cache.ttl import Stats
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep
 from retrieval.ingest.document import MAX_KEY, check_name

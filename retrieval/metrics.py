@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from db_triggers import Listener
 from db_triggers.errors import InputError, PgfreshError
+from pgfresh.cache.decorator import CachedFunction
+from pgfresh.cache.wrapper import function_name
 from retrieval.cache import TtlCache
-from retrieval.cache.decorator import CachedFunction
-from retrieval.cache.wrapper import function_name
 
 try:
     from prometheus_client import registry

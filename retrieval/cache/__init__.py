@@ -1,8 +1,8 @@
 """In-process caches that follow PostgreSQL."""
 
-from retrieval.cache.decorator import cached
+from pgfresh.cache.decorator import cached
+from pgfresh.cache.stamp import invalidate_cache
+from pgfresh.cache.store import TtlCache
 from retrieval.cache.search_key import CacheKey
-from retrieval.cache.stamp import invalidate_cache
-from retrieval.cache.ttl import TtlCache
 
 __all__ = ["CacheKey", "TtlCache", "cached", "invalidate_cache"]

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from db_triggers.errors import InputError
-from db_triggers.waiting import Source
-from db_triggers.watch import Watch
-from retrieval.cache.copying import isolate
-from retrieval.cache.keys import UnkeyableError, freeze_argument
-from retrieval.cache.loads import Load
-from retrieval.cache.memo import Call, Memo
+from db_triggers.state.waiting import Source
+from db_triggers.watches.watch import Watch
+from pgfresh.cache.copies import isolate
+from pgfresh.cache.keys import UnkeyableError, freeze_argument
+from pgfresh.cache.loads import Load
+from pgfresh.cache.memo import Call, Memo
+from pgfresh.cache.store import Entry, TtlCache
 from retrieval.cache.neighbours import Neighbours
-from retrieval.cache.ttl import Entry, TtlCache
 from retrieval.cache.wording import interchangeable
 
 T = TypeVar("T")

@@ -13,10 +13,10 @@ from typing import Literal
 
 from sqlalchemy.exc import DBAPIError
 
-from db_triggers import waiting
 from db_triggers.errors import InputError, PgfreshError, first_line
-from retrieval.cache.loads import Load
-from retrieval.cache.ttl import Stats
+from db_triggers.state import waiting
+from pgfresh.cache.loads import Load
+from pgfresh.cache.store import Stats
 from retrieval.graph import files, linking, store, teaching, warming
 from retrieval.graph.answering import Answering, Options, Upkeep
 from retrieval.graph.memory import memory_of

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from pgfresh.cache.loads import Load
+from pgfresh.cache.memo import Call, Memo
 from retrieval.cache import TtlCache
-from retrieval.cache.loads import Load
-from retrieval.cache.memo import Call, Memo
 from retrieval.graph import store
 from retrieval.graph.examples import Lessons
 from retrieval.graph.names import Catalog, nearest_labels

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 
-from db_triggers import waiting
 from db_triggers.errors import InputError, PgfreshError
 from db_triggers.names import TableName
+from db_triggers.state import waiting
 
 QUIET_MILLISECONDS = 400
 LONGEST_DELAY_MILLISECONDS = 5000

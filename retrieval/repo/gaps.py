@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import psycopg
 from sqlalchemy import text
 
-from db_triggers import fork, waiting
+from db_triggers import fork
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, first_line
-from db_triggers.rounds import Signal, new_signal
+from db_triggers.state import waiting
+from db_triggers.state.rounds import Signal, new_signal
 from retrieval.repo.engine import Executor
 
 logger = logging.getLogger("pgfresh")

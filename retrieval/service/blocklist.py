@@ -8,10 +8,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from db_triggers.waiting import Source
+from db_triggers.state.waiting import Source
+from pgfresh.cache.loads import Load
+from pgfresh.cache.memo import Call, Memo
 from retrieval.cache import TtlCache
-from retrieval.cache.loads import Load
-from retrieval.cache.memo import Call, Memo
 from retrieval.repo.search import is_blocked
 from retrieval.service.reading import Reader
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
+from pgfresh.cache.store import Stats, TtlCache
 from retrieval.cache.semantic import Key
-from retrieval.cache.ttl import Stats, TtlCache
 from retrieval.models.local import LocalEmbedder, LocalReranker
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker

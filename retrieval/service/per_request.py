@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listener import source_of
+from db_triggers.listening.listener import source_of
 from retrieval.cache import TtlCache
 from retrieval.models.protocols import Embedder, Reranker
 from retrieval.outcome import SearchOutcome

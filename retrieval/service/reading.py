@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from db_triggers.freshness import TableState
-from retrieval.cache import drivers
-from retrieval.cache.connections import Guard
+from db_triggers.state.freshness import TableState
+from pgfresh import drivers
+from pgfresh.cache.guard import Guard
 from retrieval.repo.engine import Executor
 from retrieval.repo.errors import translated
 

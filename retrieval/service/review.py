@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
-from db_triggers import fork, waiting
-from db_triggers.rounds import Signal, new_signal
-from retrieval.cache.memo import Memo
-from retrieval.cache.stamp import Reading, Stamp
-from retrieval.cache.ttl import Entry
+from db_triggers import fork
+from db_triggers.state import waiting
+from db_triggers.state.rounds import Signal, new_signal
+from pgfresh.cache.memo import Memo
+from pgfresh.cache.stamp import Reading, Stamp
+from pgfresh.cache.store import Entry
 from retrieval.pipeline import proof
 from retrieval.pipeline.run import Result
 from retrieval.repo.changes import Changes, read_changes

@@ -11,13 +11,13 @@ from weakref import WeakSet
 from sqlalchemy import Pool
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
-from db_triggers.waiting import Source
-from retrieval.cache import drivers
-from retrieval.cache.loads import Load, enclosing_load
-from retrieval.cache.memo import Call, Memo
+from db_triggers.state.waiting import Source
+from pgfresh import drivers
+from pgfresh.cache.loads import Load, enclosing_load
+from pgfresh.cache.memo import Call, Memo
+from pgfresh.cache.store import Entry
 from retrieval.cache.search_key import CacheKey, hash_rule_boost
 from retrieval.cache.semantic import Key, SemanticStore
-from retrieval.cache.ttl import Entry
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
 from retrieval.pipeline.assembly import Conversation, assemble

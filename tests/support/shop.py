@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from db_triggers import Listener, Watch, installation
+from db_triggers import Listener, Watch
+from db_triggers.watches import installation
 from retrieval.cache import cached
 from tests.support.proxy import Proxy
 from tests.support.waiting import await_until, wait_until
@@ -117,4 +118,4 @@ def listener(listen):
 @pytest.fixture(autouse=True)
 def fresh_warnings(monkeypatch):
     """A process gives each piece of advice once, and tests share function names."""
-    monkeypatch.setattr("retrieval.cache.memo._warned", set())
+    monkeypatch.setattr("pgfresh.cache.memo._warned", set())

@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from unittest import mock
 
-from db_triggers import Watch, ddl
-from db_triggers.freshness import Freshness, Server
-from db_triggers.heartbeat import Heartbeat
-from db_triggers.rounds import Rounds
-from db_triggers.watch import encode_filter
-from retrieval.cache import connections
-from retrieval.cache.drivers import Driver
+from db_triggers import Watch
+from db_triggers.listening.heartbeat import Heartbeat
+from db_triggers.state.freshness import Freshness, Server
+from db_triggers.state.rounds import Rounds
+from db_triggers.watches import ddl
+from db_triggers.watches.watch import encode_filter
+from pgfresh.cache import guard as connections
+from pgfresh.drivers import Driver
 
 BOUND = 1.0
 REPLY = object()

@@ -18,6 +18,7 @@ RECORD = Path(__file__).parents[1] / "public_surface.txt"
 MODULES = [
     "db_triggers",
     "db_triggers.alembic",
+    "pgfresh",
     "retrieval",
     "retrieval.cache",
     "retrieval.graph",
@@ -27,9 +28,9 @@ MODULES = [
 RETURNED = [
     ("db_triggers.alembic", "InstallWatchOp.install_watch"),
     ("db_triggers.alembic", "UninstallWatchOp.uninstall_watch"),
-    ("retrieval.cache.decorator", "CachedFunction"),
+    ("pgfresh.cache.decorator", "CachedFunction"),
     ("retrieval.cache.semantic", "SemanticCache.get_or_load"),
-    ("retrieval.cache.ttl", "Stats"),
+    ("pgfresh.cache.store", "Stats"),
     ("retrieval.graph.plan", "Constraint"),
     ("retrieval.graph.plan", "Hop"),
     ("retrieval.graph.plan", "Triple"),

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from db_triggers.names import TableName
+from pgfresh.cache.memo import Call, Memo
 from retrieval.cache import TtlCache
-from retrieval.cache.memo import Call, Memo
 from tests.support.simulation import BOUND, Clock, Connection, Database, Task, pause
 
 # Each function reads the table of its own name, and then calls another. `rate` has a database to itself.

@@ -9,8 +9,8 @@ from db_triggers.connect import open_psycopg
 from db_triggers.doctor import Check
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.installation import Connection
 from db_triggers.names import TableName
+from db_triggers.watches.installation import Connection
 from retrieval import migrate as migrations
 from retrieval.apps.cli.common import Invocation, command, start_local_server
 from retrieval.apps.cli.output import one_line, result, show, tell

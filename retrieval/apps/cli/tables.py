@@ -7,11 +7,13 @@ from datetime import datetime
 
 import click
 
-from db_triggers import Watch, install_sql, installation, payload, uninstall_sql
+from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, UnavailableError
-from db_triggers.subscription import subscribe
+from db_triggers.transports import payload
+from db_triggers.transports.notify import subscribe
+from db_triggers.watches import installation
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.installation import Connection
+from db_triggers.watches.installation import Connection
 from retrieval import migrate
 from retrieval.apps.demo import workers as processes
 from retrieval.apps.demo.worker import QUESTION

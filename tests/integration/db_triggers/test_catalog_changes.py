@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from db_triggers import Watch, installation
+from db_triggers import Watch
+from db_triggers.watches import installation
 from tests.support.shop import connect, is_hit, logged, reader, stock, warm
 from tests.support.waiting import wait_until
 

@@ -73,7 +73,7 @@ release.set()
 thread.join()
 """,
     "locks held": """
-from retrieval.cache.loads import flights
+from pgfresh.cache.loads import flights
 warm(price)
 runner, held, release = listener._runner, threading.Event(), threading.Event()
 def hold():

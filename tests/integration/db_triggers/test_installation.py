@@ -6,8 +6,8 @@ import pytest
 
 from db_triggers import PgfreshError, Watch
 from db_triggers.errors import InputError
-from db_triggers.installation import inspect, install, uninstall
 from db_triggers.names import TableName
+from db_triggers.watches.installation import inspect, install, uninstall
 from tests.support.shop import connect, stock, value
 
 

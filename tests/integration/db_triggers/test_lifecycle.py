@@ -24,7 +24,7 @@ def listener_threads():
 
 
 def test_it_starts_on_first_use_and_the_first_call_is_stored(products, db, listen, monkeypatch):
-    monkeypatch.setattr("db_triggers.runner.WARM_UP", 30)
+    monkeypatch.setattr("db_triggers.listening.thread.WARM_UP", 30)
     before = listener_threads()
     read = reader(listen(max_staleness=30), db)
     assert listener_threads() == before

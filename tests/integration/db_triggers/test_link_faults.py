@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from db_triggers import subscription
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError, UnavailableError
+from db_triggers.transports import notify as subscription
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm
 from tests.support.waiting import wait_until
@@ -30,7 +30,7 @@ def impatient(monkeypatch):
 
 
 def test_a_frozen_link_stops_the_hits_within_the_bound(products, db, proxy, listen, monkeypatch):
-    monkeypatch.setattr("db_triggers.follower.MIN_HEARTBEAT_TIMEOUT", 0.6)
+    monkeypatch.setattr("db_triggers.listening.reconnecting.MIN_HEARTBEAT_TIMEOUT", 0.6)
     listener = listen(proxy.url, max_staleness=0.3)
     read = reader(listener, db)
     warm(read)

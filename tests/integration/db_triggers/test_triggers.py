@@ -7,7 +7,9 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from db_triggers import Watch, install_sql, installation, payload, uninstall_sql
+from db_triggers import Watch, install_sql, uninstall_sql
+from db_triggers.transports import payload
+from db_triggers.watches import installation
 from tests.support.shop import connect, reader, stock, value, warm
 
 WHOLE = {"v": 1, "table": "public.products"}

@@ -1,6 +1,6 @@
 """Answers are cached, and follow both the triples and the plan cache."""
 
-from db_triggers.watch import encode_filter
+from db_triggers.watches.watch import encode_filter
 from retrieval import invalidate_cache
 from retrieval.graph import KnowledgeGraph
 from retrieval.graph.schema import WATCHES

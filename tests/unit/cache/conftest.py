@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from db_triggers import Listener
-from db_triggers.catalog import Verdict
-from db_triggers.freshness import UNCHECKED, Freshness
+from db_triggers.state.freshness import UNCHECKED, Freshness
+from db_triggers.watches.catalog import Verdict
 from tests.support.shop import fresh_warnings
 
 __all__ = ["fresh_warnings"]

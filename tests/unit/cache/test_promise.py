@@ -9,14 +9,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from db_triggers import freshness, waiting
-from db_triggers.freshness import UNCHECKED, Freshness
-from db_triggers.rounds import Rounds
-from retrieval.cache import memo
-from retrieval.cache.connections import Guard
-from retrieval.cache.loads import Flights, Load
-from retrieval.cache.memo import Memo
-from retrieval.cache.stamp import Stamp
+from db_triggers.state import freshness, waiting
+from db_triggers.state.freshness import UNCHECKED, Freshness
+from db_triggers.state.rounds import Rounds
+from pgfresh.cache import memo
+from pgfresh.cache.guard import Guard
+from pgfresh.cache.loads import Flights, Load
+from pgfresh.cache.memo import Memo
+from pgfresh.cache.stamp import Stamp
 from tests.support.simulation import Connection
 from tests.support.world import TTL, BrokenPromiseError, World
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pgfresh.cache.loads import flights
 from retrieval.cache import cached, invalidate_cache
-from retrieval.cache.loads import flights
 from tests.support.waiting import await_until, wait_until
 
 
@@ -78,7 +78,7 @@ async def test_an_error_is_neither_cached_nor_shared(paused):
 
 
 async def test_a_waiter_does_not_wait_for_ever(paused, monkeypatch):
-    monkeypatch.setattr("retrieval.cache.memo.JOIN_TIMEOUT", 0.01)
+    monkeypatch.setattr("pgfresh.cache.memo.JOIN_TIMEOUT", 0.01)
     [stuck] = await paused.callers(1)
     paused.release = asyncio.Event()
     paused.release.set()

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from db_triggers import Watch
-from db_triggers.catalog import Verdict
-from db_triggers.freshness import MAX_SCOPES, Freshness
 from db_triggers.names import TableName
-from db_triggers.rounds import Rounds
+from db_triggers.state.freshness import MAX_SCOPES, Freshness
+from db_triggers.state.rounds import Rounds
+from db_triggers.watches.catalog import Verdict
 from tests.support.simulation import Clock
 
 

@@ -8,10 +8,10 @@ import pytest
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from db_triggers import Listener
-from db_triggers.catalog import Verdict
-from db_triggers.freshness import UNCHECKED, Freshness, Server
+from db_triggers.state.freshness import UNCHECKED, Freshness, Server
+from db_triggers.watches.catalog import Verdict
+from pgfresh.cache.guard import Guard, Probe
 from retrieval import RetrievalService, TtlCache, Weights
-from retrieval.cache.connections import Guard, Probe
 from retrieval.pipeline import candidates
 from retrieval.repo import search
 from retrieval.repo.gaps import GapRecorder

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from db_triggers import fork
 from db_triggers.errors import InputError
-from db_triggers.freshness import Clock, system_clock
-from retrieval.cache.stamp import UNSTAMPED, Stamp
+from db_triggers.state.freshness import Clock, system_clock
+from pgfresh.cache.stamp import UNSTAMPED, Stamp
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

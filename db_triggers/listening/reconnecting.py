@@ -9,10 +9,10 @@ from functools import partial
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
-from db_triggers.freshness import Freshness, TableState
-from db_triggers.heartbeat import Heartbeat
-from db_triggers.rounds import Rounds, new_signal
-from db_triggers.subscription import Subscription, UndeliveredError, subscribe
+from db_triggers.listening.heartbeat import Heartbeat
+from db_triggers.state.freshness import Freshness, TableState
+from db_triggers.state.rounds import Rounds, new_signal
+from db_triggers.transports.notify import Subscription, UndeliveredError, subscribe
 
 logger = logging.getLogger("pgfresh")
 

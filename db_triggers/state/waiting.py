@@ -5,8 +5,8 @@ import concurrent.futures
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
-from db_triggers.freshness import Freshness, TableState
-from db_triggers.rounds import Signal
+from db_triggers.state.freshness import Freshness, TableState
+from db_triggers.state.rounds import Signal
 
 T = TypeVar("T")
 

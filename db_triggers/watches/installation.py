@@ -6,11 +6,11 @@ from typing import Any
 
 import psycopg
 
-from db_triggers import catalog, ddl
-from db_triggers.catalog import Relation
 from db_triggers.errors import InputError, PgfreshError, first_line
 from db_triggers.names import TableName, identifier
-from db_triggers.watch import Watch, covers, install_command, on_table
+from db_triggers.watches import catalog, ddl
+from db_triggers.watches.catalog import Relation
+from db_triggers.watches.watch import Watch, covers, install_command, on_table
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from db_triggers import fork
-from db_triggers.follower import CLOSED, Follower
-from db_triggers.freshness import UNCHECKED, Freshness, TableState
-from db_triggers.rounds import Signal
+from db_triggers.listening.reconnecting import CLOSED, Follower
+from db_triggers.state.freshness import UNCHECKED, Freshness, TableState
+from db_triggers.state.rounds import Signal
 
 # How long the first calls wait for the listener, so that they can fill the cache.
 WARM_UP = 2.0

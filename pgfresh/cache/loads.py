@@ -6,11 +6,12 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from db_triggers import fork, waiting
-from db_triggers.rounds import new_signal
-from db_triggers.waiting import Source
-from retrieval.cache.stamp import Reading, Stamp
-from retrieval.cache.ttl import Entry
+from db_triggers import fork
+from db_triggers.state import waiting
+from db_triggers.state.rounds import new_signal
+from db_triggers.state.waiting import Source
+from pgfresh.cache.stamp import Reading, Stamp
+from pgfresh.cache.store import Entry
 
 T = TypeVar("T")
 

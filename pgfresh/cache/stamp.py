@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from db_triggers.freshness import Freshness, TableState, flush_all
-from db_triggers.waiting import Source
+from db_triggers.state.freshness import Freshness, TableState, flush_all
+from db_triggers.state.waiting import Source
 
 
 class Reading(NamedTuple):

@@ -7,8 +7,8 @@ from the same text, which leaves one definition. Names have a prefix so that no 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from db_triggers.freshness import Freshness
-from retrieval.cache.ttl import Entry, TtlCache
+from db_triggers.state.freshness import Freshness
+from pgfresh.cache.store import Entry, TtlCache
 
 # The lease comes before the generation, as it vouches only for changes counted before it was renewed.
 _TEST = """\

@@ -12,10 +12,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from db_triggers import fork, payload
-from db_triggers.catalog import Verdict, demanding
+from db_triggers import fork
 from db_triggers.names import TableName
-from db_triggers.watch import Watch
+from db_triggers.transports import payload
+from db_triggers.watches.catalog import Verdict, demanding
+from db_triggers.watches.watch import Watch
 
 Clock = Callable[[], float]
 # time.monotonic stands still while Linux is suspended, which would stretch a lease.

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Self
 
-from db_triggers import waiting
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
-from db_triggers.follower import CLOSED
-from db_triggers.freshness import Freshness
-from db_triggers.runner import Runner
-from db_triggers.watch import Watch
+from db_triggers.listening.reconnecting import CLOSED
+from db_triggers.listening.thread import Runner
+from db_triggers.state import waiting
+from db_triggers.state.freshness import Freshness
+from db_triggers.watches.watch import Watch
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from db_triggers import sql
-from db_triggers.ddl import TRIGGERS, is_our_function
 from db_triggers.names import TableName, literal
-from db_triggers.watch import Watch, compared_columns, covers, decode_filter, install_command, on_table
+from db_triggers.watches import sql
+from db_triggers.watches.ddl import TRIGGERS, is_our_function
+from db_triggers.watches.watch import (
+    Watch,
+    compared_columns,
+    covers,
+    decode_filter,
+    install_command,
+    on_table,
+)
 
 FINGERPRINT = sql.read("members") + sql.read("fingerprint")
 INSPECT = sql.read("members") + sql.read("inspect")

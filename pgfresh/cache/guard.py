@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from db_triggers.errors import first_line
-from db_triggers.freshness import SERVER_COLUMNS, Freshness, Server, TableState
 from db_triggers.names import literal
-from retrieval.cache.drivers import driver_for
+from db_triggers.state.freshness import SERVER_COLUMNS, Freshness, Server, TableState
+from pgfresh.drivers import driver_for
 
 logger = logging.getLogger("pgfresh")
 

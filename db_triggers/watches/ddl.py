@@ -3,9 +3,9 @@
 import itertools
 import re
 
-from db_triggers import sql
 from db_triggers.names import TableName, identifier, literal
-from db_triggers.watch import Watch, compared_columns, encode_filter
+from db_triggers.watches import sql
+from db_triggers.watches.watch import Watch, compared_columns, encode_filter
 
 FUNCTION = "pgfresh_notify_v1"
 # Listeners trust only a function with this very code, so a change needs a new name and file.

@@ -4,16 +4,17 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
-from db_triggers import Listener, waiting
+from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listener import source_of
+from db_triggers.listening.listener import source_of
 from db_triggers.names import TableName
-from retrieval.cache.connections import Guard
-from retrieval.cache.copying import copy_with, isolate, share
-from retrieval.cache.loads import Load
-from retrieval.cache.memo import Call, Memo
-from retrieval.cache.ttl import Stats, TtlCache
-from retrieval.cache.wrapper import build_wrapper, function_name
+from db_triggers.state import waiting
+from pgfresh.cache.copies import copy_with, isolate, share
+from pgfresh.cache.guard import Guard
+from pgfresh.cache.loads import Load
+from pgfresh.cache.memo import Call, Memo
+from pgfresh.cache.store import Stats, TtlCache
+from pgfresh.cache.wrapper import build_wrapper, function_name
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

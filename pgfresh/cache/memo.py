@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from db_triggers import payload, waiting
 from db_triggers.names import TableName
-from db_triggers.waiting import Source, Wait
-from db_triggers.watch import Watch
-from retrieval.cache.connections import Guard
-from retrieval.cache.copying import Keeper, UncopyableError, share
-from retrieval.cache.hit import HitTest
-from retrieval.cache.loads import Load, current_load, flights, tick
-from retrieval.cache.stamp import UNSTAMPED, Reading
-from retrieval.cache.ttl import Entry, TtlCache
+from db_triggers.state import waiting
+from db_triggers.state.waiting import Source, Wait
+from db_triggers.transports import payload
+from db_triggers.watches.watch import Watch
+from pgfresh.cache.copies import Keeper, UncopyableError, share
+from pgfresh.cache.guard import Guard
+from pgfresh.cache.hit import HitTest
+from pgfresh.cache.loads import Load, current_load, flights, tick
+from pgfresh.cache.stamp import UNSTAMPED, Reading
+from pgfresh.cache.store import Entry, TtlCache
 
 logger = logging.getLogger("pgfresh")
 

@@ -15,9 +15,9 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
-from retrieval.cache.drivers import idle
-from retrieval.cache.hit import HitTest
-from retrieval.cache.keys import PLAIN, freeze_argument
+from pgfresh.cache.hit import HitTest
+from pgfresh.cache.keys import PLAIN, freeze_argument
+from pgfresh.drivers import idle
 
 _P = inspect.Parameter
 

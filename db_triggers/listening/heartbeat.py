@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from db_triggers import catalog
-from db_triggers.freshness import Freshness, TableState
-from db_triggers.subscription import Subscription
+from db_triggers.state.freshness import Freshness, TableState
+from db_triggers.transports.notify import Subscription
+from db_triggers.watches import catalog
 
 if TYPE_CHECKING:
     from asyncpg import Record

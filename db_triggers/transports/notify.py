@@ -10,8 +10,8 @@ from typing import Any
 from db_triggers.connect import AsyncpgConnection, open_asyncpg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError
-from db_triggers.freshness import SERVER_COLUMNS, Server
-from db_triggers.payload import CHANNEL
+from db_triggers.state.freshness import SERVER_COLUMNS, Server
+from db_triggers.transports.payload import CHANNEL
 
 DELIVERY_TIMEOUT = 2.0
 # Up to 18, a query on a listening connection returns only after the notifications of earlier commits.

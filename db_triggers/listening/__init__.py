@@ -1,0 +1,1 @@
+"""The listener: its thread, its reconnecting and its heartbeat."""

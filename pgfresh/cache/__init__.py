@@ -1,0 +1,1 @@
+"""The store, keys, copies and single flight, the one lookup over them, and `@cached`."""
