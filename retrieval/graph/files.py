@@ -11,10 +11,10 @@ from db_triggers.errors import InputError
 from retrieval.graph.plan import Triple
 from retrieval.ingest.document import Problem, storable
 from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE, open_text
-from retrieval.ingest.readers.entry import LineError, ReadOptions
 from retrieval.ingest.readers.json_records import read_json_lines
 from retrieval.ingest.readers.records import MAX_RECORD, RecordFile, numbered_lines, plain_name
 from retrieval.ingest.readers.tables import BAD_QUOTE, DELIMITERS, HEADER_WITHIN, Line, table_rows
+from retrieval.ingest.readers.unparsed import LineError, ReadOptions
 
 T = TypeVar("T")
 

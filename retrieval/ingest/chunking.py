@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
@@ -24,10 +25,11 @@ _BOUNDARIES = ("\n\n", ".\n", "。", ". ", "\n", " ")
 _PARAGRAPH_START = re.compile(r"(?<=\n\n)(?=\S)")
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     heading: str
     content: str
+    page: int | None = None
+    """The page on which it starts, counted from 1."""
 
 
 @dataclass(frozen=True, kw_only=True)

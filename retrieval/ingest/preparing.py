@@ -11,7 +11,7 @@ from retrieval.ingest.chunking import ChunkSettings, chunk_document
 from retrieval.ingest.derived import DerivedStep, compute_many, fingerprint
 from retrieval.ingest.document import MAX_KEY, Document, Problem
 from retrieval.ingest.embedding import Embedding
-from retrieval.ingest.readers import Entry
+from retrieval.ingest.readers import UnparsedDocument
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import ModelError
 from retrieval.pipeline.model_caches import CachedEmbedder
@@ -40,7 +40,7 @@ class Preparer:
         self._links = DerivedStep(engine, "links", {"version": LINKS_VERSION})
         self._prefix = prefix
 
-    def is_current(self, entry: Entry, stored: Stored) -> bool:
+    def is_current(self, entry: UnparsedDocument, stored: Stored) -> bool:
         return (
             stored.input_hash == content_hash(entry.fingerprint)
             and stored.chunking == self._chunking_hash(fitted=True)
@@ -54,7 +54,7 @@ class Preparer:
         window = self._embedder.name if fitted and self._embedder and self._embedder.fits else None
         return fingerprint({"chunker": self._chunking.fingerprint, "window": window})
 
-    def parse(self, entry: Entry) -> tuple[Document, Draft] | Problem:
+    def parse(self, entry: UnparsedDocument) -> tuple[Document, Draft] | Problem:
         """Blocks."""
         document = entry.parse()
         if isinstance(document, Problem):
@@ -70,7 +70,7 @@ class Preparer:
             title=document.title,
             entity_type=document.entity_type,
             attributes=document.attributes,
-            chunks=[(chunk.heading, chunk.content) for chunk in chunks],
+            chunks=chunks,
             passages=[content_hash(passage_text(document.title, c.heading, c.content)) for c in chunks],
             input_hash=content_hash(entry.fingerprint),
             text_hash=content_hash(f"{document.format} {document.text}"),
@@ -104,5 +104,5 @@ def passages_of(drafts: Sequence[Draft]) -> dict[UUID, str]:
     return {
         key: passage_text(draft.title, heading, content)
         for draft in drafts
-        for key, (heading, content) in zip(draft.passages, draft.chunks, strict=True)
+        for key, (heading, content, _) in zip(draft.passages, draft.chunks, strict=True)
     }

@@ -11,9 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from retrieval.ingest.document import MAX_KEY, Problem
 from retrieval.ingest.preparing import Preparer, passages_of
-from retrieval.ingest.readers import Entry
+from retrieval.ingest.readers import UnparsedDocument
 from retrieval.ingest.report import IngestReport
-from retrieval.ingest.sources import Source, owner, take
+from retrieval.ingest.sources import IngestSource, owner, take
 from retrieval.models.protocols import ModelError
 from retrieval.repo import documents, entities, statistics
 from retrieval.repo.documents import Draft, Stored
@@ -35,12 +35,12 @@ class Ingest:
     _seen: dict[str, tuple[str, int | None]] = field(default_factory=dict)
     _planned_vectors: set[UUID] = field(default_factory=set)
 
-    async def run(self, sources: Sequence[Source]) -> IngestReport:
+    async def run(self, sources: Sequence[IngestSource]) -> IngestReport:
         for source in sources:
             readable, unnamed = 0, None
             while batch := await asyncio.to_thread(take, source.items):
                 entries = [item for item in batch if self._accept(item)]
-                readable += sum(isinstance(item, Entry) for item in batch)
+                readable += sum(isinstance(item, UnparsedDocument) for item in batch)
                 unnamed = unnamed or next((p for p in batch if isinstance(p, Problem) and not p.key), None)
                 await self._batch(source.name, entries)
             if self.prune:
@@ -50,7 +50,7 @@ class Ingest:
         await self._finish()
         return self.report
 
-    def _accept(self, item: Entry | Problem) -> TypeGuard[Entry]:
+    def _accept(self, item: UnparsedDocument | Problem) -> TypeGuard[UnparsedDocument]:
         key = self.prefix + (item.key or "")
         if isinstance(item, Problem):
             if item.key:
@@ -67,7 +67,7 @@ class Ingest:
             return True
         return False
 
-    async def _batch(self, source: str, entries: Sequence[Entry]) -> None:
+    async def _batch(self, source: str, entries: Sequence[UnparsedDocument]) -> None:
         if len(entries) == 1 and await self._is_stored_deeper(source, entries[0]):
             return
         by_key = {self.prefix + entry.key: entry for entry in entries}
@@ -98,7 +98,7 @@ class Ingest:
                 await self.preparer.derive(parsed)
             await self._write(source, drafts, by_key, unpublished, adopted)
 
-    def _may_write(self, source: str, entry: Entry, stored: Stored | None) -> bool:
+    def _may_write(self, source: str, entry: UnparsedDocument, stored: Stored | None) -> bool:
         if stored is None or owner(source, stored.source, entry):
             return True
         key, holder = self.prefix + entry.key, stored.source or "a document that was written in SQL"
@@ -111,7 +111,7 @@ class Ingest:
         )
         return False
 
-    async def _is_stored_deeper(self, source: str, entry: Entry) -> bool:
+    async def _is_stored_deeper(self, source: str, entry: UnparsedDocument) -> bool:
         """Whether a file that is named alone came in with a folder above its own, under a longer key."""
         path = Path(source)
         if entry.key != path.name or not path.is_absolute():
@@ -130,7 +130,7 @@ class Ingest:
         self,
         source: str,
         drafts: Sequence[Draft],
-        entries: dict[str, Entry],
+        entries: dict[str, UnparsedDocument],
         unpublished: list[str],
         adopted: list[str],
     ) -> None:
@@ -224,7 +224,7 @@ class Ingest:
                     f"Until this is run again, some summaries are missing. {summarizer.error}"
                 )
 
-    def _refuse(self, entry: Entry, message: str) -> None:
+    def _refuse(self, entry: UnparsedDocument, message: str) -> None:
         self._fail(Problem(entry.file, entry.line, message, entry.key))
 
     def _fail(self, problem: Problem) -> None:

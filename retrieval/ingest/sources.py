@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import Document, Problem, digest, storable
-from retrieval.ingest.readers import Entry, ReadOptions, read
+from retrieval.ingest.readers import ReadOptions, UnparsedDocument, read
 
 Input = str | os.PathLike[str] | Document | Iterable[Document]
 
@@ -19,27 +19,27 @@ BATCH = 56
 BATCH_SIZE = 2_000_000
 
 
-class Source(NamedTuple):
+class IngestSource(NamedTuple):
     name: str
     """Stored with each document. Only this source may change or prune them."""
-    items: Iterator[Entry | Problem]
+    items: Iterator[UnparsedDocument | Problem]
 
 
 def sources(
     inputs: Iterable[Input], name: str | None, options: ReadOptions, progress: Callable[[int], object]
-) -> list[Source]:
+) -> list[IngestSource]:
     """Inputs of one name form one source, so that pruning sees them all."""
-    parts: dict[str, dict[object, Iterator[Entry | Problem]]] = {}
+    parts: dict[str, dict[object, Iterator[UnparsedDocument | Problem]]] = {}
     for number, given in enumerate(inputs):
         if isinstance(given, str | os.PathLike):
             path = storable(os.path.realpath(given))
             parts.setdefault(name or path, {})[path] = read(given, options, progress=progress)
         else:
             parts.setdefault(name or PYTHON, {})[number] = _entries(given)
-    return [Source(key, itertools.chain(*items.values())) for key, items in parts.items()]
+    return [IngestSource(key, itertools.chain(*items.values())) for key, items in parts.items()]
 
 
-def _entries(given: Document | Iterable[Document]) -> Iterator[Entry]:
+def _entries(given: Document | Iterable[Document]) -> Iterator[UnparsedDocument]:
     for document in given if isinstance(given, Iterable) else [given]:
         if not isinstance(document, Document):
             raise InputError(
@@ -47,25 +47,25 @@ def _entries(given: Document | Iterable[Document]) -> Iterator[Entry]:
                 "there. For a list of paths, write ingest(*paths)."
             )
         key = document.key
-        yield Entry(key, key, None, digest(document), partial(_same, document), len(document.text))
+        yield UnparsedDocument(key, key, None, digest(document), partial(_same, document), len(document.text))
 
 
 def _same(document: Document) -> Document:
     return document
 
 
-def take(items: Iterator[Entry | Problem]) -> list[Entry | Problem]:
+def take(items: Iterator[UnparsedDocument | Problem]) -> list[UnparsedDocument | Problem]:
     """The next batch. Blocks."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
-        size += item.size if isinstance(item, Entry) else 0
+        size += item.size if isinstance(item, UnparsedDocument) else 0
         if len(batch) == BATCH or size >= BATCH_SIZE:
             break
     return batch
 
 
-def owner(source: str, holder: str | None, entry: Entry) -> str | None:
+def owner(source: str, holder: str | None, entry: UnparsedDocument) -> str | None:
     """Whose the key is once `source` has written it, or `None` if it must stay as `holder` has it.
 
     A file may be ingested both alone and with its folder. The folder then owns it, and can prune it.

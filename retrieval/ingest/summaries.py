@@ -60,7 +60,7 @@ class Summarizer:
         """Fills in `summaries`, and `summarizing` where all of a draft's succeeded."""
         passages: dict[UUID, Job] = {}
         for draft in drafts:
-            for key, (heading, content) in zip(draft.passages, draft.chunks, strict=True):
+            for key, (heading, content, _) in zip(draft.passages, draft.chunks, strict=True):
                 passage = passage_text(draft.title, heading, content)
                 passages[key] = f"{draft.key} > {heading}", partial(self._ask, passage)
         made = await self._run(passages)

@@ -24,6 +24,7 @@ class Stored(NamedTuple):
     input_hash: UUID | None
     chunking: UUID | None
     summarizing: UUID | None
+    omissions: list[str] | None
 
 
 @dataclass(kw_only=True)
@@ -34,8 +35,8 @@ class Draft:
     title: str
     entity_type: str
     attributes: Mapping[str, Any]
-    chunks: Sequence[tuple[str, str]]
-    """Heading and content."""
+    chunks: Sequence[tuple[str, str, int | None]]
+    """Heading, content and page."""
     passages: Sequence[UUID]
     input_hash: UUID
     text_hash: UUID
@@ -43,6 +44,8 @@ class Draft:
     summarizing: UUID | None = None
     summaries: dict[UUID, str] = field(default_factory=dict)
     links: Collection[str] = ()
+    omissions: Sequence[str] = ()
+    """What could not be read of its file."""
 
 
 async def take_turn(executor: Executor) -> None:
@@ -56,7 +59,7 @@ async def look_up(executor: Executor, keys: Collection[str], *, lock: bool = Fal
     locking = "ORDER BY id FOR UPDATE OF e" if lock else ""
     rows = await executor.execute(
         text(
-            "SELECT key, id, source, status, input_hash, chunking, summarizing FROM kb_entity e "
+            "SELECT key, id, source, status, input_hash, chunking, summarizing, omissions FROM kb_entity e "
             f"LEFT JOIN kb_document d ON d.entity_id = e.id WHERE key = ANY (:keys) {locking}"
         ),
         {"keys": list(keys)},
@@ -92,15 +95,19 @@ async def _insert(executor: Executor, drafts: Sequence[Draft], source: str) -> d
 
 
 async def differing(executor: Executor, drafts: Mapping[int, Draft]) -> set[int]:
-    """The entities whose fields or passages `replace` would change."""
+    """The entities whose fields, passages or pages `replace` would change."""
     rows = await _each(
         executor,
         "SELECT id FROM kb_entity e JOIN {} USING (id) "
         "WHERE (e.title, e.entity_type, e.attributes) <> (r.title, r.entity_type, r.attributes) "
         "OR r.passages <> ARRAY(SELECT content_hash FROM kb_chunk c JOIN kb_passage ON chunk_id = c.id "
-        "WHERE c.entity_id = e.id ORDER BY position, c.id)",
-        "id bigint, title text, entity_type text, attributes jsonb, passages uuid[]",
-        [(entity, d.title, d.entity_type, d.attributes, d.passages) for entity, d in drafts.items()],
+        "WHERE c.entity_id = e.id ORDER BY position, c.id) "
+        "OR r.pages <> ARRAY(SELECT page FROM kb_chunk c WHERE c.entity_id = e.id ORDER BY position, c.id)",
+        "id bigint, title text, entity_type text, attributes jsonb, passages uuid[], pages int[]",
+        [
+            (entity, d.title, d.entity_type, d.attributes, d.passages, [page for _, _, page in d.chunks])
+            for entity, d in drafts.items()
+        ],
     )
     return {entity for (entity,) in rows}
 
@@ -125,25 +132,32 @@ async def replace(executor: Executor, drafts: Mapping[int, Draft]) -> set[int]:
     )
     touched += await _each(
         executor,
-        "UPDATE kb_chunk c SET position = r.position FROM {} WHERE c.id = r.id RETURNING entity_id",
-        "id bigint, position int",
+        "UPDATE kb_chunk c SET (position, page) = (r.position, r.page) FROM {} "
+        "WHERE c.id = r.id RETURNING entity_id",
+        "id bigint, position int, page int",
         moved,
     )
     touched += await _each(
         executor,
-        "INSERT INTO kb_chunk (entity_id, position, heading, content) SELECT * FROM {} RETURNING entity_id",
-        "entity_id bigint, position int, heading text, content text",
+        "INSERT INTO kb_chunk (entity_id, position, page, heading, content) SELECT * FROM {} "
+        "RETURNING entity_id",
+        "entity_id bigint, position int, page int, heading text, content text",
         inserted,
     )
     touched += await _replace_summaries(executor, drafts)
     touched += await _replace_links(executor, drafts)
     await _each(
         executor,
-        "INSERT INTO kb_document (entity_id, input_hash, text_hash, chunking, summarizing) SELECT * FROM {} "
-        "ON CONFLICT (entity_id) DO UPDATE SET (input_hash, text_hash, chunking, summarizing) = "
-        "(excluded.input_hash, excluded.text_hash, excluded.chunking, excluded.summarizing) RETURNING 1",
-        "entity_id bigint, input_hash uuid, text_hash uuid, chunking uuid, summarizing uuid",
-        [(entity, d.input_hash, d.text_hash, d.chunking, d.summarizing) for entity, d in drafts.items()],
+        "INSERT INTO kb_document (entity_id, input_hash, text_hash, chunking, summarizing, omissions) "
+        "SELECT * FROM {} ON CONFLICT (entity_id) DO UPDATE "
+        "SET (input_hash, text_hash, chunking, summarizing, omissions) = (excluded.input_hash, "
+        "excluded.text_hash, excluded.chunking, excluded.summarizing, excluded.omissions) RETURNING 1",
+        "entity_id bigint, input_hash uuid, text_hash uuid, chunking uuid, summarizing uuid, "
+        "omissions text[]",
+        [
+            (entity, d.input_hash, d.text_hash, d.chunking, d.summarizing, d.omissions)
+            for entity, d in drafts.items()
+        ],
     )
     return {entity for (entity,) in touched}
 
@@ -153,23 +167,24 @@ Rows = list[tuple[Any, ...]]
 
 async def _compare_chunks(executor: Executor, drafts: Mapping[int, Draft]) -> tuple[Rows, Rows, Rows]:
     existing = defaultdict(list)
-    for chunk_id, entity, heading, content, position in await executor.execute(
+    for chunk_id, entity, heading, content, position, page in await executor.execute(
         text(
-            "SELECT id, entity_id, heading, content, position FROM kb_chunk "
+            "SELECT id, entity_id, heading, content, position, page FROM kb_chunk "
             "WHERE entity_id = ANY (:ids) ORDER BY position DESC"
         ),
         {"ids": list(drafts)},
     ):
-        existing[entity, heading, content].append((chunk_id, position))
+        existing[entity, heading, content].append((chunk_id, (position, page)))
     moved: Rows = []
     inserted: Rows = []
     for entity, draft in drafts.items():
-        for position, (heading, content) in enumerate(draft.chunks):
+        for position, (heading, content, page) in enumerate(draft.chunks):
             if twins := existing.get((entity, heading, content)):
                 chunk_id, was = twins.pop()
-                moved += [(chunk_id, position)] * (was != position)
+                if was != (position, page):
+                    moved.append((chunk_id, position, page))
             else:
-                inserted.append((entity, position, heading, content))
+                inserted.append((entity, position, page, heading, content))
     return [(chunk_id,) for twins in existing.values() for chunk_id, _ in twins], moved, inserted
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import BinaryIO
 
 from db_triggers.errors import InputError
-from retrieval.ingest.readers.entry import LineError
+from retrieval.ingest.readers.unparsed import LineError
 
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",

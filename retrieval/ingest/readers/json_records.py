@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import Problem
-from retrieval.ingest.readers.entry import Entry, LineError
 from retrieval.ingest.readers.records import RecordFile, find_column, numbered_lines
+from retrieval.ingest.readers.unparsed import LineError, UnparsedDocument
 
 MAX_JSON = 100_000_000
 
@@ -18,7 +18,7 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 _ARRAY_OF_RECORDS = re.compile(r"[\s\ufeff]*\[\s*\{")
 
 
-def read_json_lines(stream: TextIO, source: RecordFile) -> Iterator[Entry | Problem]:
+def read_json_lines(stream: TextIO, source: RecordFile) -> Iterator[UnparsedDocument | Problem]:
     is_array = _ARRAY_OF_RECORDS.match(stream.read(200))
     stream.seek(0)
     if is_array:
@@ -34,7 +34,7 @@ def read_json_lines(stream: TextIO, source: RecordFile) -> Iterator[Entry | Prob
                 yield source.entry(number, record, raw)
 
 
-def read_json(stream: TextIO, source: RecordFile) -> Iterator[Entry | Problem]:
+def read_json(stream: TextIO, source: RecordFile) -> Iterator[UnparsedDocument | Problem]:
     """An array of records, records one after another, or an object around one array of them."""
     text = stream.read(MAX_JSON + 1)
     if len(text) > MAX_JSON:

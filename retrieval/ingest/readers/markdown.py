@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 
 from db_triggers.errors import first_line
 from retrieval.ingest.document import Document
-from retrieval.ingest.readers.entry import LineError
 from retrieval.ingest.readers.sections import MAX_HEADING, Section
+from retrieval.ingest.readers.unparsed import LineError
 
 _BLOCKS = MarkdownIt().disable("inline")
 _INLINE = MarkdownIt()

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from db_triggers.errors import InputError
 from retrieval.ingest.document import MAX_KEY, MAX_TEXT, Document, Problem, check_name
 from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE
-from retrieval.ingest.readers.entry import Entry, LineError, ReadOptions, fingerprint
+from retrieval.ingest.readers.unparsed import LineError, ReadOptions, UnparsedDocument, fingerprint
 
 MAX_RECORD = MAX_TEXT
 
@@ -53,7 +53,7 @@ class RecordFile:
     file: str
     options: ReadOptions
 
-    def entry(self, line: int | None, record: object, raw: str) -> Entry | Problem:
+    def entry(self, line: int | None, record: object, raw: str) -> UnparsedDocument | Problem:
         """`raw` must change whenever the record does."""
         if not isinstance(record, dict):
             return self.problem(line, 'This is not a record; write {"id": ..., "title": ..., "text": ...}.')
@@ -68,7 +68,9 @@ class RecordFile:
             return Problem(self.file, line, BAD_BYTES_MESSAGE, key)
         columns = (options.id_column, options.title_column, options.text_column)
         digest = fingerprint(raw.encode(errors="surrogatepass"), *columns)
-        return Entry(key, self.file, line, digest, partial(self._document, key, column, record), len(raw))
+        return UnparsedDocument(
+            key, self.file, line, digest, partial(self._document, key, column, record), len(raw)
+        )
 
     def problem(self, line: int | None, message: str) -> Problem:
         return Problem(self.file, line, message)

@@ -9,7 +9,6 @@ from typing import TextIO
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import Problem
-from retrieval.ingest.readers.entry import Entry, LineError, ReadOptions
 from retrieval.ingest.readers.records import (
     MAX_RECORD,
     RecordFile,
@@ -18,6 +17,7 @@ from retrieval.ingest.readers.records import (
     plain_name,
     require_column,
 )
+from retrieval.ingest.readers.unparsed import LineError, ReadOptions, UnparsedDocument
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50
@@ -26,7 +26,7 @@ BAD_QUOTE = 'A quote is misplaced or never closed; write "" for one in a cell.'
 Line = tuple[int, str]
 
 
-def read_table(stream: TextIO, source: RecordFile) -> Iterator[Entry | Problem]:
+def read_table(stream: TextIO, source: RecordFile) -> Iterator[UnparsedDocument | Problem]:
     # The limit is the whole process's, and its default of 128 kB is less than a long article.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = numbered_lines(stream)

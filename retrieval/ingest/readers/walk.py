@@ -12,13 +12,13 @@ from typing import BinaryIO
 from db_triggers.errors import InputError
 from retrieval.ingest.document import MAX_KEY, Document, Problem, check_name
 from retrieval.ingest.readers.encoding import decode, open_text
-from retrieval.ingest.readers.entry import Entry, LineError, ReadOptions, fingerprint
 from retrieval.ingest.readers.html import declared_encoding, read_html
 from retrieval.ingest.readers.json_records import read_json, read_json_lines
 from retrieval.ingest.readers.markdown import read_markdown
 from retrieval.ingest.readers.pdf import read_pdf
 from retrieval.ingest.readers.records import RecordFile
 from retrieval.ingest.readers.tables import read_table
+from retrieval.ingest.readers.unparsed import LineError, ReadOptions, UnparsedDocument, fingerprint
 
 MAX_FILE_BYTES = 20_000_000
 MAX_PDF_BYTES = 200_000_000
@@ -38,7 +38,7 @@ def read(
     options: ReadOptions | None = None,
     *,
     progress: Callable[[int], object] = lambda count: None,
-) -> Iterator[Entry | Problem]:
+) -> Iterator[UnparsedDocument | Problem]:
     """Every document under a path, in a stable order. Bad input yields a `Problem` and never raises.
 
     `progress` is told each further count of bytes read. `total_bytes(path)` is the total to expect.
@@ -93,7 +93,7 @@ def _files_in(folder: Path, prefix: str) -> Iterator[tuple[Path, str] | Problem]
 
 def _read_file(
     path: Path, name: str, options: ReadOptions, progress: Callable[[int], object]
-) -> Iterator[Entry | Problem]:
+) -> Iterator[UnparsedDocument | Problem]:
     read_records = _RECORD_READERS.get(path.suffix.lower())
     key = None
     size = reported = 0
@@ -127,12 +127,14 @@ def _read_file(
         progress(size - reported)
 
 
-def _whole_file(stream: BinaryIO, size: int, path: Path, key: str, encoding: str | None) -> Entry:
+def _whole_file(stream: BinaryIO, size: int, path: Path, key: str, encoding: str | None) -> UnparsedDocument:
     limit = MAX_PDF_BYTES if path.suffix.lower() == ".pdf" else MAX_FILE_BYTES
     if size > limit:
         raise InputError(f"The file is larger than {limit // 1_000_000} MB; split it.")
     raw = stream.read()
-    return Entry(key, str(path), None, fingerprint(raw, encoding), partial(_parse, key, raw, encoding), size)
+    return UnparsedDocument(
+        key, str(path), None, fingerprint(raw, encoding), partial(_parse, key, raw, encoding), size
+    )
 
 
 def _parse(key: str, raw: bytes, encoding: str | None) -> Document:

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from retrieval import Document
-from retrieval.ingest.readers import Entry
+from retrieval.ingest.readers import UnparsedDocument
 from retrieval.schema import content_hash, passage_text
 from tests.support.knowledge import keys
 from tests.support.models import HashingEmbedder
@@ -28,7 +28,7 @@ async def test_unchanged_input_is_not_parsed_written_or_announced(kb, docs, sile
     docs.write("a.md", "# A\n\nSee [b](b.md).")
     docs.records("more.jsonl", {"id": 1, "text": "one"}, {"id": 2, "text": "two"})
     assert counts(await kb.ingest(docs, publish=True)) == (3, 0, 0, 3)
-    monkeypatch.setattr(Entry, "parse", lambda entry: pytest.fail(f"{entry.key} was parsed"))
+    monkeypatch.setattr(UnparsedDocument, "parse", lambda entry: pytest.fail(f"{entry.key} was parsed"))
     with silence():
         assert counts(await kb.ingest(docs, publish=True, prune=True)) == (0, 0, 3, 0)
 
@@ -42,6 +42,14 @@ async def test_other_bytes_for_the_same_text_leave_cached_searches_alone(kb, doc
         assert counts(await kb.ingest(docs, publish=True, dry_run=dry_run)) == (0, 0, 1, 0)
     await kb.search("topic1")
     assert kb.cache.hits == 1
+
+
+async def test_a_changed_page_outdates_cached_searches(kb, sql):
+    await kb.ingest(Document("a", "", "Parental leave"), publish=True)
+    await kb.search("leave")
+    sql.execute("UPDATE kb_chunk SET page = 2")
+    await kb.search("leave", strict=True)
+    assert kb.cache.hits == 0
 
 
 async def test_one_section_of_a_hundred(kb, docs, model, column):

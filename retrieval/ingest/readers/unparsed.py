@@ -29,7 +29,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Entry:
+class UnparsedDocument:
     """A document that has been found but not parsed. It holds its input, so it can be parsed later."""
 
     key: str
