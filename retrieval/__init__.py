@@ -1,4 +1,4 @@
-"""Knowledge-base search over PostgreSQL, cached in each process and never stale."""
+"""Knowledge-base search over PostgreSQL, with caches in each process that follow its writes."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

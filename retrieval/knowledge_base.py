@@ -55,7 +55,7 @@ class KnowledgeBase:
     """
 
     listener: Listener
-    """Also for your own `@cached` functions over this database."""
+    """Keeps the caches fresh. Your own `@cached` functions over this database can use it too."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class KnowledgeBase:
             filters: Only entities whose attributes have these values, or one of a list of values.
             rule_boost: Added to the scores of these entity ids, if they are relevant at all.
             strict: Catch up with the database first, so that every earlier commit shows.
-            conversation: Leave out the evidence that it has been given before.
+            conversation: Leave out the evidence that this conversation was given before.
         """
         top_k = self._settings.retrieval_top_k if top_k is None else top_k
         request = Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
@@ -250,12 +250,12 @@ class KnowledgeBase:
         )
 
     async def publish(self, *keys: str) -> int:
-        """Returns how many changed. If a key is unknown, it raises and changes none."""
+        """Returns how many documents changed. If a key is unknown, it raises and changes none."""
         async with self._writing(keys) as connection:
             return await entities.set_status(connection, keys, "published", was=["draft", "archived"])
 
     async def unpublish(self, *keys: str, archive: bool = False) -> int:
-        """Makes them drafts or, with `archive`, puts them where `ingest(publish=True)` leaves them."""
+        """Makes the documents drafts or, with `archive`, archives them, so no ingest publishes them."""
         status, was = ("archived", ["published", "draft"]) if archive else ("draft", ["published"])
         async with self._writing(keys) as connection:
             return await entities.set_status(connection, keys, status, was=was)

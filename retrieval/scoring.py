@@ -49,7 +49,7 @@ def cosines(rows: NDArray[np.floating[Any]], columns: Vector) -> NDArray[np.floa
 
 
 @dataclass(frozen=True, slots=True)
-class Scorer:
+class PassageScorer:
     """One query, ready to score any passage."""
 
     shares: Mapping[str, float]

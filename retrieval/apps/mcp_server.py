@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 # Long enough for a first call to download the model, and less than the minute that clients tend to wait.
 TIME_LIMIT = 50.0
-# What one answer may take of an agent's context.
+# These keep one answer from filling an agent's context.
 MAX_VALUES = 50
 MAX_TRIPLES = 100
 
@@ -40,7 +40,7 @@ class GraphAnswer(BaseModel):
 
 class _Server(MCPServer):
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        """A filter that was misspelled and ignored would return what its sender meant to leave out."""
+        """Refuses unknown arguments, since ignoring a misspelled filter would return what it should hide."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known)):
@@ -49,7 +49,7 @@ class _Server(MCPServer):
 
 
 def make_server(kb: KnowledgeBase) -> MCPServer:
-    """For one client, as a process on stdio has. Calls are strict: an agent will not notice a round trip."""
+    """A server for a single client. Every call is strict, since an agent will not notice one round trip."""
     server = _Server("pgfresh", version=version("pgfresh"), log_level=None)
     conversation, graph, watchdog = Conversation(), KnowledgeGraph(kb), Watchdog(kb, limit=TIME_LIMIT)
 

@@ -1,4 +1,8 @@
-"""Question answering over triples, which learns from a cache of plans that worked."""
+"""Question answering over triples, which learns from a cache of plans that worked.
+
+A question is parsed by `language`, matched with what `learning` drew from the examples, and turned into a
+plan by `planning`. `storage` runs the plan. `teaching` adds triples and examples.
+"""
 
 from retrieval.graph.knowledge_graph import GraphReport, KnowledgeGraph
 from retrieval.graph.plan import Answer, Plan

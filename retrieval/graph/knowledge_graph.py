@@ -17,11 +17,13 @@ from db_triggers.errors import InputError, PgfreshError, first_line
 from db_triggers.state import waiting
 from pgfresh.cache.loads import Load
 from pgfresh.cache.store import Stats
-from retrieval.graph import files, linking, store, teaching, warming
-from retrieval.graph.answering import Answering, Options, Upkeep
-from retrieval.graph.memory import memory_of
+from retrieval.graph.language import linking
 from retrieval.graph.plan import Answer, Triple
-from retrieval.graph.walker import Budget, Opener, Walker, snapshot
+from retrieval.graph.planning.answering import Answering, Options, Upkeep
+from retrieval.graph.storage import store
+from retrieval.graph.storage.memory import memory_of
+from retrieval.graph.storage.walker import Budget, Opener, Walker, snapshot
+from retrieval.graph.teaching import files, verifying, warming
 from retrieval.ingest.document import Problem
 from retrieval.ingest.readers import ReadOptions
 from retrieval.knowledge_base import KnowledgeBase
@@ -54,7 +56,7 @@ class GraphReport:
 
 
 class KnowledgeGraph:
-    """Cheap to make: what it remembers belongs to `kb`.
+    """Answers questions from the triples of `kb`. It is cheap to make, since its caches belong to `kb`.
 
     Args:
         planner: `"examples"` needs no language model. `"language_model"` uses the knowledge base's.
@@ -138,7 +140,7 @@ class KnowledgeGraph:
         if not isinstance(answer, Answer) or answer.plan is None:
             raise InputError("Only an answer that was found can be confirmed. Use teach() for the others.")
         async with self._walker() as walker:
-            verified = await teaching.check_plan(
+            verified = await verifying.check_plan(
                 walker, answer.question, answer.plan, answer.values, "confirmed"
             )
         await self._save([verified], GraphReport())
@@ -171,7 +173,7 @@ class KnowledgeGraph:
                     continue
                 try:
                     verified.append(
-                        await teaching.check(walker, teaching.Claim.parse(record.content), relations)
+                        await verifying.check(walker, verifying.Claim.parse(record.content), relations)
                     )
                 except InputError as error:
                     report._fail(Problem(record.file, record.line, str(error)))

@@ -3,6 +3,6 @@
 from db_triggers import Watch
 from retrieval.schema import TRIPLES
 
-# Not used_at: noting that a plan was useful changes no answer.
+# `used_at` is left out, because noting that a plan was useful changes no answer.
 PLANS = Watch("kb_plan", columns=["template", "plan", "witness", "origin", "retired"])
 WATCHES = (TRIPLES, PLANS)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from retrieval.repo.engine import Executor
 from retrieval.repo.search import Corpus, Effort, Passage, Proposal, few_pass, propose
 from retrieval.request import Restriction
-from retrieval.scoring import DEFAULT_MEAN_LENGTH, WORDS_ONLY, Scorer, Vector, Weights, idf
+from retrieval.scoring import DEFAULT_MEAN_LENGTH, WORDS_ONLY, PassageScorer, Vector, Weights, idf
 
 MIN_CANDIDATES = 100
 MAX_TERMS = 128
@@ -16,12 +16,14 @@ MAX_NEIGHBOURS = 1000  # pgvector's limit on hnsw.ef_search
 SCANNED_SHARE = 0.05
 
 
-def make_scorer(corpus: Corpus, vector: Vector | None, weights: Weights, min_similarity: float) -> Scorer:
+def make_scorer(
+    corpus: Corpus, vector: Vector | None, weights: Weights, min_similarity: float
+) -> PassageScorer:
     # Of a very long query, keep the rarest terms that the corpus has.
     kept = sorted(corpus.terms, key=lambda term: (not corpus.terms[term], corpus.terms[term]))[:MAX_TERMS]
     idfs = {term: idf(corpus.passages, corpus.terms[term]) for term in kept}
     total = sum(idfs.values())
-    return Scorer(
+    return PassageScorer(
         shares={term: value / total for term, value in idfs.items()},
         mean_length=corpus.mean_length or DEFAULT_MEAN_LENGTH,
         vector=vector,
@@ -40,7 +42,7 @@ def posting_depth(frequencies: Iterable[int]) -> int:
     return max(MIN_DEPTH, budget // len(remaining)) if remaining else POSTINGS_BUDGET
 
 
-def harder(effort: Effort, proposal: Proposal, wanted: int, scorer: Scorer) -> Effort:
+def harder(effort: Effort, proposal: Proposal, wanted: int, scorer: PassageScorer) -> Effort:
     """The effort to try next; the same one if this was enough to fill `wanted` places."""
     depth, neighbours = effort.depth, effort.neighbours
     crowded = len(proposal.by_words) >= effort.limit and len(set(proposal.by_words)) < wanted
@@ -58,7 +60,7 @@ def harder(effort: Effort, proposal: Proposal, wanted: int, scorer: Scorer) -> E
 async def gather(
     executor: Executor,
     corpus: Corpus,
-    scorer: Scorer,
+    scorer: PassageScorer,
     model: str | None,
     restriction: Restriction,
     boosts: Mapping[int, float],

@@ -8,7 +8,7 @@ import numpy as np
 from retrieval.outcome import Step
 from retrieval.pipeline.hints import Hints, tokens
 from retrieval.repo.search import Passage
-from retrieval.scoring import DIGITS, Scorer, cosines
+from retrieval.scoring import DIGITS, PassageScorer, cosines
 
 TITLE_BONUS = 0.02
 RERANKER_SHARE = 0.5
@@ -45,7 +45,7 @@ def total(relevance: float, bonus: float) -> float:
     return round(relevance + bonus, DIGITS)
 
 
-def rank(passages: Sequence[Passage], scorer: Scorer, rules: Rules, places: int) -> list[Block]:
+def rank(passages: Sequence[Passage], scorer: PassageScorer, rules: Rules, places: int) -> list[Block]:
     """The best `places` entities, each by its best passage. Ties go to the earlier one."""
     best: dict[int, tuple[Block, float]] = {}
     pairs = zip(passages, _similarities(passages, scorer), strict=True)
@@ -66,7 +66,7 @@ def _order(block: Block) -> tuple[float, int]:
     return -block.score, block.passage.entity_id
 
 
-def _similarities(passages: Sequence[Passage], scorer: Scorer) -> list[float]:
+def _similarities(passages: Sequence[Passage], scorer: PassageScorer) -> list[float]:
     if scorer.vector is None or not passages:
         return [0.0] * len(passages)
     nothing = np.zeros_like(scorer.vector)
@@ -74,7 +74,7 @@ def _similarities(passages: Sequence[Passage], scorer: Scorer) -> list[float]:
     return list(cosines(rows, scorer.vector).tolist())
 
 
-def _reasons(passage: Passage, cosine: float, scorer: Scorer) -> Iterator[str]:
+def _reasons(passage: Passage, cosine: float, scorer: PassageScorer) -> Iterator[str]:
     if passage.counts and scorer.weights.lexical:
         rarest = list(passage.counts)[:8]
         yield f"has the words {', '.join(rarest)} ({scorer.words(passage.counts, passage.length):.2f})"

@@ -14,7 +14,7 @@ import numpy as np
 from retrieval.pipeline.evidence import Rules, total
 from retrieval.repo.changes import ChangedEntity
 from retrieval.request import Restriction
-from retrieval.scoring import DIGITS, Scorer, cosines
+from retrieval.scoring import DIGITS, PassageScorer, cosines
 
 # Rounding may go either way.
 MARGIN = 2 * 10**-DIGITS
@@ -31,7 +31,7 @@ class Bar(NamedTuple):
 class Basis:
     """What a cached search keeps in order to judge later changes."""
 
-    scorer: Scorer
+    scorer: PassageScorer
     model: str | None
     rules: Rules
     members: frozenset[int]

@@ -21,7 +21,7 @@ from retrieval.repo.engine import Executor
 from retrieval.repo.search import Corpus
 from retrieval.request import Request, Restriction
 from retrieval.schema import passage_text
-from retrieval.scoring import Scorer, Vector, Weights
+from retrieval.scoring import PassageScorer, Vector, Weights
 
 logger = logging.getLogger("pgfresh")
 
@@ -125,7 +125,7 @@ class _Run:
         return vector
 
     async def _attempts(
-        self, executor: Executor, corpus: Corpus, scorer: Scorer, rules: Rules
+        self, executor: Executor, corpus: Corpus, scorer: PassageScorer, rules: Rules
     ) -> list[Block]:
         async def attempt(label: str, restriction: Restriction) -> tuple[list[Block], float]:
             passages = await candidates.gather(

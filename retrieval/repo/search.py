@@ -12,7 +12,7 @@ from sqlalchemy import TextClause, text
 from retrieval.repo import sql, vectors
 from retrieval.repo.engine import Executor
 from retrieval.request import Restriction
-from retrieval.scoring import K1, B, Scorer, Vector
+from retrieval.scoring import K1, B, PassageScorer, Vector
 
 MAX_TYPES = 200
 VISIBLE = "e.status = 'published' AND NOT EXISTS (SELECT FROM kb_blocked b WHERE b.entity_id = e.id)"
@@ -91,7 +91,7 @@ async def read_corpus(executor: Executor, query: str) -> Corpus:
 
 async def propose(
     executor: Executor,
-    scorer: Scorer,
+    scorer: PassageScorer,
     model: str | None,
     restriction: Restriction,
     boosted: Sequence[int],

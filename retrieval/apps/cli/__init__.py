@@ -56,7 +56,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     logging.getLogger("pgfresh").addHandler(LogToTerminal(logging.WARNING))
-    # So that being told to stop cleans up as Ctrl-C does.
+    # A signal to stop gets the same cleanup as Ctrl-C.
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

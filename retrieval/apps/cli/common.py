@@ -37,7 +37,7 @@ class Invocation:
 
     @functools.cached_property
     def settings(self) -> Settings:
-        """With a database URL. Asking may start the local server."""
+        """The settings, with a database URL. If none is configured, this starts the local server."""
         settings = self.configured
         if self.given_url is not None:
             if self.given_url != settings.database_url and settings.database_url:
@@ -57,7 +57,7 @@ class Invocation:
         return self.settings.listener_database_url or self.url
 
     def knowledge_base(self) -> KnowledgeBase:
-        """Without a cache of results, which a command would not live to use."""
+        """A knowledge base that caches no results, since a command ends before it could get a hit."""
         return KnowledgeBase(self.settings.model_copy(update={"retrieval_cache_enabled": False}))
 
 
@@ -83,7 +83,7 @@ class Retry:
 
 
 def start_local_server() -> str:
-    """The one database that is migrated without being asked."""
+    """Starts the local server and returns its URL. No other database is migrated automatically."""
     from retrieval import migrate  # Alembic is slow to import
 
     url = default_server(report=tell).start()

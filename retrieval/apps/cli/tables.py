@@ -19,7 +19,7 @@ from retrieval.apps.cli.output import one_line, result, tell
 
 HEARTBEAT_SECONDS = 2.0
 _NULL_TEST = re.compile(r"(.+?)\s+is\s+null", re.IGNORECASE)
-# Taken as a value, SQL would match no row, and the watch would never fire.
+# SQL in --where is refused: read as a plain value, it would match no row and the watch would never fire.
 _LOOKS_LIKE_SQL = re.compile(r"""^['"(]|['"]$|[,=]|\s(and|or)\s|^null$""", re.IGNORECASE)
 
 

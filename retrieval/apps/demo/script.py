@@ -60,7 +60,7 @@ def run_demo(configured: Settings, say: Say) -> None:
 def _model(configured: Settings, say: Say) -> str:
     name = configured.retrieval_embedding_model
     if configured.retrieval_embedding_base_url:
-        name = Settings.model_construct().retrieval_embedding_model  # the demo calls no one's endpoint
+        name = Settings.model_construct().retrieval_embedding_model  # the default, which is local
     if embedder := embedder_from(Settings.model_construct(retrieval_embedding_model=name)):
         say(f"Loading the embedding model {name} (the first time, it is downloaded)...")
         try:

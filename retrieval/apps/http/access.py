@@ -27,7 +27,7 @@ FOREIGN_HOST = Refusal(
 
 
 def is_loopback(host: str) -> bool:
-    """Names are not looked up, since the answer could change."""
+    """Whether `host` is loopback. Host names are not resolved, since DNS could change its answer."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -24,12 +24,12 @@ MAX_BODY_BYTES = 1024 * 1024
 
 
 def _whole(value: object) -> object:
-    """To JSON, 5.0 is an integer."""
+    """Accepts 5.0 for 5, since JSON does not tell them apart."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Query(BaseModel):
-    # A filter that was misspelled and ignored would return what its sender meant to hide.
+    # Unknown fields are refused, since ignoring a misspelled filter would return what it should hide.
     model_config = ConfigDict(extra="forbid")
 
     query_text: str = Field(
@@ -53,7 +53,7 @@ class Search(Query):
 
     body_shape: str | None = Field(default=None, description="Short for a filter on this attribute.")
     occasion: str | None = Field(default=None, description="Short for a filter on this attribute.")
-    # Search checks these itself, in better words than a union's errors.
+    # The search validates these itself, with clearer messages than pydantic gives for a union.
     entity_types: Annotated[list[str] | str | None, SkipValidation] = Field(
         default=None, description="Only entities of these types."
     )

@@ -22,7 +22,7 @@ from retrieval.apps.http.worker import TIME_LIMIT, Worker
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
 METHODS = {"/search": "GET, POST", "/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-# A cache between us and the client would not hear of a change.
+# HTTP caches must keep nothing, since they would not hear of a change.
 NO_STORE = {"Cache-Control": "no-store"}
 
 
@@ -89,7 +89,7 @@ def _declare_token(app: FastAPI) -> None:
 
 
 class _PlainRoute(APIRoute):
-    """For endpoints from `Request` to `Response`. Injecting their one argument would cost more than a hit."""
+    """Calls an endpoint with the request itself. FastAPI's argument injection costs more than a hit."""
 
     def get_route_handler(self) -> Callable[[Request], Any]:
         return self.endpoint
@@ -126,7 +126,7 @@ async def _read_body(request: Request) -> bytes:
 async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = ". /docs lists the routes." * (error.status_code in (404, 405))
-        # The router would name the methods of a path's first route alone.
+        # The router's own Allow header lists only the methods of a path's first route.
         allowed = METHODS.get(request.scope["path"]) if error.status_code == 405 else None
         headers = {"Allow": allowed} if allowed else error.headers
         return _problem(error.status_code, error.detail + hint, headers)

@@ -29,7 +29,7 @@ _DRIVER_ERRORS = (
 
 
 class Watchdog:
-    """Work runs as a task that can be left behind, because cancelling a query waits for the server too."""
+    """Runs work as a task that it can abandon, since cancelling a query waits for a silent server."""
 
     def __init__(self, kb: KnowledgeBase, *, limit: float) -> None:
         self._kb = kb
@@ -41,7 +41,7 @@ class Watchdog:
         """Raises `UnavailableError` soon if the database is silent, and at the limit whatever the cause."""
         task = asyncio.create_task(work)
         try:
-            await asyncio.sleep(0)  # all that a hit needs, which saves it a timer
+            await asyncio.sleep(0)  # a hit finishes in one turn of the loop, and needs no timer
             if not task.done():
                 await self._watch(task)
         except BaseException:
@@ -99,7 +99,7 @@ class Watchdog:
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._abandoned.discard(task)
         if not task.cancelled():
-            task.exception()  # or the loop would log it
+            task.exception()  # retrieved, so that the loop does not log it
 
 
 def _explain(error: BaseException) -> str:

@@ -40,8 +40,8 @@ class Worker:
         self._kb = KnowledgeBase(settings, recorder=_record.set)
         self._watchdog = Watchdog(self._kb, limit=TIME_LIMIT)
         self.fleet = Fleet(folder, Collector(self._kb))
-        # Keyed by the identity of an immutable outcome, so it has nothing to keep fresh.
-        # An entry holds its outcome, or the id could pass to another.
+        # Serialised responses, by the id() of an immutable outcome, so they cannot go stale.
+        # Each entry keeps its outcome alive, so that no other object can get that id.
         self._bodies: TtlCache[int, tuple[SearchOutcome, bytes]] = TtlCache(
             max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
         )
@@ -91,7 +91,7 @@ class Worker:
         return None
 
     async def _load_model(self) -> None:
-        """So that a new worker's first requests do not wait for it. Search reports any failure."""
+        """Loads a local model before the first request needs it. A failure is left for search to report."""
         embedder = self._kb._passage_embedder
         if embedder is not None and not self._settings.retrieval_embedding_base_url:
             with suppress(ModelError, TimeoutError):

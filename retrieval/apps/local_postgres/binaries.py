@@ -128,7 +128,7 @@ def _download(version: int, cache: Path, account: Account, report: Callable[[str
                 capture_output=True,
                 errors="replace",
                 umask=0o022,
-                pass_fds=[lock],  # if this process is killed, the download still excludes the next one
+                pass_fds=[lock],  # the download keeps the lock, even if this process is killed
             )
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

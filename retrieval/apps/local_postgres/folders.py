@@ -10,11 +10,11 @@ from pathlib import Path
 from db_triggers.errors import PgfreshError
 from retrieval.apps.local_postgres.account import Account
 
-# For root, whose home `nobody` cannot enter. Unlike /var/tmp, nothing sweeps these.
+# Root's server runs as `nobody`, who cannot enter root's home. Unlike /var/tmp, these are never swept.
 SYSTEM_DATA = Path("/var/lib/pgfresh")
 SYSTEM_CACHE = Path("/var/cache/pgfresh")
 
-# Not TMPDIR: a socket's whole path must fit in about 100 bytes.
+# TMPDIR may be too long: a socket's whole path must fit in about 100 bytes.
 _SOCKETS = Path("/tmp")
 
 
@@ -48,7 +48,7 @@ def make_folder(folder: Path, account: Account) -> None:
 
 
 def refuse_planted(folder: Path) -> None:
-    """Whoever owns a step of the path in a shared folder could swap the programs or data below it."""
+    """Refuses a path with a stranger's part in a shared folder: its owner could swap what is below it."""
     for step in (folder, *folder.parents):
         with suppress(FileNotFoundError):
             if step.parent.stat().st_mode & stat.S_IWOTH and step.lstat().st_uid not in (0, os.geteuid()):

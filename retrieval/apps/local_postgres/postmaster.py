@@ -24,7 +24,7 @@ def find_postmaster(data: Path) -> Postmaster | None:
 
 
 def remove_stale_pid_file(data: Path) -> None:
-    """PostgreSQL takes any process with that pid for a server, even a zombie."""
+    """Removes the file, or PostgreSQL would take any process with that pid for a running server."""
     pid, _ = _read_pid_file(data)
     program = Path(_command_line(pid).partition(" -")[0].strip()).name if pid else ""
     if program not in ("postgres", "postmaster"):

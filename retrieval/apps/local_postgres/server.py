@@ -84,7 +84,7 @@ class LocalServer:
         """Start the server unless it runs, and return its URL."""
         with self._exclusive():
             if not self._serving():
-                self._stop("fast")  # it may be running with its socket swept away
+                self._stop("fast")  # it may still be running, after its socket was deleted
                 endpoint = self._choose_endpoint()
                 if not self.data.exists():
                     self._create(endpoint.password)
@@ -172,7 +172,7 @@ class LocalServer:
         return cluster
 
     def _create(self, password: str) -> None:
-        """Run initdb aside and rename, so that a data folder that exists is a whole one."""
+        """Run initdb in another folder and rename it, so that a half-made data folder is never seen."""
         initdb = self.bin / "initdb"
         cluster = self._make_cluster_folder()
         for leftover in cluster.glob("initdb-*"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retrieval.graph.files import read_examples, read_triples
+from retrieval.graph.teaching.files import read_examples, read_triples
 
 TRIPLES = [("Zoë", "lives in", "Paris, TX"), ("Al", "likes", "tea")]
 

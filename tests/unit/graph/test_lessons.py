@@ -5,12 +5,12 @@ from itertools import permutations, product
 
 import pytest
 
-from retrieval.graph.examples import Example, Lessons
-from retrieval.graph.expansion import NARROW, WIDE, Move, dispatch
+from retrieval.graph.language.parsing import parse
+from retrieval.graph.language.words import TOPIC, split
+from retrieval.graph.learning.examples import Example, Lessons
 from retrieval.graph.plan import Hop, Plan
-from retrieval.graph.reading import read
-from retrieval.graph.scoring import Fit, Scorer
-from retrieval.graph.words import TOPIC, split
+from retrieval.graph.planning.expansion import NARROW, WIDE, Move, dispatch
+from retrieval.graph.planning.scoring import Fit, PlanScorer
 
 SAYINGS = {"r1": ["blick", "dax"], "r2": ["wug", "tor fep"], "r3": ["zav"], "r4": ["mib", "kel"]}
 
@@ -22,11 +22,11 @@ def example(template, *relations):
 
 
 def understand(lessons, template):
-    return read(lessons.vocabulary.resolve(split(template.replace("X", TOPIC)), lambda word: False))
+    return parse(lessons.vocabulary.resolve(split(template.replace("X", TOPIC)), lambda word: False))
 
 
 def accepted(lessons, template):
-    scorer = Scorer(understand(lessons, template), lessons, [], {}, {})
+    scorer = PlanScorer(understand(lessons, template), lessons, [], {}, {})
     paths = [path for length in (1, 2, 3) for path in product(SAYINGS, repeat=length)]
     fits = {path: scorer.fit(Plan("x", tuple(map(Hop, path)))) for path in paths}
     return sorted((path for path in paths if not fits[path].objection), key=lambda path: -fits[path].score)

@@ -10,10 +10,10 @@ from retrieval.pipeline.evidence import Rules
 from retrieval.pipeline.proof import Bar, Basis, unaffected
 from retrieval.repo.changes import ChangedEntity, ChangedPassage
 from retrieval.request import Restriction
-from retrieval.scoring import Scorer
+from retrieval.scoring import PassageScorer
 
 EAST, NORTH = np.array([1, 0], np.float32), np.array([0, 1], np.float32)
-SCORER = Scorer({"wool": 0.5, "coat": 0.5}, 10.0, EAST, Weights(), 0.3)
+SCORER = PassageScorer({"wool": 0.5, "coat": 0.5}, 10.0, EAST, Weights(), 0.3)
 ANY = Restriction(None, ())
 RULES = Rules({}, hints.derive("wool coat", ["wool", "coat"], [], types_given=False))
 BASIS = Basis(SCORER, "model", RULES, frozenset({1, 2}), (Bar(ANY, SCORER.score({"wool": 2}, 10, 0.0)),))

@@ -16,10 +16,10 @@ from retrieval.pipeline.candidates import MIN_DEPTH, POSTINGS_BUDGET, posting_de
 from retrieval.pipeline.evidence import Rules
 from retrieval.pipeline.packing import pack
 from retrieval.repo.search import EntityType, Passage
-from retrieval.scoring import Scorer, idf
+from retrieval.scoring import PassageScorer, idf
 
 EAST, NORTH = np.array([1, 0], np.float32), np.array([0, 1], np.float32)
-SCORER = Scorer({"wool": 0.75, "coat": 0.25}, 10.0, EAST, Weights(), 0.3)
+SCORER = PassageScorer({"wool": 0.75, "coat": 0.25}, 10.0, EAST, Weights(), 0.3)
 NO_RULES = Rules({}, hints.derive("", [], [], types_given=False))
 
 

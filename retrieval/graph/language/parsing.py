@@ -1,10 +1,10 @@
-"""Stage 1: reads a question without the schema, for what is said of the topic and how. No I/O."""
+"""Parses a question by grammar alone: where each word stands from the topic, and in what voice. No I/O."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-from retrieval.graph.words import (
+from retrieval.graph.language.words import (
     ASKING_HOW,
     ASKING_WHICH,
     COPULAS,
@@ -17,7 +17,10 @@ from retrieval.graph.words import (
 
 
 class Zone(IntEnum):
-    """In the order in which they usually apply: where was the [before] of X's [owned] [after]?"""
+    """Where a word stands from the topic. Hops usually follow in the order of the zones.
+
+    In "where was the wife of X's son born", `son` is OWNED, `wife` is BEFORE and `born` is AFTER.
+    """
 
     OWNED = 0
     BEFORE = 1
@@ -56,23 +59,23 @@ class Word(NamedTuple):
         return self.text not in FUNCTION_WORDS
 
 
-class Reading(NamedTuple):
+class ParsedQuestion(NamedTuple):
     tokens: tuple[str, ...]
     words: tuple[Word, ...]
-    """Those that could name a relation, from the topic outwards."""
+    """The words that could name a relation, from the topic outwards."""
     domain: str
     """The first thing said of the topic: `mother` in "the religion of X's mother"."""
     aspect: str
     """The last: `religion`."""
 
     def admits(self, values: Iterable[str]) -> bool:
-        """A question about a time is not answered by a place, nor the reverse, however it is worded."""
+        """Whether the values can be of the kind asked for: a time has digits, and a place has letters."""
         if self._asks_time:
             return any(character.isdigit() for value in values for character in value)
         return any(character.isalpha() for value in values for character in value)
 
     def around(self, word: Word) -> tuple[str, ...]:
-        """The tokens after a word, then the first, where "to which city does X fly" has its preposition."""
+        """Where the word's preposition may be: after it, or first, as in "to which city does X fly"."""
         return *self.tokens[self.tokens.index(TOPIC) + word.at + 1 :], self.tokens[0]
 
     @property
@@ -90,7 +93,7 @@ class Reading(NamedTuple):
         )
 
 
-def read(tokens: Sequence[str]) -> Reading:
+def parse(tokens: Sequence[str]) -> ParsedQuestion:
     topic = tokens.index(TOPIC)
     words, phrase = [], 0
     for at, token in enumerate(tokens):
@@ -101,7 +104,7 @@ def read(tokens: Sequence[str]) -> Reading:
             words.append(Word(token, at - topic, zone, _voice(tokens, at, zone), phrase, names_kind))
     words.sort(key=lambda word: (word.zone, abs(word.at)))
     content = [word.text for word in words if word.is_content] or [""]
-    return Reading(tuple(tokens), tuple(words), content[0], content[-1])
+    return ParsedQuestion(tuple(tokens), tuple(words), content[0], content[-1])
 
 
 def _names_kind(tokens: Sequence[str], at: int) -> bool:

@@ -1,25 +1,21 @@
-"""Splits questions and relations' names into words, and tells which words are forms of one. No I/O.
+"""Splits text into words, and tells which words are forms of one. No I/O.
 
 The lists here are grammar, not vocabulary. What a word means comes from examples, names and the embedder.
 """
 
 import re
 import unicodedata
-from functools import lru_cache
 from itertools import takewhile
-from typing import NamedTuple
 
 CJK = "\u3040-\u30ff\u3400-\u9fff"
 POSSESSIVE = "'s"
 # In a template, these stand for the topic and for a constraint's value. Both are non-characters.
 TOPIC, VALUE = "\ufdd0", "\ufdd1"
 
-# Symbols that change a meaning are words, which no plan accounts for.
+# Symbols such as "<" count as words, so that a question with one goes unanswered instead of misread.
 _WORD = re.compile(rf"[{CJK}{TOPIC}{VALUE}]|'s\b|[^\W_{CJK}]+|!=|[<>≠≤≥≈±]|(?<=[\w{TOPIC}{VALUE}])[+#%]+")
 _POSSESSIVE = re.compile(rf"[的の]|(?<=[s{TOPIC}])'(?= \w)")
 _CONTRACTED_IS = re.compile(r"\b(what|who|where|when|how|that)'s\b")
-_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_NAMESPACE = re.compile(r"__|[/#:]|\.(?=\w)")
 
 
 def _set(text: str) -> frozenset[str]:
@@ -31,7 +27,7 @@ DO = _set("do does did")
 PREPOSITIONS = _set("of in on at to for from by with as into about")
 ASKING_WHICH = _set("who whom what which that")
 ASKING_HOW = _set("where when why how")
-# These only hold a sentence together.
+# These only hold a sentence together, so they never stand for a hop.
 GLUE = _set("the a an of is are was were be been") | {POSSESSIVE, TOPIC, VALUE}
 # These need no relation to account for them. Negations and comparisons are left out on purpose:
 # no plan expresses them, so a question with one must go unanswered.
@@ -46,27 +42,6 @@ _ENDINGS = _set("s e d es ed er or ers ors ing y ies ied ion ions ren") | {""}
 def split(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("n't", " not")
     return _WORD.findall(_POSSESSIVE.sub(" 's ", _CONTRACTED_IS.sub(r"\1 is", text)))
-
-
-class Name(NamedTuple):
-    """A relation's name: /film/film/directedBy has the words `directed by`, in the namespace `film`."""
-
-    words: tuple[str, ...]
-    content: tuple[str, ...]
-    namespace: tuple[str, ...]
-
-    @property
-    def label(self) -> str:
-        return " ".join(self.words)
-
-
-@lru_cache(maxsize=8192)
-def name_of(relation: str) -> Name:
-    parts = [words for part in _NAMESPACE.split(_CAMEL.sub(" ", relation[-500:])) if (words := split(part))]
-    *outer, words = parts or [[]]
-    content = [word for word in words if word not in FUNCTION_WORDS] or [w for w in words if w not in GLUE]
-    namespace = (word for part in outer for word in part if word not in FUNCTION_WORDS)
-    return Name(tuple(words), tuple(content), tuple(namespace))
 
 
 def same_stem(a: str, b: str) -> bool:

@@ -4,19 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.graph import linking
-from retrieval.graph.examples import Lessons
-from retrieval.graph.linking import Mention
-from retrieval.graph.names import Catalog, reads_inverse
+from retrieval.graph.language import linking
+from retrieval.graph.language.linking import Mention
+from retrieval.graph.language.parsing import parse
+from retrieval.graph.language.relations import Catalog, name_of, reads_inverse
+from retrieval.graph.language.words import TOPIC, same_stem, split
+from retrieval.graph.learning.examples import Lessons
 from retrieval.graph.plan import Hop, Plan
-from retrieval.graph.reading import read
-from retrieval.graph.scoring import Scorer
-from retrieval.graph.understanding import interpret
-from retrieval.graph.words import TOPIC, name_of, same_stem, split
+from retrieval.graph.planning.interpretation import interpret
+from retrieval.graph.planning.scoring import PlanScorer
 
 
-def reading(template):
-    return read(split(template.replace("X", TOPIC)))
+def parsed(template):
+    return parse(split(template.replace("X", TOPIC)))
 
 
 def mention(text, typed, entity=None):
@@ -37,7 +37,7 @@ def test_an_article_does_not_swallow_a_name_typed_as_stored():
 
 
 def test_words_are_read_from_the_topic_outwards():
-    found = reading("Where was the wife of the son of X's boss's friend born?")
+    found = parsed("Where was the wife of the son of X's boss's friend born?")
     assert [w.text for w in found.words if w.is_content] == ["boss", "friend", "son", "wife", "born"]
     assert (found.domain, found.aspect) == ("boss", "born")
 
@@ -58,7 +58,7 @@ def test_words_are_read_from_the_topic_outwards():
     ],
 )
 def test_grammar_gives_the_direction(template, relation, inverse):
-    [word] = [word for word in reading(template).words if word.is_content]
+    [word] = [word for word in parsed(template).words if word.is_content]
     assert reads_inverse(relation, word.text, word.voice) is inverse
 
 
@@ -87,7 +87,7 @@ def test_any_text_around_two_entities_can_be_scored(before, between, after):
     text, lessons = linking.clean(f"{before} Kit {between} Oslo {after}"), Lessons([])
     meanings = interpret(text, [mention(text, "Kit"), mention(text, "Oslo")], lessons, Catalog(["owner"]))
     for meaning in meanings:
-        scorer = Scorer(meaning.reading, lessons, [], meaning.values, {})
+        scorer = PlanScorer(meaning.parsed, lessons, [], meaning.values, {})
         # The other entity is neither a hop nor a constraint here, so it must be objected to.
         assert scorer.fit(Plan(meaning.topic.entity, (Hop("owner"),))).objection
     assert len(meanings) == 2

@@ -1,25 +1,25 @@
-"""Works out, from solved examples alone, which word of each question stands for which hop. No I/O.
+"""Learns, from solved examples alone, which word of a question stands for which hop. No I/O.
 
-Expectation maximisation, as in word alignment for translation. Every hop has one word of its own,
-its head. Each other word is a companion of some hop ("place" beside "birth") or is filler.
+`align` runs expectation maximisation, as in word alignment for translation. Every hop has one word of
+its own, its head. Each other word is a companion of some hop ("place" beside "birth") or is filler.
+`Lexicon` adds up the results for each word.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retrieval.graph.names import likeness
+from retrieval.graph.language.parsing import Voice, Word, Zone
+from retrieval.graph.language.relations import likeness, name_of, reads_inverse
 from retrieval.graph.plan import Hop
-from retrieval.graph.reading import Word, Zone
-from retrieval.graph.words import name_of
 
 ROUNDS = 10
 MAX_WORDS = 14
-# How many examples the default order of hops is worth.
+# The default order of hops weighs as much as this many examples.
 ORDER_PRIOR = 10.0
 # Keeps a relation with few examples from claiming every word in them.
 SMOOTHING = 3.0
@@ -29,7 +29,10 @@ Ints: TypeAlias = NDArray[np.intp]
 
 
 def arrangement(first: Word, second: Word) -> int:
-    """How two heads stand to each other. That of the same two, swapped, is `REVERSED[arrangement]`."""
+    """A number below 18 for the zones of two heads and, within one zone, which is nearer the topic.
+
+    `REVERSED` maps it to the number for the same two heads, swapped.
+    """
     return (first.zone * 3 + second.zone) * 2 + (first.zone == second.zone and abs(first.at) > abs(second.at))
 
 
@@ -49,7 +52,7 @@ class Solved(NamedTuple):
     words: Sequence[Word]
     hops: Sequence[Hop]
     tested: Sequence[Hop]
-    """Those of its constraints, which have companions but no head."""
+    """The hops of the plan's constraints. They can have companions, but have no head."""
 
 
 class Share(NamedTuple):
@@ -73,7 +76,7 @@ class _Batch(NamedTuple):
 
 
 def align(examples: Sequence[Solved]) -> tuple[list[Share], Floats]:
-    """Also returns, for each arrangement of two heads, the chance that the first one's hop comes first."""
+    """The words' shares and, for each `arrangement`, the chance that the first head's hop comes first."""
     word_ids: dict[Hashable, int] = {}
     pair_ids: dict[tuple[str, Hop], int] = {}
     batches = list(_batches(examples, word_ids, pair_ids))
@@ -92,14 +95,14 @@ def align(examples: Sequence[Solved]) -> tuple[list[Share], Floats]:
         return sums
 
     pairs, words = [b.pairs for b in batches], [b.words for b in batches]
-    # Only a leaning at first, or examples in an unusual order would be forced into the usual one.
+    # The default order starts weak, so that examples in an unusual order can overrule it.
     order = 0.4 + 0.2 * DEFAULT_ORDER
     heads = [np.full(p.shape, 0.3) for p in pairs]
     companions = [np.full(p.shape, 0.1) for p in pairs]
     fillers = [np.where(b.bias.max(axis=2) < 1, 1.0, 0.1) for b in batches]
     for done in range(ROUNDS):
         head_rate = total(pairs, heads, len(pair_ids)) / pair_uses
-        # The discount sends a word that goes with every hop alike to the fillers.
+        # Companions are discounted, so that a word that goes with every hop equally becomes filler.
         companion_rate = 0.7 * total(pairs, companions, len(pair_ids)) / pair_uses
         filler_rate = total(words, fillers, len(word_ids)) / (len(examples) + SMOOTHING)
         ordered = np.zeros_like(order)
@@ -107,7 +110,7 @@ def align(examples: Sequence[Solved]) -> tuple[list[Share], Floats]:
             as_companion, as_filler = companion_rate[batch.pairs], filler_rate[batch.words]
             aside = as_filler + as_companion.sum(axis=2)
             odds = head_rate[batch.pairs] * batch.bias / aside[:, :, None]
-            # Later rounds exaggerate, so that of two words that always come together one is the head.
+            # Later rounds square the odds, to pick one head out of words that always come together.
             heads[at] = _heads(odds ** (1 if done < ROUNDS // 2 else 2), order, batch, ordered)
             rest = (1 - heads[at].sum(axis=2)).clip(0) / aside
             companions[at], fillers[at] = as_companion * rest[:, :, None], as_filler * rest
@@ -168,7 +171,61 @@ def _batches(
 
 
 def _bias(word: Word, hop: Hop) -> float:
-    """How good a head the word is before any evidence. The first letter only breaks ties, always alike."""
+    """How good a head the word is before any evidence. Its first letter breaks ties reproducibly."""
     named = likeness(word.text, name_of(hop.relation).content)
     plain = 0.02 if not word.is_content else 1.0 if word.names_kind else 2.0
     return (plain + 4 * named) * (1 + ord(word.text[0]) % 32 / 100)
+
+
+class Lexicon:
+    """Every method gives a share from 0 to 1 of the word's occurrences."""
+
+    def __init__(self, examples: Sequence[Solved]) -> None:
+        examples = [example for example in examples if len(example.hops) <= len(example.words) <= MAX_WORDS]
+        shares, order = align(examples)
+        self._order: list[float] = order.tolist()
+        self.seen = Counter(word.text for example in examples for word in example.words)
+        self.uses = uses = Counter(hop for example in examples for hop in (*example.hops, *example.tested))
+        self._heads: dict[str, dict[tuple[Hop, Voice], float]] = defaultdict(lambda: defaultdict(float))
+        self._companions: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        fillers = {word: float(count) for word, count in self.seen.items()}
+        self._not_head = dict(fillers)
+        for word, hop, head, companion in shares:
+            if head > 0.01:
+                self._heads[word.text][hop, word.voice] += head
+            self._companions[word.text][hop.relation] += companion / (uses[hop] + SMOOTHING)
+            self._not_head[word.text] -= head
+            fillers[word.text] -= head + companion
+        self._filler = {word: max(count, 0) / (len(examples) + SMOOTHING) for word, count in fillers.items()}
+
+    def head(self, word: Word, hop: Hop) -> float:
+        heads = {
+            key: n for key, n in self._heads.get(word.text, {}).items() if key[0].relation == hop.relation
+        }
+        # If examples used the word in this voice, their direction counts. Otherwise grammar gives it.
+        heard = {taught for taught, voice in heads if voice is word.voice}
+        total = sum(
+            count
+            for (taught, voice), count in heads.items()
+            if (taught == hop and hop in heard if heard else _turned(taught, voice, word) == hop)
+        )
+        return total / self.seen[word.text] if total else 0.0
+
+    def aside(self, word: str, relations: Iterable[str]) -> float:
+        """How well the word is accounted for, without a hop of its own, in a plan with these relations."""
+        if word not in self.seen:
+            return 0.0
+        rates, filler = self._companions.get(word, {}), self._filler[word]
+        here = filler + max((rates.get(relation, 0.0) for relation in relations), default=0.0)
+        best = filler + max(rates.values(), default=0.0)
+        return max(self._not_head[word], 0) / self.seen[word] * here / (best + 1e-9)
+
+    def in_order(self, first: Word, second: Word) -> float:
+        return self._order[arrangement(first, second)]
+
+
+def _turned(taught: Hop, voice: Voice, word: Word) -> Hop:
+    """The taught hop as `word` means it: "whom does X manage" is the reverse of "who manages X"."""
+    then, now = (reads_inverse(taught.relation, word.text, each) for each in (voice, word.voice))
+    opposite = voice.opposite is word.voice or (then is taught.inverse and now is (not then))
+    return taught._reversed() if opposite else taught

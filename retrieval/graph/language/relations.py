@@ -1,20 +1,47 @@
 """What a relation's own name says: which words match it, and in which direction they read it. No I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.graph.reading import Voice
-from retrieval.graph.words import PREPOSITIONS, name_of, same_stem
+from retrieval.graph.language.parsing import Voice
+from retrieval.graph.language.words import FUNCTION_WORDS, GLUE, PREPOSITIONS, same_stem, split
 from retrieval.scoring import Vector
 
 INFLECTED = 0.6
 OTHER_PREPOSITION = 0.8
 _DIRECTING = PREPOSITIONS - {"of", "by"}
-# The embedder's word for a relation must be this alike, and nearly as alike as any other relation.
+# A word is a synonym of a relation if their cosine is this high, and this close to the best relation's.
 MIN_COSINE = 0.55
 MAX_COSINE_GAP = 0.03
+
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_NAMESPACE = re.compile(r"__|[/#:]|\.(?=\w)")
+
+
+class Name(NamedTuple):
+    """A relation's name: /film/film/directedBy has the words `directed by`, in the namespace `film`."""
+
+    words: tuple[str, ...]
+    content: tuple[str, ...]
+    namespace: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.words)
+
+
+@lru_cache(maxsize=8192)
+def name_of(relation: str) -> Name:
+    parts = [words for part in _NAMESPACE.split(_CAMEL.sub(" ", relation[-500:])) if (words := split(part))]
+    *outer, words = parts or [[]]
+    content = [word for word in words if word not in FUNCTION_WORDS] or [w for w in words if w not in GLUE]
+    namespace = (word for part in outer for word in part if word not in FUNCTION_WORDS)
+    return Name(tuple(words), tuple(content), tuple(namespace))
 
 
 def likeness(word: str, others: Collection[str]) -> float:
@@ -22,13 +49,13 @@ def likeness(word: str, others: Collection[str]) -> float:
 
 
 def coverage(relation: str, question: Collection[str]) -> float:
-    """How much of the name the question has."""
+    """The share of the words of the relation's name that occur in the question."""
     content = name_of(relation).content
     return sum(likeness(word, question) > 0 for word in content) / len(content) if content else 0.0
 
 
 def agreement(relation: str, following: Sequence[str]) -> float:
-    """Whether the words after a verb go on as the name does. `flies_from` does not answer "flies to"."""
+    """How well the preposition after a verb fits the name's: `flies_from` does not answer "flies to"."""
     own = name_of(relation).words[-1:]
     said = [word for word in following if word in _DIRECTING][:1]
     if not own or own[0] not in _DIRECTING or not said or said[0] == own[0]:

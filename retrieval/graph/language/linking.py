@@ -1,4 +1,4 @@
-"""Finds where a question names entities. The database says which spans are names; this chooses. No I/O."""
+"""Finds where a question names entities. It chooses among the spans that the database matched. No I/O."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from db_triggers.errors import InputError
-from retrieval.graph.words import CJK, FUNCTION_WORDS, TOPIC, VALUE, split
+from retrieval.graph.language.words import CJK, FUNCTION_WORDS, TOPIC, VALUE, split
 from retrieval.request import UNSTORABLE
 
 MAX_CHARACTERS = 4000
@@ -15,7 +15,7 @@ MAX_NAME_PIECES = 40
 MAX_MENTIONS = 6
 
 _PIECE = re.compile(rf"[{CJK}]|(?:(?<!\S)-(?=\d))?[^\W{CJK}]+|[^\s.,-]")
-# "Henry I" is not Henry, nor "plan a" a plan, though both letters could pass for grammar.
+# In "Henry I" and "plan a" the letter belongs to the name, so "Henry" and "plan" must not match.
 _NAME_GOES_ON = re.compile(r" (?:[AI]\b|[ai] ?(?:[?.!]|['’]s\b|$))")
 _MARKS = str.maketrans(TOPIC + VALUE, "  ")
 
@@ -80,7 +80,7 @@ _SAME_CASE = 2
 
 
 def closeness(text: str, mention: Mention) -> int:
-    """3 as stored, 2 but for underscores, 1 but for case as well, else 0."""
+    """3 if the name is typed as stored, 2 if only underscores differ, 1 if case does too, else 0."""
     typed, stored = text[mention.start : mention.end], mention.entity
     if typed == stored:
         return 3
@@ -89,7 +89,7 @@ def closeness(text: str, mention: Mention) -> int:
 
 
 def is_grammar(text: str, mention: Mention) -> bool:
-    """Whether these words are more likely there for the sentence, though some entity is called so."""
+    """Whether the mention has only function words, such as "who", and so is probably not a name."""
     return all(word in FUNCTION_WORDS for word in split(text[mention.start : mention.end]))
 
 

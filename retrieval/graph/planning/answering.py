@@ -1,19 +1,20 @@
-"""One question, from its text to an answer: link, read, recall examples, plan, and run the plan."""
+"""One question, from its text to an answer: link, parse, recall examples, plan, and run the plan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from retrieval.graph import expansion, linking
-from retrieval.graph.examples import Example, Lessons, Pick
-from retrieval.graph.expansion import Start
-from retrieval.graph.memory import Memory
-from retrieval.graph.model_planner import ModelPlanner
+from retrieval.graph.language import linking
+from retrieval.graph.learning.examples import Example, Lessons, Pick
 from retrieval.graph.plan import Answer, Plan
-from retrieval.graph.scoring import Scorer
-from retrieval.graph.understanding import Interpretation, interpret, unknown_words
-from retrieval.graph.walker import Budget, Opener, OutOfTimeError, Walker, ranked, snapshot, support
+from retrieval.graph.planning import expansion
+from retrieval.graph.planning.expansion import Start
+from retrieval.graph.planning.interpretation import Interpretation, interpret, unknown_words
+from retrieval.graph.planning.model_planner import ModelPlanner
+from retrieval.graph.planning.scoring import PlanScorer
+from retrieval.graph.storage.memory import Memory
+from retrieval.graph.storage.walker import Budget, Opener, OutOfTimeError, Walker, ranked, snapshot, support
 from retrieval.models.protocols import LanguageModel, ModelError
 from retrieval.outcome import Step
 
@@ -76,7 +77,7 @@ class Answering:
         starts = [
             Start(
                 meaning.topic.entity,
-                Scorer(meaning.reading, lessons, own, meaning.values, unknown),
+                PlanScorer(meaning.parsed, lessons, own, meaning.values, unknown),
                 meaning.prior,
             )
             for meaning, own in zip(meanings, picks, strict=True)
@@ -95,10 +96,10 @@ class Answering:
             return await self._execute(walker, plan, starts, capped=walker.capped)
 
     async def _recall(self, walker: Walker, meaning: Interpretation, lessons: Lessons) -> list[Pick]:
-        """The examples to go by. Each is tried first, and so are the retired ones that would have served."""
+        """The closest examples whose plans still run. Notes which to retire, and which to bring back."""
         indexed, mmr_lambda = self._options.indexed, self._options.mmr_lambda
-        level, picks = lessons.index.pick(meaning.reading, indexed=indexed, mmr_lambda=mmr_lambda)
-        _, retired = lessons.retired.pick(meaning.reading, indexed=indexed, mmr_lambda=mmr_lambda)
+        level, picks = lessons.index.pick(meaning.parsed, indexed=indexed, mmr_lambda=mmr_lambda)
+        _, retired = lessons.retired.pick(meaning.parsed, indexed=indexed, mmr_lambda=mmr_lambda)
         running = await _running(walker, [pick.example for pick in (*picks, *retired)])
         self.upkeep.broken |= {pick.example.id for pick in picks} - running
         self.upkeep.mended |= {pick.example.id for pick in retired} & running
@@ -149,7 +150,7 @@ class Answering:
 
 
 async def _running(walker: Walker, examples: Sequence[Example]) -> set[int]:
-    """One query proves most plans, by the path that they took before. The others are run in full."""
+    """The ids of the examples whose plans lead somewhere. Only those that lost a witness are run."""
     held = await walker.held(triple for example in examples for triple in example.witness)
     return {
         example.id

@@ -1,4 +1,4 @@
-"""Stage 2, without a language model: a beam over the relations that really leave the entities reached."""
+"""Plans without a language model, by a beam search over the relations of the entities reached."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,22 +7,22 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Plan
-from retrieval.graph.scoring import Fit, Scorer
-from retrieval.graph.walker import Walker
+from retrieval.graph.planning.scoring import Fit, PlanScorer
+from retrieval.graph.storage.walker import Walker
 from retrieval.outcome import Step
 
 T = TypeVar("T")
 
 NARROW, WIDE = 3, 10
-# Of two plans that say the same, the one that starts from a hub sees less.
+# Of two equivalent plans, prefer the one that stays under the cap on rows: its answer is complete.
 CAPPED_PENALTY = 1.0
 
 
 class Start(NamedTuple):
-    """One entity that the question may be about, with the reading that follows from it."""
+    """One entity that the question may be about, with the scorer for plans that start from it."""
 
     topic: str
-    scorer: Scorer
+    scorer: PlanScorer
     prior: float
 
 
@@ -33,7 +33,10 @@ class Move(Enum):
 
 
 def dispatch(best: Fit | None, depth: int, width: int, *, open_ended: bool, pruned: bool) -> Move:
-    """`open_ended`: some plan is as long as was allowed. `pruned`: some were left out for want of width."""
+    """What the search does next.
+
+    `open_ended` says that some plan reached the depth allowed, and `pruned` that the beam dropped some.
+    """
     if best is not None and best.settled:
         return Move.STOP
     if open_ended and depth < MAX_HOPS:
@@ -43,7 +46,7 @@ def dispatch(best: Fit | None, depth: int, width: int, *, open_ended: bool, prun
 
 async def search(walker: Walker, starts: Sequence[Start], trace: list[Step], *, expand: bool) -> Plan | None:
     beams = [_Beam(walker, start) for start in starts]
-    # As deep as the closest example went.
+    # The search starts at the depth of the closest example's plan.
     closest = max(
         (pick for s in starts for pick in s.scorer.picks[:1]), key=lambda p: p.relevance, default=None
     )
@@ -88,9 +91,9 @@ class _Beam:
             longer = [plan for plan in longer if self._promise(plan) > -math.inf]
             level = await self._constrained(self._best(longer, width), width)
             for plan in {*longer, *level}:
-                fit, reading = self._fit(plan), self._start.scorer.reading
-                doubtful = reading.expects_kind and not (fit.objection or fit.taught)
-                if doubtful and not reading.admits((await walker.run(plan)).paths):
+                fit, parsed = self._fit(plan), self._start.scorer.parsed
+                doubtful = parsed.expects_kind and not (fit.objection or fit.taught)
+                if doubtful and not parsed.admits((await walker.run(plan)).paths):
                     fit = Fit(fit.score, "it leads to another kind of thing than was asked for")
                 capped = bool(plan.constraints) and (await walker.run(plan)).capped
                 fits[plan] = fit._replace(score=fit.score + self._start.prior - CAPPED_PENALTY * capped)

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from retrieval.graph import linking, sql
-from retrieval.graph.linking import Mention
+from retrieval.graph.language import linking
+from retrieval.graph.language.linking import Mention
 from retrieval.graph.plan import Constraint, Hop, Plan, Triple
+from retrieval.graph.storage import sql
 from retrieval.repo.engine import Executor
 
 MAX_RELATIONS = 5000
@@ -37,7 +38,7 @@ class OutOfTimeError(Exception):
 
 @dataclass
 class Budget:
-    """Time counts only while a snapshot is open: models and learning say nothing of the graph's size."""
+    """The caps on one question. They bound reads of the graph, so time spent in models does not count."""
 
     rows: int
     seconds: float
@@ -158,7 +159,7 @@ class Walker:
 
 
 def ranked(plan: Plan, reached: Reached) -> tuple[str, ...]:
-    """Among equals the topic comes last, as a path that merely returns to it says least."""
+    """The values, by number of paths. In a tie the topic comes last, since it is seldom the answer."""
     return tuple(sorted(reached.paths, key=lambda value: (-reached.paths[value], value == plan.topic, value)))
 
 

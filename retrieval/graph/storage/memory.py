@@ -11,12 +11,12 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
 from retrieval.cache import TtlCache
-from retrieval.graph import store
-from retrieval.graph.examples import Lessons
-from retrieval.graph.names import Catalog, nearest_labels
+from retrieval.graph.language.relations import Catalog, nearest_labels
+from retrieval.graph.learning.examples import Lessons
 from retrieval.graph.plan import Answer
 from retrieval.graph.schema import PLANS
-from retrieval.graph.walker import ONE_SNAPSHOT, Budget, Opener, snapshot
+from retrieval.graph.storage import store
+from retrieval.graph.storage.walker import ONE_SNAPSHOT, Budget, Opener, snapshot
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.schema import TRIPLES
 from retrieval.scoring import Vector
@@ -24,7 +24,7 @@ from retrieval.service.reading import Reader
 
 V = TypeVar("V")
 
-# How often one process notes that a plan is in use.
+# A process updates a plan's `used_at` at most this often.
 TOUCH_SECONDS = 3600
 
 _memories: WeakKeyDictionary[KnowledgeBase, "Memory"] = WeakKeyDictionary()

@@ -1,19 +1,19 @@
-"""From a question and the entities in it to the readings that planners start from. No I/O."""
+"""Parses a question once for each entity that may be its topic. Planners start from these. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from retrieval.graph import linking
-from retrieval.graph.examples import Lessons
-from retrieval.graph.linking import Mention
-from retrieval.graph.names import Catalog
-from retrieval.graph.reading import Reading, read
-from retrieval.graph.words import TOPIC, VALUE, split
+from retrieval.graph.language import linking
+from retrieval.graph.language.linking import Mention
+from retrieval.graph.language.parsing import ParsedQuestion, parse
+from retrieval.graph.language.relations import Catalog
+from retrieval.graph.language.words import TOPIC, VALUE, split
+from retrieval.graph.learning.examples import Lessons
 
 
 class Interpretation(NamedTuple):
     topic: Mention
-    reading: Reading
+    parsed: ParsedQuestion
     values: Mapping[str, range]
     """The other entities named, which may be constraints, each with the places of its words."""
     prior: float
@@ -21,7 +21,7 @@ class Interpretation(NamedTuple):
     def __str__(self) -> str:
         return (
             f"topic {self.topic.entity}; other entities {', '.join(self.values) or 'none'}; "
-            f"domain {self.reading.domain or 'none'}; aspect {self.reading.aspect or 'none'}"
+            f"domain {self.parsed.domain or 'none'}; aspect {self.parsed.aspect or 'none'}"
         )
 
 
@@ -37,7 +37,7 @@ def interpret(
         start = masked.index(VALUE) - masked.index(TOPIC) - (length - 1) * (value.start < topic.start)
         return range(start, start + length)
 
-    # "Who" may be a band and "It" a film, but only a capital inside the sentence says so.
+    # "Who" may be a band and "It" a film. Such a word counts as a name only if capitalised mid-sentence.
     names = [
         m
         for m in mentions
@@ -46,7 +46,7 @@ def interpret(
     return [
         Interpretation(
             topic,
-            read(tokens(linking.template(question, topic))),
+            parse(tokens(linking.template(question, topic))),
             {other.entity: places(topic, other) for other in names if not other.overlaps(topic)},
             prior=0.2 * min(linking.closeness(question, topic), 2),
         )
@@ -55,8 +55,8 @@ def interpret(
 
 
 def unknown_words(interpretations: Sequence[Interpretation], lessons: Lessons, catalog: Catalog) -> list[str]:
-    """Those that neither examples nor relations' names explain, and only the embedder might."""
+    """The words that neither examples nor relations' names explain, and only the embedder might."""
     entities = [set(split(each.topic.entity)) for each in interpretations]
-    words = {word.text for each in interpretations for word in each.reading.words if word.is_content}
+    words = {word.text for each in interpretations for word in each.parsed.words if word.is_content}
     words = words.difference(*entities)
     return sorted(word for word in words if not lessons.lexicon.seen[word] and not catalog.has_word(word))

@@ -1,7 +1,7 @@
 """How well a plan accounts for a question, and whether well enough to answer with. No I/O.
 
 Every hop needs a word of its own, in a plausible order, and every word that carries meaning needs a
-hop or a constraint. That second rule is what turns a missing fact into no answer, not another answer.
+hop or a constraint. By the second rule, a missing fact gives no answer instead of a wrong one.
 """
 
 import math
@@ -9,19 +9,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 from typing import NamedTuple
 
-from retrieval.graph import names
-from retrieval.graph.examples import Lessons, Pick
+from retrieval.graph.language.parsing import ParsedQuestion, Voice, Word
+from retrieval.graph.language.relations import agreement, coverage, likeness, name_of, reads_inverse
+from retrieval.graph.language.words import ASKING_HOW
+from retrieval.graph.learning.examples import Lessons, Pick
 from retrieval.graph.plan import Constraint, Hop, Plan
-from retrieval.graph.reading import Reading, Voice, Word
-from retrieval.graph.words import ASKING_HOW, name_of
 
 # Below these, a word does not stand for a hop, is not accounted for, or is out of order.
 MIN_HEAD = 0.04
 MIN_ASIDE = 0.1
 MIN_ORDER = 0.08
-# From here on a word is settled, and going deeper could not account for it better.
+# A word that is accounted for this well is settled: a longer plan would not explain it better.
 SETTLED = 0.5
-# A name still counts this much for a word that the examples have always used otherwise.
+# The least weight of a match with a relation's name, however the examples have used the word.
 NAME_FLOOR = 0.25
 EXAMPLE_WEIGHT = 1.0
 MAX_HEADS = 4
@@ -37,8 +37,8 @@ class Fit(NamedTuple):
     """An example has this very wording and path."""
 
 
-class Scorer:
-    """For one reading of one question.
+class PlanScorer:
+    """Scores plans for one interpretation of a question.
 
     Args:
         values: For each other entity that the question may name, the places of its words.
@@ -47,19 +47,19 @@ class Scorer:
 
     def __init__(
         self,
-        reading: Reading,
+        parsed: ParsedQuestion,
         lessons: Lessons,
         picks: Sequence[Pick],
         values: Mapping[str, range],
         unknown: Mapping[str, Mapping[str, float]],
     ) -> None:
-        self.reading, self.picks, self.values = reading, picks, values
+        self.parsed, self.picks, self.values = parsed, picks, values
         self._lessons, self._lexicon, self._unknown = lessons, lessons.lexicon, unknown
-        self._texts = {word.text for word in reading.words}
+        self._texts = {word.text for word in parsed.words}
         self._heads: dict[Hop, dict[Word, float]] = {}
 
     def promise(self, plan: Plan) -> float:
-        """For a plan that may go on. Minus infinity if the question does not ask for one of its hops."""
+        """Scores a plan that may still grow. Minus infinity if one of its hops was not asked for."""
         best = -math.inf
         for heads, score in self._alignments(plan):
             for word in self._others(plan, heads):
@@ -72,7 +72,7 @@ class Scorer:
         return best + _support(begun)
 
     def fit(self, plan: Plan) -> Fit:
-        """For a finished plan."""
+        """Scores a finished plan, and gives any reason not to answer with it."""
         fits = (self._fit(plan, heads, score) for heads, score in self._alignments(plan))
         nothing = Fit(-30.0, "the question does not ask for it")
         best = max(fits, key=lambda fit: (fit.objection is None, fit.score), default=nothing)
@@ -94,7 +94,7 @@ class Scorer:
             objection = "the question has its hops in another order"
         if not all(self._attaches(test, heads) for test in plan.constraints):
             objection = "the constraint is on something else"
-        if plan.constraints and self.reading.asks_whether:
+        if plan.constraints and self.parsed.asks_whether:
             objection = "the question asks for a yes or a no, which no plan gives"
         return Fit(score, objection, settled and objection is None)
 
@@ -111,12 +111,12 @@ class Scorer:
 
     def _others(self, plan: Plan, heads: Sequence[Word]) -> list[Word]:
         taken = self._taken(plan)
-        return [word for word in self.reading.words if word not in heads and word.at not in taken]
+        return [word for word in self.parsed.words if word not in heads and word.at not in taken]
 
     def _candidates(self, hop: Hop) -> dict[Word, float]:
         if hop not in self._heads:
             ranked = sorted(
-                ((self._head(word, hop), word) for word in self.reading.words), key=lambda p: -p[0]
+                ((self._head(word, hop), word) for word in self.parsed.words), key=lambda p: -p[0]
             )
             self._heads[hop] = {
                 word: chance
@@ -126,21 +126,21 @@ class Scorer:
         return self._heads[hop]
 
     def _head(self, word: Word, hop: Hop) -> float:
-        inverse = names.reads_inverse(hop.relation, word.text, word.voice)
+        inverse = reads_inverse(hop.relation, word.text, word.voice)
         direction = float(inverse == hop.inverse) if inverse is not None else 0.5 if hop.inverse else 1.0
         if inverse is None and word.voice is Voice.UNCLEAR and hop.inverse:
             direction = 0.0
         novelty = 1 / (1 + self._lexicon.seen[word.text])
-        named = self._named(word, hop.relation) * (0.3 + 0.7 * names.coverage(hop.relation, self._texts) ** 2)
+        named = self._named(word, hop.relation) * (0.3 + 0.7 * coverage(hop.relation, self._texts) ** 2)
         learnt = self._lexicon.head(word, hop)
         if not learnt and self._lexicon.head(word, hop._reversed()) >= SETTLED:
             return 0.0
         guessed = max(named * max(novelty, NAME_FLOOR), self._similar(word, hop.relation) * novelty)
-        agreement = names.agreement(hop.relation, self.reading.around(word)) if named else 1.0
-        return max(learnt, guessed * direction) * agreement
+        agrees = agreement(hop.relation, self.parsed.around(word)) if named else 1.0
+        return max(learnt, guessed * direction) * agrees
 
     def _named(self, word: Word, relation: str) -> float:
-        return names.likeness(word.text, name_of(relation).content)
+        return likeness(word.text, name_of(relation).content)
 
     def _similar(self, word: Word, relation: str) -> float:
         return self._unknown.get(word.text, {}).get(name_of(relation).label, 0.0) / 2
@@ -154,42 +154,50 @@ class Scorer:
             return max(*chances, 0.2, 0.9 / (1 + seen / 10))
         for hop, head in zip(plan.hops, heads, strict=True):
             name = name_of(hop.relation)
-            if names.likeness(word.text, [head.text]):
-                continue  # said twice, it is meant twice
+            if likeness(word.text, [head.text]):
+                continue  # a repeated word needs a hop of its own
             near = word.phrase == head.phrase
             if self._named(head, hop.relation) or (near and len(name.content) > 1):
                 chances.append(self._named(word, hop.relation) * (1.0 if near else 0.25))
             if near and abs(word.at - head.at) == 1:
-                chances += [names.likeness(word.text, name.namespace) / 2, self._similar(word, hop.relation)]
+                chances += [likeness(word.text, name.namespace) / 2, self._similar(word, hop.relation)]
         for test in plan.constraints:
             chances += [self._named(word, test.hop.relation), self._similar(word, test.hop.relation)]
             chances += [self._lexicon.head(word, hop) for hop in (test.hop, test.hop._reversed())]
         if word.names_kind and word.text in self._unknown:
-            # "Which city was X born in" is about a birth, but "what colour is X's car" is not about a car.
+            # After a verb, a word for the kind of answer needs no hop: "which city was X born in".
+            # After a noun it does: "what colour is X's car" must not be answered with the car.
             verbs = sum(head.voice is not Voice.NOUN for head in heads)
             kinds = sum(
-                w.names_kind and w.text in self._unknown and w not in heads for w in self.reading.words
+                w.names_kind and w.text in self._unknown and w not in heads for w in self.parsed.words
             )
             chances += [0.3 * (kinds <= verbs), self._similar(word, plan.hops[-1].relation)]
         return max(chances)
 
     def _contradicts(self, word: Word, plan: Plan) -> bool:
-        """A cause of death is no answer to "where did X die", once examples have shown both."""
+        """Whether examples show that the question word asks for another relation than the last one.
+
+        For example, "where did X die" does not ask for a cause of death.
+        """
         last = plan.hops[-1].relation
         return (
             word.text in ASKING_HOW
             and self._lexicon.seen[word.text] >= 5
             and self._lexicon.aside(word.text, [last]) < MIN_HEAD
-            and names.coverage(last, self._texts) < 1
+            and coverage(last, self._texts) < 1
             and self._lexicon.uses[plan.hops[-1]] >= 5
         )
 
     def _attaches(self, test: Constraint, heads: Sequence[Word]) -> bool:
-        """To the word that follows it, else to the answer, or in a relative clause to anything."""
+        """Whether the constraint is on the right hop.
+
+        That is the hop whose word follows the value. Without one it is the last hop or, in a relative
+        clause, any.
+        """
         places = self.values[test.value]
         if described := [done for done, head in enumerate(heads, 1) if head.at == places.stop]:
             return test.after in described
-        clause = any(word.text in _RELATIVE and 0 < word.at < places.start for word in self.reading.words)
+        clause = any(word.text in _RELATIVE and 0 < word.at < places.start for word in self.parsed.words)
         return clause or test.after == len(heads)
 
 

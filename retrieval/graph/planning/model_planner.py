@@ -1,4 +1,4 @@
-"""Stage 2, with a language model: at each hop it chooses among the relations that are really there."""
+"""Plans with a language model, which chooses each hop among the relations of the entities reached."""
 
 import asyncio
 import json
@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from db_triggers.errors import first_line
-from retrieval.graph.examples import Pick
-from retrieval.graph.expansion import WIDE, Start
+from retrieval.graph.learning.examples import Pick
 from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Constraint, Hop, Plan
-from retrieval.graph.walker import Walker
+from retrieval.graph.planning.expansion import WIDE, Start
+from retrieval.graph.storage.walker import Walker
 from retrieval.models.protocols import LanguageModel, ModelError
 from retrieval.outcome import Step
 

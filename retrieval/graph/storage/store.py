@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from retrieval.graph import sql
-from retrieval.graph.examples import Example
+from retrieval.graph.learning.examples import Example
 from retrieval.graph.plan import Constraint, Hop, Plan, Triple
+from retrieval.graph.storage import sql
 from retrieval.repo.engine import Executor, count_changed
 
 BATCH = 20_000
@@ -24,7 +24,7 @@ class Verified(NamedTuple):
 
 
 async def digest(executor: Executor) -> tuple[object, ...]:
-    """Changes whenever anything does that is learnt from."""
+    """A value that changes whenever the examples do."""
     return tuple((await executor.execute(text("SELECT count(*), sum(digest) FROM kb_plan"))).one())
 
 
@@ -58,7 +58,7 @@ async def save(connection: AsyncConnection, verified: Iterable[Verified], limit:
 async def keep_up(
     connection: AsyncConnection, used: Collection[int], broken: Collection[int], mended: Collection[int]
 ) -> bool:
-    """Returns whether a plan was retired or brought back. It waits for nobody, as a question does for it."""
+    """Returns whether a plan was retired or brought back. Skips locked rows, since a question is waiting."""
     await connection.execute(text("SET LOCAL lock_timeout = '100ms'"))
     free = "id IN (SELECT id FROM kb_plan WHERE id = ANY(:ids) FOR UPDATE SKIP LOCKED)"
     await connection.execute(text(f"UPDATE kb_plan SET used_at = now() WHERE {free}"), {"ids": list(used)})

@@ -18,7 +18,7 @@ from retrieval.ingest.readers.unparsed import LineError, ReadOptions
 
 T = TypeVar("T")
 
-# For each role, the names that settle it, and those that might also be of something else.
+# For subject, relation and object: the column names that surely mean it, and those that may.
 _COLUMNS = (
     ("subject head :start_id".split(), "source src from entity entity1 s h".split()),
     ("relation predicate relationship :type".split(), "rel property attribute type label p r".split()),
@@ -114,7 +114,7 @@ def _named(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
 
 
 def _layout(top: Sequence[Line]) -> _Layout:
-    """By a line that names the three columns, else by the delimiter that gives most lines three cells."""
+    """Finds the layout from a header or, without one, the delimiter that gives most lines three cells."""
     threes: Counter[str] = Counter()
     for line, text in top:
         for delimiter in sorted(DELIMITERS):
@@ -129,7 +129,7 @@ def _layout(top: Sequence[Line]) -> _Layout:
                     either = " and ".join(repr(names[at]) for at in rivals)
                     raise LineError(line, f"The columns {either} could mean the same; {_RENAME}")
                 columns = [at for [at] in found]
-                # Above it stands a title, or the triples of a file that was joined to this one.
+                # The lines above a header are a title, or the triples of a file that was joined to this one.
                 joined = threes[delimiter] > 1 and columns == [0, 1, 2]
                 if threes[delimiter] and not joined:
                     raise LineError(

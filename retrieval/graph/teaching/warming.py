@@ -6,11 +6,13 @@ from contextlib import suppress
 from itertools import chain, zip_longest
 
 from db_triggers.errors import InputError
-from retrieval.graph import linking, teaching
+from retrieval.graph.language import linking
+from retrieval.graph.language.relations import name_of
+from retrieval.graph.language.words import PREPOSITIONS
 from retrieval.graph.plan import MAX_HOPS, Hop, Plan, Triple
-from retrieval.graph.store import Verified
-from retrieval.graph.walker import Walker
-from retrieval.graph.words import PREPOSITIONS, name_of
+from retrieval.graph.storage.store import Verified
+from retrieval.graph.storage.walker import Walker
+from retrieval.graph.teaching import verifying
 
 TRIES_PER_EXAMPLE = 3
 
@@ -31,7 +33,7 @@ async def generate(walker: Walker, count: int) -> list[Verified]:
         if (plan.hops, possessive) not in made and all(name_of(hop.relation).content for hop in plan.hops):
             with suppress(InputError):  # the entity's name is a whole paragraph, say
                 question = linking.clean(wording(plan, possessive=possessive))
-                made[plan.hops, possessive] = await teaching.check_plan(
+                made[plan.hops, possessive] = await verifying.check_plan(
                     walker, question, plan, (), "generated"
                 )
     return list(made.values())
@@ -42,7 +44,7 @@ async def _walk(walker: Walker, seed: Triple, chance: random.Random) -> Plan:
     if not length:
         return Plan(seed.object, (Hop(seed.relation, inverse=True),))
     plan = Plan(seed.subject, (Hop(seed.relation),))
-    # A name like "works for" makes a sentence only at its end.
+    # A relation like "works for" can be worded only as a question's last hop, so the walk ends there.
     while len(plan.hops) < length and _is_noun(plan.hops[-1]):
         reached = sorted((await walker.run(plan)).paths)
         if not (onward := [hop for hop in await walker.leaving([chance.choice(reached)]) if not hop.inverse]):

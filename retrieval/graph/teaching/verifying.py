@@ -6,13 +6,13 @@ from itertools import product
 from typing import Any, NamedTuple, Self
 
 from db_triggers.errors import InputError
-from retrieval.graph import linking
-from retrieval.graph.examples import Example, Origin
-from retrieval.graph.linking import Mention
+from retrieval.graph.language import linking
+from retrieval.graph.language.linking import Mention
+from retrieval.graph.language.words import split
+from retrieval.graph.learning.examples import Example, Origin
 from retrieval.graph.plan import INVERSE, MAX_HOPS, Hop, Plan
-from retrieval.graph.store import Verified
-from retrieval.graph.walker import Walker, ranked, support
-from retrieval.graph.words import split
+from retrieval.graph.storage.store import Verified
+from retrieval.graph.storage.walker import Walker, ranked, support
 from retrieval.ingest.readers.records import plain_name
 from retrieval.request import UNSTORABLE
 
@@ -55,7 +55,7 @@ def _names(fields: Mapping[str, Any], field: str) -> tuple[str, ...]:
 async def check(walker: Walker, claim: Claim, relations: Collection[str]) -> Verified:
     """Raises `InputError` unless the path runs from an entity in the question, and gives the answers."""
     hops = tuple(_hop(name, relations) for name in claim.relations)
-    # Answers prove a direction, so with them a relation may also be meant from its object.
+    # Given answers show which direction is right, so with them both directions of a relation are tried.
     directions = [(hop, hop._reversed()) if claim.answers and not hop.inverse else (hop,) for hop in hops]
     failure = None
     for path in product(*directions):

@@ -1,0 +1,1 @@
+"""Reads and writes triples and plans, and caches what was read."""

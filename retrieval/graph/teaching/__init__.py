@@ -1,0 +1,1 @@
+"""Where triples and examples come from: files, confirmed answers and generated questions."""
