@@ -22,6 +22,7 @@ from retrieval import Document, Embedder, IngestReport, KnowledgeBase, LocalEmbe
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.ingest.chunking import chunk_document
 from retrieval.ingest.embedding import BATCH
+from retrieval.models.local import DEFAULT_EMBEDDER, loaded_embedder
 from retrieval.schema import passage_text
 
 SCALE = 10
@@ -34,6 +35,7 @@ class Paced:
     def __init__(self, records: Sequence[dict[str, str]]) -> None:
         self._model = LocalEmbedder()
         self.name, self.fits = self._model.name, self._model.fits
+        self._bare = loaded_embedder(DEFAULT_EMBEDDER, self.name).engine
         documents = (Document("any", record["title"], record["text"].strip()) for record in records)
         chunks = ((d.title, chunk) for d in documents for chunk in chunk_document(d, fits=self.fits))
         # The bare model at its best: sorted by length across the corpus, so that it pads least.
@@ -51,7 +53,7 @@ class Paced:
         ended = time.perf_counter()
         self._lead += len(texts)
         while self._lead > 0 and self._turns:
-            self._lead -= len(list(self._model._model().engine.embed(self._turns.pop())))
+            self._lead -= len(list(self._bare.embed(self._turns.pop())))
         self.own_seconds += ended - began
         self.bare_seconds += time.perf_counter() - ended
         return vectors

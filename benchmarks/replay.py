@@ -17,6 +17,7 @@ from benchmarks.common import ROOT, Report
 from benchmarks.survival import SET_STATUS
 from retrieval import KnowledgeBase, SearchOutcome, SearchRecord, Settings, TtlCache
 from retrieval.request import Request
+from retrieval.runtime import runtime_of
 from retrieval.service.layers import Layers, embedder_from
 from retrieval.service.searcher import Searcher
 
@@ -49,9 +50,10 @@ class Replay:
     def _searcher(self, selective: bool) -> Searcher:
         settings = self._settings.model_copy(update={"retrieval_selective_invalidation": selective})
         layers = Layers(settings, self._cache())
-        layers.embeddings = self._kb._layers.embeddings
+        runtime = runtime_of(self._kb)
+        layers.embeddings = runtime.layers.embeddings
         return Searcher(
-            settings, layers, self._kb._source, None, embedding=embedder_from(settings), reranker=None
+            settings, layers, runtime.source, None, embedding=embedder_from(settings), reranker=None
         )
 
     async def search(self, text: str) -> None:
@@ -60,7 +62,7 @@ class Replay:
         for policy, searcher in self._searchers.items():
             records: list[SearchRecord] = []
             outcome = await searcher.search(
-                request, self._kb._engine, strict=False, conversation=None, recorder=records.append
+                request, runtime_of(self._kb).engine, strict=False, conversation=None, recorder=records.append
             )
             served[policy] = outcome if records[0].layer == "cache" else None
             if served[policy] is None:

@@ -26,6 +26,7 @@ from retrieval.ingest.embedding import Embedding
 from retrieval.pipeline import candidates
 from retrieval.repo import statistics as corpus_statistics
 from retrieval.repo.search import Effort
+from retrieval.runtime import runtime_of
 
 SIZES = (10_000, 100_000)
 QUERIES = 150
@@ -74,8 +75,8 @@ async def fill(url: str, size: int, sentences: list[str], model: Synthetic) -> n
             for (key,), vector in zip(hashes, vectors, strict=True):
                 copy.write_row((key, model.name, vector.tolist()))
     async with KnowledgeBase(Settings(database_url=url), embedding=model) as kb:
-        await Embedding(kb._engine, kb._searcher.pipeline.embedder).index()
-        await corpus_statistics.refresh_if_due(kb._engine)
+        await Embedding(runtime_of(kb).engine, runtime_of(kb).query_embedder).index()
+        await corpus_statistics.refresh_if_due(runtime_of(kb).engine)
     return vectors
 
 

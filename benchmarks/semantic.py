@@ -19,6 +19,7 @@ from benchmarks.common import Report, interleave, median_ratio
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.cache.semantic import Key
+from retrieval.runtime import runtime_of
 
 DIMENSIONS = 384
 MEMORY_TARGET = 29e6
@@ -51,7 +52,7 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
         for number, row in enumerate(rows):
             await cache.get_or_load(row["a"], partial(give, "a"), number)
             served[row["same"]] += await cache.get_or_load(row["b"], partial(give, "b"), number) == "a"
-            a, b = await kb._searcher.pipeline.embedder.embed([row["a"], row["b"]])
+            a, b = await runtime_of(kb).query_embedder.embed([row["a"], row["b"]])
             close[row["same"]] += a @ b >= settings.retrieval_semantic_threshold
     report.section(f"{total['0']} different pairs and {total['1']} paraphrases")
     different, same = served["0"] / total["0"], served["1"] / total["1"]
@@ -62,12 +63,13 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
     )
 
 
-def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
-    store = kb._searcher.semantic
-    keys = [key for key in kb._layers.semantic._entries if key.partition == ("answers", None)][-50:]
-    vectors = [store._index._matrix[store._index._row_of[key]].copy() for key in keys]
+async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
+    runtime = runtime_of(kb)
+    store = runtime.searcher.semantic
+    keys = [key for key in runtime.layers.semantic._entries if key.partition == ("answers", None)][-50:]
+    vectors = await runtime.query_embedder.embed([key.text for key in keys])
     reworded = [Key(key.partition, f"tell me {key.text}") for key in keys]
-    matrix = store._index._matrix[: kb.stats()["semantic"]["size"]].copy()
+    matrix = np.random.default_rng(0).random((kb.stats()["semantic"]["size"], DIMENSIONS), np.float32)
 
     def ours() -> float:
         began = time.perf_counter()
@@ -92,8 +94,9 @@ def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
 def text_bytes(kb: KnowledgeBase) -> int:
     """Of the queries, answers, evidence, contexts and traces that the caches hold."""
     outcomes = [entry.value.outcome for entry in kb.cache._entries.values()]
-    texts = [key.query_text for key in kb.cache._entries] + [key.text for key in kb._layers.semantic._entries]
-    for entry in kb._layers.semantic._entries.values():
+    semantic = runtime_of(kb).layers.semantic._entries
+    texts = [key.query_text for key in kb.cache._entries] + [key.text for key in semantic]
+    for entry in semantic.values():
         if isinstance(entry.value, str):
             texts.append(entry.value)
         else:
@@ -131,7 +134,7 @@ async def full_layers(settings: Settings, report: Report) -> None:
 
         report.section("Search's layers full, the semantic cache half with searches and half with answers")
         report.target("Memory besides the text", f"{used / 1e6:.1f} MB", "< 29 MB", met=used < MEMORY_TARGET)
-        lookup_cost(kb, report)
+        await lookup_cost(kb, report)
 
 
 def main() -> int:

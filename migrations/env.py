@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from db_triggers.errors import PgfreshError
 from retrieval.migrate import VERSION_TABLE, enable_dense_search, migrating
-from retrieval.settings import Settings
+from retrieval.settings import Settings, require_url
 
 
 def run(connection: Connection) -> None:
@@ -25,7 +25,7 @@ elif given := context.config.attributes.get("connection"):
     run(given)
 else:
     try:
-        url = context.config.get_main_option("sqlalchemy.url") or Settings()._url()
+        url = context.config.get_main_option("sqlalchemy.url") or require_url(Settings())
         with migrating(url) as opened:
             run(opened)
     except PgfreshError as error:

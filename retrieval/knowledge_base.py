@@ -1,24 +1,20 @@
-"""`KnowledgeBase`: one object that owns the engine, the listener, the models and the caches."""
+"""`KnowledgeBase`: the public face of search and ingestion. `runtime.py` holds what they run on."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from db_triggers import Listener, fork
-from db_triggers.dsn import Dsn
+from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import source_of
-from db_triggers.state import waiting
 from pgfresh.cache.loads import enclosing_load
 from pgfresh.cache.store import Stats
 from retrieval.cache import TtlCache
 from retrieval.cache.semantic import SemanticCache, SemanticStore
 from retrieval.ingest.chunking import ChunkSettings
-from retrieval.ingest.derived import DerivedStep
+from retrieval.ingest.derived import DerivedStep, DerivedValues
 from retrieval.ingest.document import MAX_KEY, check_name
 from retrieval.ingest.preparing import Preparer
 from retrieval.ingest.readers import ReadOptions
@@ -26,23 +22,17 @@ from retrieval.ingest.report import IngestReport
 from retrieval.ingest.run import Ingest
 from retrieval.ingest.sources import Input, sources
 from retrieval.ingest.summaries import Summarizer
-from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchOutcome
 from retrieval.pipeline.assembly import Conversation
-from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo import entities, vectors
 from retrieval.repo.derived import BUILT_IN
-from retrieval.repo.engine import make_engine, transaction
-from retrieval.repo.gaps import GapRecorder
+from retrieval.repo.engine import transaction
 from retrieval.request import Filters, Request
+from retrieval.runtime import Runtime, register
 from retrieval.schema import TRIPLES
-from retrieval.service.blocklist import Blocklist
-from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
-from retrieval.service.searcher import Recorder, Searcher
+from retrieval.service.searcher import Recorder
 from retrieval.settings import Settings, require_settings
-
-T = TypeVar("T")
 
 
 class KnowledgeBase:
@@ -66,43 +56,13 @@ class KnowledgeBase:
         language_model: LanguageModel | None = None,
         recorder: Recorder | None = None,
     ) -> None:
-        self._settings = settings = require_settings(Settings() if settings is None else settings)
-        dsn = Dsn.parse(settings._url())
-        self.listener = Listener(
-            settings.listener_database_url or settings._url(),
-            max_staleness=settings.retrieval_max_staleness_seconds,
+        self._settings = require_settings(Settings() if settings is None else settings)
+        self._runtime = Runtime(
+            self._settings, embedding=embedding, reranker=reranker, language_model=language_model
         )
-        self._engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))
-        self._gaps = GapRecorder(dsn)
         self._recorder = recorder
-        self._layers = Layers(settings)
-        self._source = source_of(self.listener)
-        self._resources = ExitStack()
-        self._language_model = language_model or self._own(language_model_from(settings))
-        embedding = self._own(embedder_from(settings)) if embedding is None else embedding
-        # Passages are stored in Postgres, so an ingest need not push the vectors of queries out.
-        self._passage_embedder = (
-            None if embedding is None else CachedEmbedder(embedding, self._layers.embeddings, evict=False)
-        )
-        self._searcher = Searcher(
-            settings,
-            self._layers,
-            self._source if settings.retrieval_cache_enabled else None,
-            self._gaps,
-            embedding=embedding,
-            reranker=reranker_from(settings) if reranker is None else reranker,
-        )
-        self._blocklist = Blocklist(self._layers.blocklist, self._source, self._engine)
-        fork.register(self)
-
-    def _own(self, model: T) -> T:
-        if isinstance(model, OpenAIEmbedder | OpenAILanguageModel):
-            self._resources.callback(model.close)
-        return model
-
-    def _after_fork(self) -> None:
-        fork.abandon(self._engine.pool, ())  # its connections are the parent's
-        self._engine.sync_engine.dispose(close=False)
+        self.listener = self._runtime.listener
+        register(self, self._runtime)
 
     async def __aenter__(self) -> Self:
         return self
@@ -111,9 +71,7 @@ class KnowledgeBase:
         await self.close()
 
     async def close(self) -> None:
-        for close in (self.listener.close, self._gaps.close, self._resources.close):
-            await asyncio.to_thread(close)
-        await self._engine.dispose()
+        await self._runtime.close()
 
     # Reading
 
@@ -142,20 +100,22 @@ class KnowledgeBase:
         """
         top_k = self._settings.retrieval_top_k if top_k is None else top_k
         request = Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
-        return await self._searcher.search(
-            request, self._engine, strict=strict, conversation=conversation, recorder=self._recorder
+        return await self._runtime.searcher.search(
+            request, self._runtime.engine, strict=strict, conversation=conversation, recorder=self._recorder
         )
 
     async def is_blocked(self, entity_id: int) -> bool:
         """Whether the entity is in `kb_blocked`. For code that shows entities other than through search."""
-        return await self._blocklist.contains(entity_id, bypass=not self._settings.retrieval_cache_enabled)
+        return await self._runtime.blocklist.contains(
+            entity_id, bypass=not self._settings.retrieval_cache_enabled
+        )
 
     async def referrers(self, key: str) -> list[str]:
         """The keys of the published documents that link to this one."""
         check_name("key", key, MAX_KEY)
         if outer := enclosing_load():
             outer.spoil()  # links have no watch, so nothing that is made from them may be cached
-        async with transaction(self._engine) as connection:
+        async with transaction(self._runtime.engine) as connection:
             return await entities.referrers(connection, key)
 
     # Caches
@@ -163,11 +123,11 @@ class KnowledgeBase:
     @property
     def cache(self) -> TtlCache[Any, Any]:
         """Search's cache of results."""
-        return self._layers.results
+        return self._runtime.layers.results
 
     def stats(self) -> dict[str, Stats]:
         """The counters of each layer of caching."""
-        return self._layers.stats()
+        return self._runtime.layers.stats()
 
     def semantic_cache(self, name: str) -> SemanticCache:
         """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
@@ -175,13 +135,14 @@ class KnowledgeBase:
 
     @cached_property
     def _semantic(self) -> SemanticStore | None:
-        return self._searcher.semantic and self._searcher.semantic.following(TRIPLES)
+        store = self._runtime.searcher.semantic
+        return store and store.following(TRIPLES)
 
     def derived(self, kind: str, /, **configuration: Any) -> DerivedStep:
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""
         if kind in (*BUILT_IN, "vectors"):
             raise InputError(f"pgfresh uses the kind {kind!r} itself. Choose another name.")
-        return DerivedStep(self._engine, kind, configuration)
+        return DerivedStep(DerivedValues(self._runtime.engine, kind, configuration))
 
     # Writing
 
@@ -213,13 +174,15 @@ class KnowledgeBase:
             if name:
                 check_name(what, name, MAX_KEY)
         summarizer = self._summarizer() if summarize else None
-        embedder = self._passage_embedder
-        async with transaction(self._engine) as connection:
+        embedder = self._runtime.passage_embedder
+        async with transaction(self._runtime.engine) as connection:
             pgvector = await vectors.has_pgvector(connection)
         chunking = ChunkSettings(max_characters=self._settings.retrieval_chunk_characters)
         run = Ingest(
-            engine=self._engine,
-            preparer=Preparer(self._engine, chunking, embedder if pgvector else None, summarizer, prefix),
+            engine=self._runtime.engine,
+            preparer=Preparer(
+                self._runtime.engine, chunking, embedder if pgvector else None, summarizer, prefix
+            ),
             prefix=prefix,
             publish=publish,
             prune=prune,
@@ -231,20 +194,12 @@ class KnowledgeBase:
         try:
             return await run.run(sources(inputs, source, options, progress))
         finally:
-            await waiting.catch_up(self._source, waiting.suspend)
-
-    def _language_model_for(self, purpose: str) -> LanguageModel:
-        if self._language_model is None:
-            raise InputError(
-                f"{purpose} a language model. Set RETRIEVAL_LANGUAGE_MODEL, with "
-                "RETRIEVAL_LANGUAGE_MODEL_BASE_URL for an endpoint other than OpenAI's."
-            )
-        return self._language_model
+            await self._runtime.catch_up()
 
     def _summarizer(self) -> Summarizer:
         return Summarizer(
-            self._engine,
-            self._language_model_for("Summaries need"),
+            self._runtime.engine,
+            self._runtime.language_model(needed_for="Summaries need"),
             language=self._settings.retrieval_summary_language,
             temperature=self._settings.retrieval_summary_temperature,
         )
@@ -266,10 +221,9 @@ class KnowledgeBase:
             return await entities.remove(connection, keys)
 
     @asynccontextmanager
-    async def _writing(self, keys: Collection[str] = ()) -> AsyncIterator[AsyncConnection]:
-        """A transaction whose changes this process's next search will see."""
-        async with transaction(self._engine) as connection:
+    async def _writing(self, keys: Collection[str]) -> AsyncIterator[AsyncConnection]:
+        """A transaction for changing these documents. Raises if one of them is unknown."""
+        async with self._runtime.writing() as connection:
             if keys:
                 await entities.require(connection, keys)
             yield connection
-        await waiting.catch_up(self._source, waiting.suspend)

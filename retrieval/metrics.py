@@ -38,11 +38,15 @@ class Collector(registry.Collector):
         self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
         if isinstance(source, Listener):
             self._listener = source
-        elif hasattr(source, "_layers"):  # importing the class would load numpy and SQLAlchemy
-            self._listener = source.listener
-            self._caches |= vars(source._layers)
         else:
-            raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
+            # Imported here, since a program with only a listener should not load numpy and SQLAlchemy.
+            from retrieval.knowledge_base import KnowledgeBase
+            from retrieval.runtime import runtime_of
+
+            if not isinstance(source, KnowledgeBase):
+                raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
+            self._listener = source.listener
+            self._caches |= vars(runtime_of(source).layers)
         for function in functions:
             cache = getattr(getattr(function, "stats", None), "__self__", None)
             if not isinstance(cache, TtlCache):

@@ -60,12 +60,11 @@ class Settings(BaseSettings):
     retrieval_summary_language: str | None = None
     retrieval_summary_temperature: float = Field(default=0.0, ge=0, le=2)
 
-    def _url(self) -> str:
-        if not self.database_url:
-            raise InputError(
-                "No database is configured. Set DATABASE_URL; `pgfresh db url` gives a local one."
-            )
-        return self.database_url
+
+def require_url(settings: Settings) -> str:
+    if not settings.database_url:
+        raise InputError("No database is configured. Set DATABASE_URL; `pgfresh db url` gives a local one.")
+    return settings.database_url
 
 
 def require_settings(given: Settings) -> Settings:

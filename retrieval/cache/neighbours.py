@@ -28,6 +28,11 @@ class Neighbours(Generic[K]):
     def _after_fork(self) -> None:
         self._lock = threading.Lock()
 
+    @property
+    def allocated(self) -> int:
+        """How many vectors there is memory for at present."""
+        return len(self._matrix)
+
     def add(self, key: K, vector: NDArray[np.float32]) -> None:
         with self._lock:
             if key in self._row_of:

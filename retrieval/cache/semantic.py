@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,9 +51,9 @@ class SemanticStore:
         self._threshold = threshold
         self._index = Neighbours[Key](cache._max_entries, cache._entries.__contains__)
 
-    def following(self, *more: Watch) -> "SemanticStore":
+    def following(self, *more: Watch) -> Self:
         """The same store, for values that may be read from more tables."""
-        wider = copy.copy(self)
+        wider: Self = copy.copy(self)
         wider._memo = _memo(self._memo.cache, self._memo.source, [*self._tables, *more])
         return wider
 

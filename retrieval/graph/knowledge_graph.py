@@ -14,7 +14,6 @@ from typing import Literal
 from sqlalchemy.exc import DBAPIError
 
 from db_triggers.errors import InputError, PgfreshError, first_line
-from db_triggers.state import waiting
 from pgfresh.cache.loads import Load
 from pgfresh.cache.store import Stats
 from retrieval.graph.language import linking
@@ -28,6 +27,7 @@ from retrieval.ingest.document import Problem
 from retrieval.ingest.readers import ReadOptions
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo.engine import transaction
+from retrieval.runtime import runtime_of
 
 logger = logging.getLogger("pgfresh")
 
@@ -49,10 +49,11 @@ class GraphReport:
     def ok(self) -> bool:
         return not self.failed
 
-    def _fail(self, problem: Problem) -> None:
-        self.failed += 1
-        if len(self.problems) < MAX_PROBLEMS:
-            self.problems.append(problem)
+
+def _fail(report: GraphReport, problem: Problem) -> None:
+    report.failed += 1
+    if len(report.problems) < MAX_PROBLEMS:
+        report.problems.append(problem)
 
 
 class KnowledgeGraph:
@@ -88,8 +89,11 @@ class KnowledgeGraph:
             raise InputError(f"max_seconds must be a positive number, not {max_seconds!r:.40}.")
         _check_count("max_rows", max_rows)
         _check_count("max_plans", max_plans)
-        self._kb, self._memory, self._max_plans = kb, memory_of(kb), max_plans
-        self._model = kb._language_model_for("This planner needs") if planner == "language_model" else None
+        self._runtime = runtime = runtime_of(kb)
+        self._memory, self._max_plans = memory_of(runtime), max_plans
+        self._model = (
+            runtime.language_model(needed_for="This planner needs") if planner == "language_model" else None
+        )
         self._options = Options(planner, mmr_lambda, indexed, expand, max_rows, max_seconds)
 
     async def ask(self, text: str, *, strict: bool = False) -> Answer:
@@ -122,10 +126,10 @@ class KnowledgeGraph:
         for plan in used:
             self._memory.touched.set(plan, True)
         try:
-            async with transaction(self._kb._engine) as connection:
+            async with transaction(self._runtime.engine) as connection:
                 changed = await store.keep_up(connection, used, upkeep.broken, upkeep.mended)
             if changed:
-                await waiting.catch_up(self._kb._source, waiting.suspend)
+                await self._runtime.catch_up()
         except (PgfreshError, DBAPIError) as error:
             logger.debug("The plan cache could not be kept up: %s", first_line(error))
             return False
@@ -169,14 +173,14 @@ class KnowledgeGraph:
             relations = set(await walker.relations())
             for record in records:
                 if isinstance(record, Problem):
-                    report._fail(record)
+                    _fail(report, record)
                     continue
                 try:
                     verified.append(
                         await verifying.check(walker, verifying.Claim.parse(record.content), relations)
                     )
                 except InputError as error:
-                    report._fail(Problem(record.file, record.line, str(error)))
+                    _fail(report, Problem(record.file, record.line, str(error)))
         return await self._save(verified, report)
 
     async def warm(self, *, count: int = 500) -> GraphReport:
@@ -202,12 +206,12 @@ class KnowledgeGraph:
             for path in paths:
                 for item in files.read_triples(Path(path), encoding):
                     if isinstance(item, Problem):
-                        report._fail(item)
+                        _fail(report, item)
                     else:
                         yield item
 
         read, source = 0, triples()
-        async with self._kb._writing() as connection:
+        async with self._runtime.writing() as connection:
             await store.stage(connection)
             while batch := await asyncio.to_thread(store.batch, source):
                 await store.add_staged(connection, batch)
@@ -221,11 +225,11 @@ class KnowledgeGraph:
     @asynccontextmanager
     async def _walker(self) -> AsyncIterator[Walker]:
         budget = Budget(self._options.max_rows, seconds=24 * 3600)
-        async with snapshot(partial(transaction, self._kb._engine), budget) as walker:
+        async with snapshot(partial(transaction, self._runtime.engine), budget) as walker:
             yield walker
 
     async def _save(self, verified: Sequence[store.Verified], report: GraphReport) -> GraphReport:
-        async with self._kb._writing() as connection:
+        async with self._runtime.writing() as connection:
             report.added, report.removed = await store.save(connection, verified, self._max_plans)
         report.unchanged = len(verified) - report.added
         return report

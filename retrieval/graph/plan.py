@@ -26,14 +26,6 @@ class Hop:
     def __str__(self) -> str:
         return INVERSE * self.inverse + self.relation
 
-    def _reversed(self) -> "Hop":
-        return Hop(self.relation, not self.inverse)
-
-    def _triple(self, source: str, target: str) -> Triple:
-        return (
-            Triple(target, self.relation, source) if self.inverse else Triple(source, self.relation, target)
-        )
-
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
@@ -61,11 +53,6 @@ class Plan:
             parts += [f"-> {hop}", *(str(test) for test in self.constraints if test.after == done)]
         return " ".join(parts)
 
-    def _then(self, move: Hop | Constraint) -> "Plan":
-        if isinstance(move, Hop):
-            return replace(self, hops=(*self.hops, move))
-        return replace(self, constraints=(*self.constraints, move))
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
@@ -81,3 +68,21 @@ class Answer:
     degraded: bool = False
     """A model failed, so this was planned without it."""
     trace: tuple[Step, ...] = field(default=(), compare=False)
+
+
+# These are functions because users get hops and plans, whose methods would be public for good.
+
+
+def reverse(hop: Hop) -> Hop:
+    return Hop(hop.relation, not hop.inverse)
+
+
+def triple_of(hop: Hop, source: str, target: str) -> Triple:
+    """The stored fact by which the hop leads from `source` to `target`."""
+    return Triple(target, hop.relation, source) if hop.inverse else Triple(source, hop.relation, target)
+
+
+def extend(plan: Plan, move: Hop | Constraint) -> Plan:
+    if isinstance(move, Hop):
+        return replace(plan, hops=(*plan.hops, move))
+    return replace(plan, constraints=(*plan.constraints, move))

@@ -35,14 +35,39 @@ def fingerprint(configuration: Mapping[str, Any]) -> UUID:
     return content_hash(_json([FORMAT_VERSION, configuration], "A step's configuration", sort_keys=True))
 
 
-class DerivedStep:
-    """The values of one step, by the content that they came from and the step's configuration."""
+class DerivedValues:
+    """The stored values of one step, by the content that they came from and the step's configuration."""
 
     def __init__(self, engine: AsyncEngine, kind: str, configuration: Mapping[str, Any]) -> None:
         check_name("kind", kind, MAX_KIND)
         self._engine = engine
-        self._kind = kind
+        self.kind = kind
         self._configuration = fingerprint(configuration)
+
+    async def read(self, subjects: Mapping[UUID, str | None]) -> dict[UUID, Derived]:
+        clipped = {key: _clip(subject) for key, subject in subjects.items()}
+        async with transaction(self._engine) as connection:
+            rows = await derived.read(connection, self.kind, self._configuration, clipped)
+        return {key: Derived(value and json.loads(value), miss) for key, (value, miss) in rows.items()}
+
+    async def write(self, values: Mapping[UUID, tuple[str | None, str]]) -> None:
+        small = {k: (_clip(subject), v) for k, (subject, v) in values.items() if len(v) <= MAX_VALUE_BYTES}
+        if len(small) < len(values):
+            logger.warning(
+                "A result of the step %r is over %d bytes as JSON, so it is not stored. Split its input.",
+                self.kind,
+                MAX_VALUE_BYTES,
+            )
+        if small:
+            async with transaction(self._engine) as connection:
+                await derived.write(connection, self.kind, self._configuration, small)
+
+
+class DerivedStep:
+    """What `KnowledgeBase.derived` gives to users: one step's values, computed at most once for a content."""
+
+    def __init__(self, values: DerivedValues) -> None:
+        self._values = values
 
     async def get_or_compute(
         self, content: str, compute: Callable[[], Awaitable[Any]], *, subject: str | None = None
@@ -53,39 +78,21 @@ class DerivedStep:
         changed content from new.
         """
         key = content_hash(content)
-        [found] = (await self._read({key: subject})).values()
+        [found] = (await self._values.read({key: subject})).values()
         if found.miss is None:
             return found
-        encoded = _json(await compute(), f"The result of the step {self._kind!r}")
-        await self._write({key: (subject, encoded)})
+        encoded = _json(await compute(), f"The result of the step {self._values.kind!r}")
+        await self._values.write({key: (subject, encoded)})
         return Derived(json.loads(encoded), found.miss)  # as a later hit will give it
-
-    async def _read(self, subjects: Mapping[UUID, str | None]) -> dict[UUID, Derived]:
-        clipped = {key: _clip(subject) for key, subject in subjects.items()}
-        async with transaction(self._engine) as connection:
-            rows = await derived.read(connection, self._kind, self._configuration, clipped)
-        return {key: Derived(value and json.loads(value), miss) for key, (value, miss) in rows.items()}
-
-    async def _write(self, values: Mapping[UUID, tuple[str | None, str]]) -> None:
-        small = {k: (_clip(subject), v) for k, (subject, v) in values.items() if len(v) <= MAX_VALUE_BYTES}
-        if len(small) < len(values):
-            logger.warning(
-                "A result of the step %r is over %d bytes as JSON, so it is not stored. Split its input.",
-                self._kind,
-                MAX_VALUE_BYTES,
-            )
-        if small:
-            async with transaction(self._engine) as connection:
-                await derived.write(connection, self._kind, self._configuration, small)
 
 
 async def compute_many(
-    step: DerivedStep, work: Mapping[UUID, tuple[str, Callable[[], Any]]]
+    step: DerivedValues, work: Mapping[UUID, tuple[str, Callable[[], Any]]]
 ) -> dict[UUID, Any]:
     """For a step so quick that it is stored a batch at a time. `work` holds each subject and function."""
-    found = await step._read({key: subject for key, (subject, _) in work.items()})
+    found = await step.read({key: subject for key, (subject, _) in work.items()})
     computed = await asyncio.to_thread(lambda: {key: work[key][1]() for key in work if found[key].miss})
-    await step._write({key: (work[key][0], json.dumps(value)) for key, value in computed.items()})
+    await step.write({key: (work[key][0], json.dumps(value)) for key, value in computed.items()})
     return {key: computed.get(key, found[key].value) for key in work}
 
 

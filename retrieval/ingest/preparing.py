@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from retrieval.ingest import links
 from retrieval.ingest.chunking import ChunkSettings, chunk_document
-from retrieval.ingest.derived import DerivedStep, compute_many, fingerprint
+from retrieval.ingest.derived import DerivedValues, compute_many, fingerprint
 from retrieval.ingest.document import MAX_KEY, Document, Problem
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.readers import UnparsedDocument
@@ -37,7 +37,7 @@ class Preparer:
         self.model_error: ModelError | None = None
         self._chunking = chunking
         self._embedder = embedder
-        self._links = DerivedStep(engine, "links", {"version": LINKS_VERSION})
+        self._links = DerivedValues(engine, "links", {"version": LINKS_VERSION})
         self._prefix = prefix
 
     def is_current(self, entry: UnparsedDocument, stored: Stored) -> bool:

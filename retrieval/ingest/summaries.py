@@ -11,7 +11,7 @@ from uuid import UUID
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from db_triggers.errors import first_line
-from retrieval.ingest.derived import DerivedStep, fingerprint
+from retrieval.ingest.derived import DerivedValues, fingerprint
 from retrieval.ingest.document import storable
 from retrieval.models.protocols import LanguageModel, ModelError, TruncatedReplyError
 from retrieval.repo.documents import Draft
@@ -47,7 +47,7 @@ class Summarizer:
         self.fingerprint = fingerprint(configuration)
         self.misses: Counter[str] = Counter()
         self.error: ModelError | None = None
-        self._step = DerivedStep(engine, "summary", configuration)
+        self._step = DerivedValues(engine, "summary", configuration)
         self._complete = partial(
             model.complete,
             _PROMPT.format(language=language or "the language of the text"),
@@ -82,7 +82,7 @@ class Summarizer:
 
     async def _run(self, jobs: dict[UUID, Job]) -> dict[UUID, str]:
         # All at once, or a section's first summary would make its second look like changed content.
-        found = await self._step._read({key: subject for key, (subject, _) in jobs.items()})
+        found = await self._step.read({key: subject for key, (subject, _) in jobs.items()})
         made = {key: value for key, (value, miss) in found.items() if miss is None}
         queue = iter([(key, *jobs[key], miss) for key, (_, miss) in found.items() if miss])
 
@@ -93,7 +93,7 @@ class Summarizer:
                 except ModelError as error:
                     self.error = error
                 else:
-                    await self._step._write({key: (subject, json.dumps(made[key]))})
+                    await self._step.write({key: (subject, json.dumps(made[key]))})
                     self.misses[miss] += 1
 
         workers = [asyncio.create_task(work()) for _ in range(CONCURRENCY)]

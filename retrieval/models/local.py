@@ -26,14 +26,14 @@ _DEFAULT_DIMENSIONS = 384
 
 
 @dataclass(frozen=True)
-class _Model:
+class LoadedModel:
     engine: Any
     legibility: Legibility
     window: int | None
 
 
-_embedders = Registry[_Model]()
-_rerankers = Registry[_Model]()
+_embedders = Registry[LoadedModel]()
+_rerankers = Registry[LoadedModel]()
 
 
 class LocalEmbedder:
@@ -48,7 +48,7 @@ class LocalEmbedder:
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Rows of length one, or zero where the model cannot read the text."""
-        model = self._model()
+        model = loaded_embedder(self._source, self.name)
         texts = [without_noise(text) for text in texts]
         with _reporting(f"The model {self._source} failed"):
             legible = [row for row, text in enumerate(texts) if model.legibility.can_read(text)]
@@ -61,11 +61,13 @@ class LocalEmbedder:
         return vectors
 
     def fits(self, text: str) -> bool:
-        model = self._model()
+        model = loaded_embedder(self._source, self.name)
         return model.window is None or model.legibility.length(without_noise(text)) <= model.window
 
-    def _model(self) -> _Model:
-        return _embedders.get(self.name, lambda: _load(_open_embedder, self._source, self.name))
+
+def loaded_embedder(source: str, name: str) -> LoadedModel:
+    """The process's one copy of the model at `source`, whose identity is `name`."""
+    return _embedders.get(name, lambda: _load(_open_embedder, source, name))
 
 
 class LocalReranker:
@@ -102,7 +104,7 @@ def _reporting(what: str) -> Iterator[None]:
         raise ModelError(f"{what} ({first_line(error)}); replace its files, or choose another.") from error
 
 
-def _load(open_model: Callable[[str, str], tuple[Any, int | None]], source: str, name: str) -> _Model:
+def _load(open_model: Callable[[str, str], tuple[Any, int | None]], source: str, name: str) -> LoadedModel:
     # Once the tokenizer's thread pool has run, every forked child prints a warning.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     with _reporting(f"Cannot load the model {source}"):
@@ -114,7 +116,7 @@ def _load(open_model: Callable[[str, str], tuple[Any, int | None]], source: str,
         measure = type(tokenizer).from_str(tokenizer.to_str())
         measure.no_truncation()
         measure.no_padding()
-        return _Model(engine, Legibility(measure), window or truncation.get("max_length"))
+        return LoadedModel(engine, Legibility(measure), window or truncation.get("max_length"))
 
 
 def _open_embedder(source: str, name: str) -> tuple[Any, int | None]:

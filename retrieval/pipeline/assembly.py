@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from retrieval.cache import TtlCache
 from retrieval.outcome import Evidence, SearchOutcome, Step
@@ -54,14 +55,25 @@ class Conversation:
     """
 
     def __init__(self, *, max_entries: int = 10_000) -> None:
+        self._history = _histories[self] = History(max_entries)
+
+    def clear(self) -> None:
+        """Forgets everything, as when the agent's own context was cut."""
+        self._history.clear()
+
+
+class History:
+    """The side of a `Conversation` that search uses, kept apart so that it does not become public."""
+
+    def __init__(self, max_entries: int) -> None:
         self._seen: TtlCache[UUID, bool] = TtlCache(max_entries=max_entries, ttl_seconds=math.inf)
         self._lock = threading.Lock()
 
     def clear(self) -> None:
-        """Forgets everything, as when the agent's own context was cut."""
         self._seen.clear()
 
-    def _filter(self, outcome: SearchOutcome, budget: int) -> SearchOutcome:
+    def unseen(self, outcome: SearchOutcome, budget: int) -> SearchOutcome:
+        """The outcome without the evidence given before. What remains is noted as given."""
         if not outcome.found:
             return outcome
         with self._lock:
@@ -76,6 +88,13 @@ class Conversation:
         if new:
             return assemble(new, trace, budget, degraded=outcome.degraded)
         return replace(outcome, evidence=(), context="", already_seen=True, message=ALREADY_SEEN, trace=trace)
+
+
+_histories: WeakKeyDictionary[Conversation, History] = WeakKeyDictionary()
+
+
+def history_of(conversation: Conversation) -> History:
+    return _histories[conversation]
 
 
 def _identity(block: Evidence) -> UUID:

@@ -77,7 +77,7 @@ class RetrievalService:
             )
 
         key = (url, *(value for name, value in vars(settings).items() if name != "retrieval_top_k"))
-        service = cls.__new__(cls)
+        service: Self = cls.__new__(cls)
         service._bind(session, shared.searcher(key, make), settings.retrieval_top_k, recorder)
         return service
 

@@ -20,7 +20,7 @@ from retrieval.cache.search_key import CacheKey, hash_rule_boost
 from retrieval.cache.semantic import Key, SemanticStore
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
-from retrieval.pipeline.assembly import Conversation, assemble
+from retrieval.pipeline.assembly import Conversation, assemble, history_of
 from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
 from retrieval.pipeline.run import Pipeline, Result
 from retrieval.repo.gaps import GapRecorder
@@ -118,7 +118,7 @@ class Searcher:
         if not outcome.found and request.text and self._gaps:
             await self._gaps.record(request.text)
         if conversation is not None:
-            outcome = conversation._filter(outcome, self.pipeline.budget)
+            outcome = history_of(conversation).unseen(outcome, self.pipeline.budget)
         if recorder is not None:
             seconds = time.perf_counter() - began
             await _record(

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from retrieval.models import files
-from retrieval.models.local import DEFAULT_EMBEDDER, LocalEmbedder, LocalReranker
+from retrieval.models.local import DEFAULT_EMBEDDER, LocalEmbedder, LocalReranker, loaded_embedder
 from retrieval.models.protocols import ModelError, Windowed
 from tests.support.openai_server import OpenAIServer
 
@@ -118,5 +118,5 @@ def test_a_missing_extra(monkeypatch):
 
 
 def test_the_models_threads_do_not_spin_between_queries():
-    session = LocalEmbedder()._model().engine.model.model
+    session = loaded_embedder(DEFAULT_EMBEDDER, LocalEmbedder().name).engine.model.model
     assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "0"

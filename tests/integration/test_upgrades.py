@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from alembic import command
+from alembic.config import Config
 from psycopg.types.json import Jsonb
 
 from retrieval import KnowledgeBase, Settings, migrate
@@ -29,7 +30,8 @@ def test_no_released_migration_was_edited(release):
 
 def fill(dsn, db, release):
     with migrate.migrating(dsn) as connection:
-        config = migrate._config()
+        config = Config()
+        config.set_main_option("script_location", str(migrate.FOLDER))
         config.attributes["connection"] = connection
         command.upgrade(config, release["revision"])
     for table, rows in release["rows"].items():

@@ -3,6 +3,7 @@
 from psycopg.types.json import Jsonb
 
 from retrieval.ingest.embedding import Embedding
+from retrieval.runtime import runtime_of
 
 INSERT = """
     WITH entity AS (
@@ -25,7 +26,7 @@ def add(sql, key, *chunks, title="", status="published", entity_type="document",
 
 async def embed(kb):
     """What `pgfresh embed` does for vectors."""
-    embedding = Embedding(kb._engine, kb._searcher.pipeline.embedder)
+    embedding = Embedding(runtime_of(kb).engine, runtime_of(kb).query_embedder)
     await embedding.catch_up()
     await embedding.index()
     return embedding.embedded

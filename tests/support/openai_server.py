@@ -56,14 +56,14 @@ class OpenAIServer:
         self._stopping = threading.Event()
 
     def __enter__(self):
-        owner = self
+        owner, stopping = self, self._stopping
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-                reply = owner._reply(Request(self.path, body, self.headers["authorization"]))
+                reply = owner.reply(Request(self.path, body, self.headers["authorization"]))
                 if reply.hang:
-                    owner._stopping.wait()
+                    stopping.wait()
                     return
                 content = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
                 headers = {
@@ -91,7 +91,8 @@ class OpenAIServer:
         self._server.shutdown()
         self._server.server_close()
 
-    def _reply(self, request):
+    def reply(self, request):
+        """A test may replace this, to answer by what a request holds."""
         self.requests.append(request)
         with suppress(IndexError):
             return self.script.popleft()

@@ -21,7 +21,7 @@ from retrieval.apps.local_postgres import default_server
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
 from retrieval.repo.errors import translated
-from retrieval.settings import Settings
+from retrieval.settings import Settings, require_url
 
 Command = Callable[..., Any]
 
@@ -50,7 +50,7 @@ class Invocation:
 
     @property
     def url(self) -> str:
-        return self.settings._url()
+        return require_url(self.settings)
 
     @property
     def listener_url(self) -> str:

@@ -15,6 +15,7 @@ from retrieval.ingest.readers import total_bytes
 from retrieval.ingest.report import IngestReport
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo import entities
+from retrieval.runtime import runtime_of
 
 # How long --watch waits before it resumes steps that were left undone, as when a model was away.
 RESUME_SECONDS = 30.0
@@ -89,7 +90,7 @@ async def publish(call: Invocation, keys: tuple[str, ...], everything: bool) -> 
         raise click.UsageError("Give the documents' keys, or --all.")
     async with call.knowledge_base() as kb:
         if everything:
-            async with kb._writing() as connection:
+            async with runtime_of(kb).writing() as connection:
                 changed = await entities.set_status(connection, None, "published", was=["draft"])
         else:
             changed = await kb.publish(*keys)

@@ -14,6 +14,7 @@ from retrieval.outcome import SearchOutcome
 from retrieval.repo.engine import transaction
 from retrieval.repo.gaps import MAX_GAPS, most_asked
 from retrieval.request import Scalar
+from retrieval.runtime import runtime_of
 
 EXCERPT = 400
 
@@ -90,7 +91,7 @@ def _show_outcome(outcome: SearchOutcome, explain: bool) -> None:
 )
 async def gaps(call: Invocation, limit: int) -> None:
     """List the queries that found nothing, most asked first."""
-    async with call.knowledge_base() as kb, transaction(kb._engine) as connection:
+    async with call.knowledge_base() as kb, transaction(runtime_of(kb).engine) as connection:
         found = await most_asked(connection, limit)
     result(
         call.as_json,

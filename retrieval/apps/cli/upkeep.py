@@ -9,10 +9,10 @@ from retrieval.apps.cli.common import Invocation, Retry, command
 from retrieval.apps.cli.output import count, progress_bar, result, tell
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.following import chunk_changes
-from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo import derived, statistics, vectors
 from retrieval.repo.engine import transaction
 from retrieval.repo.indexing import repair_index
+from retrieval.runtime import Runtime, runtime_of
 
 # A repair reads every chunk, so --follow does not make one at each wake.
 REPAIR_SECONDS = 300
@@ -27,37 +27,38 @@ async def embed(call: Invocation, follow: bool) -> None:
     Several can run at once.
     """
     async with call.knowledge_base() as kb:
-        embedder = kb._passage_embedder
-        async with transaction(kb._engine) as connection:
+        runtime = runtime_of(kb)
+        embedder = runtime.passage_embedder
+        async with transaction(runtime.engine) as connection:
             if embedder is None:
                 tell("RETRIEVAL_EMBEDDING_MODEL is none, so only the corpus statistics are kept.")
             elif not await vectors.has_pgvector(connection):
                 raise PgfreshError(vectors.NO_PGVECTOR)
         if not follow:
-            await _repair(kb)
-            _report(call, await _embed_once(kb))
+            await _repair(runtime)
+            _report(call, await _embed_once(runtime))
             return
         retry, repair_at = Retry(), 0.0
-        async for _ in chunk_changes(kb._source, retry=retry.due):
+        async for _ in chunk_changes(runtime.source, retry=retry.due):
             with retry.attempt():
                 if time.monotonic() >= repair_at:
-                    await _repair(kb)
+                    await _repair(runtime)
                     repair_at = time.monotonic() + REPAIR_SECONDS
-                if embedded := await _embed_once(kb):
+                if embedded := await _embed_once(runtime):
                     _report(call, embedded)
 
 
-async def _repair(kb: KnowledgeBase) -> None:
-    if repaired := await repair_index(kb._engine):
+async def _repair(runtime: Runtime) -> None:
+    if repaired := await repair_index(runtime.engine):
         tell(f"Indexed {count(repaired, 'chunk')} again.")
 
 
-async def _embed_once(kb: KnowledgeBase) -> int:
-    embedder = kb._passage_embedder
-    await statistics.refresh_if_due(kb._engine)
+async def _embed_once(runtime: Runtime) -> int:
+    embedder = runtime.passage_embedder
+    await statistics.refresh_if_due(runtime.engine)
     if embedder is None:
         return 0
-    embedding = Embedding(kb._engine, embedder)
+    embedding = Embedding(runtime.engine, embedder)
     if due := await embedding.count_pending():
         with progress_bar("Embedding", due, " chunks") as bar:
             await embedding.catch_up(bar.update)
@@ -87,8 +88,8 @@ async def prune(
     """Remove derived values that no document needs. A vector that is in use always stays."""
     if kind and model:
         raise click.UsageError("Give --kind or --model, not both.")
-    async with call.knowledge_base() as kb, transaction(kb._engine) as connection:
-        embedder = kb._passage_embedder
+    async with call.knowledge_base() as kb, transaction(runtime_of(kb).engine) as connection:
+        embedder = runtime_of(kb).passage_embedder
         if model:
             if embedder and model in (embedder.name, call.settings.retrieval_embedding_model):
                 raise InputError(f"{model} is the model in use. Change RETRIEVAL_EMBEDDING_MODEL first.")

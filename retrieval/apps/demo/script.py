@@ -84,7 +84,7 @@ def _miss_then_hits(workers: Workers, say: Say) -> None:
     misses, hits = workers.call("ask"), workers.call("ask", HITS)
     for name, miss, hit in zip(_names(workers), misses, hits, strict=True):
         _check(miss["hits"] == 0 and hit["hits"] > 0, "the first search misses and later ones hit")
-        answer = _answer(hit, "16 weeks")
+        answer = checked_answer(hit, "16 weeks")
         say(f"{name}  miss {miss['seconds'] * 1e3:5.1f} ms   hit {hit['seconds'] * 1e6:5.1f} µs   {answer}")
 
 
@@ -99,7 +99,9 @@ def _publish(workers: Workers, writer: Connection, bound: float, say: Say) -> No
             reply["last_old"] - committed <= bound, f"no old answer is served {bound:g} s after the commit"
         )
         delay = max(0, reply["first_new"] - committed)
-        say(f"{name}  new answer {delay * 1e3:5.1f} ms after the commit   {_answer(reply, '20 weeks')}")
+        say(
+            f"{name}  new answer {delay * 1e3:5.1f} ms after the commit   {checked_answer(reply, '20 weeks')}"
+        )
 
 
 def _lose_the_listeners(workers: Workers, writer: Connection, control: Connection, say: Say) -> None:
@@ -115,14 +117,15 @@ def _lose_the_listeners(workers: Workers, writer: Connection, control: Connectio
     writer.execute(EDIT.encode())
     for name, reply in zip(_names(workers), workers.call("ask", READS_WHILE_DEAF), strict=True):
         _check(reply["hits"] == 0, "a worker that cannot hear serves no hit")
-        say(f"{name}  {READS_WHILE_DEAF} reads from the database, none stale   {_answer(reply, '26 weeks')}")
+        answer = checked_answer(reply, "26 weeks")
+        say(f"{name}  {READS_WHILE_DEAF} reads from the database, none stale   {answer}")
 
     say("\n4. The listeners may reconnect, and hits resume")
     control.execute("ALTER DATABASE handbook ALLOW_CONNECTIONS true")
     _check(all(reply["serving"] for reply in workers.call("wait_until_serving", True)), "they reconnect")
     for name, reply in zip(_names(workers), workers.call("ask", HITS), strict=True):
         _check(reply["hits"] > 0, "hits resume")
-        say(f"{name}  {reply['hits']} hits in {HITS:,} reads   {_answer(reply, '26 weeks')}")
+        say(f"{name}  {reply['hits']} hits in {HITS:,} reads   {checked_answer(reply, '26 weeks')}")
 
 
 def _names(workers: Workers) -> list[str]:
@@ -133,7 +136,7 @@ def _indented(statement: str) -> str:
     return "".join(f"   {line}\n" for line in f"{statement};".splitlines())
 
 
-def _answer(reply: dict[str, Any], expected: str) -> str:
+def checked_answer(reply: dict[str, Any], expected: str) -> str:
     answers = reply["answers"]
     _check(len(answers) == 1 and expected in answers[0], f"the answer is {expected}, not {answers}")
     return f'"{answers[0]}"'

@@ -12,6 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo.engine import transaction
+from retrieval.runtime import runtime_of
 
 T = TypeVar("T")
 
@@ -77,7 +78,7 @@ class Watchdog:
 
     async def _probe(self) -> str | None:
         async def read() -> None:
-            async with transaction(self._kb._engine) as connection:
+            async with transaction(runtime_of(self._kb).engine) as connection:
                 await connection.execute(text("SELECT FROM kb_entity LIMIT 0"))
 
         task = asyncio.create_task(read())

@@ -22,6 +22,7 @@ from retrieval.knowledge_base import KnowledgeBase
 from retrieval.metrics import Collector
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord
+from retrieval.runtime import runtime_of
 from retrieval.settings import Settings
 
 logger = logging.getLogger("pgfresh")
@@ -92,7 +93,7 @@ class Worker:
 
     async def _load_model(self) -> None:
         """Loads a local model before the first request needs it. A failure is left for search to report."""
-        embedder = self._kb._passage_embedder
+        embedder = runtime_of(self._kb).passage_embedder
         if embedder is not None and not self._settings.retrieval_embedding_base_url:
             with suppress(ModelError, TimeoutError):
                 await asyncio.wait_for(embedder.embed(["ready"]), MODEL_PATIENCE)

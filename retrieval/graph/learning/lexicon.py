@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from retrieval.graph.language.parsing import Voice, Word, Zone
 from retrieval.graph.language.relations import likeness, name_of, reads_inverse
-from retrieval.graph.plan import Hop
+from retrieval.graph.plan import Hop, reverse
 
 ROUNDS = 10
 MAX_WORDS = 14
@@ -228,4 +228,4 @@ def _turned(taught: Hop, voice: Voice, word: Word) -> Hop:
     """The taught hop as `word` means it: "whom does X manage" is the reverse of "who manages X"."""
     then, now = (reads_inverse(taught.relation, word.text, each) for each in (voice, word.voice))
     opposite = voice.opposite is word.voice or (then is taught.inverse and now is (not then))
-    return taught._reversed() if opposite else taught
+    return reverse(taught) if opposite else taught

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Plan
+from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Plan, extend
 from retrieval.graph.planning.scoring import Fit, PlanScorer
 from retrieval.graph.storage.walker import Walker
 from retrieval.outcome import Step
@@ -86,7 +86,7 @@ class _Beam:
         level, self.pruned = [Plan(self._start.topic)], False
         for _ in range(depth):
             longer = [
-                p._then(hop) for p in level for hop in await walker.leaving((await walker.run(p)).paths)
+                extend(p, hop) for p in level for hop in await walker.leaving((await walker.run(p)).paths)
             ]
             longer = [plan for plan in longer if self._promise(plan) > -math.inf]
             level = await self._constrained(self._best(longer, width), width)
@@ -110,6 +110,6 @@ class _Beam:
             for plan in [*plans, *narrowed]:
                 free = all(set(places).isdisjoint(values[test.value]) for test in plan.constraints)
                 if free and len(plan.constraints) < MAX_CONSTRAINTS:
-                    narrowed += [plan._then(test) for test in await self._walker.constraints(plan, value)]
+                    narrowed += [extend(plan, test) for test in await self._walker.constraints(plan, value)]
             narrowed = self._best([plan for plan in narrowed if self._promise(plan) > -math.inf], width)
         return plans + narrowed

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 
 from db_triggers.errors import first_line
 from retrieval.graph.learning.examples import Pick
-from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Constraint, Hop, Plan
+from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Constraint, Hop, Plan, extend
 from retrieval.graph.planning.expansion import WIDE, Start
 from retrieval.graph.storage.walker import Walker
 from retrieval.models.protocols import LanguageModel, ModelError
@@ -60,7 +60,7 @@ class ModelPlanner:
                     break
             if choice in (DONE, NONE):
                 return plan if choice == DONE else None
-            plan = plan._then(offered[choice])
+            plan = extend(plan, offered[choice])
             path.append(choice)
             if start.scorer.fit(plan).settled:
                 break  # small models seldom stop by themselves
@@ -74,7 +74,7 @@ class ModelPlanner:
                     moves += await walker.constraints(plan, value)
             if len(plan.hops) < MAX_HOPS:
                 hops = await walker.leaving((await walker.run(plan)).paths)
-                moves += sorted(hops, key=lambda hop: -start.scorer.promise(plan._then(hop)))
+                moves += sorted(hops, key=lambda hop: -start.scorer.promise(extend(plan, hop)))
             self.capped |= walker.capped
         return moves
 

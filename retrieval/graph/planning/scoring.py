@@ -13,7 +13,7 @@ from retrieval.graph.language.parsing import ParsedQuestion, Voice, Word
 from retrieval.graph.language.relations import agreement, coverage, likeness, name_of, reads_inverse
 from retrieval.graph.language.words import ASKING_HOW
 from retrieval.graph.learning.examples import Lessons, Pick
-from retrieval.graph.plan import Constraint, Hop, Plan
+from retrieval.graph.plan import Constraint, Hop, Plan, reverse
 
 # Below these, a word does not stand for a hop, is not accounted for, or is out of order.
 MIN_HEAD = 0.04
@@ -133,7 +133,7 @@ class PlanScorer:
         novelty = 1 / (1 + self._lexicon.seen[word.text])
         named = self._named(word, hop.relation) * (0.3 + 0.7 * coverage(hop.relation, self._texts) ** 2)
         learnt = self._lexicon.head(word, hop)
-        if not learnt and self._lexicon.head(word, hop._reversed()) >= SETTLED:
+        if not learnt and self._lexicon.head(word, reverse(hop)) >= SETTLED:
             return 0.0
         guessed = max(named * max(novelty, NAME_FLOOR), self._similar(word, hop.relation) * novelty)
         agrees = agreement(hop.relation, self.parsed.around(word)) if named else 1.0
@@ -163,7 +163,7 @@ class PlanScorer:
                 chances += [likeness(word.text, name.namespace) / 2, self._similar(word, hop.relation)]
         for test in plan.constraints:
             chances += [self._named(word, test.hop.relation), self._similar(word, test.hop.relation)]
-            chances += [self._lexicon.head(word, hop) for hop in (test.hop, test.hop._reversed())]
+            chances += [self._lexicon.head(word, hop) for hop in (test.hop, reverse(test.hop))]
         if word.names_kind and word.text in self._unknown:
             # After a verb, a word for the kind of answer needs no hop: "which city was X born in".
             # After a noun it does: "what colour is X's car" must not be answered with the car.

@@ -17,7 +17,7 @@ from retrieval.graph.plan import Answer
 from retrieval.graph.schema import PLANS
 from retrieval.graph.storage import store
 from retrieval.graph.storage.walker import ONE_SNAPSHOT, Budget, Opener, snapshot
-from retrieval.knowledge_base import KnowledgeBase
+from retrieval.runtime import Runtime
 from retrieval.schema import TRIPLES
 from retrieval.scoring import Vector
 from retrieval.service.reading import Reader
@@ -27,25 +27,29 @@ V = TypeVar("V")
 # A process updates a plan's `used_at` at most this often.
 TOUCH_SECONDS = 3600
 
-_memories: WeakKeyDictionary[KnowledgeBase, "Memory"] = WeakKeyDictionary()
+_memories: WeakKeyDictionary[Runtime, "Memory"] = WeakKeyDictionary()
 
 
-def memory_of(kb: KnowledgeBase) -> "Memory":
-    if kb not in _memories:
-        _memories[kb] = Memory(kb)
-    return _memories[kb]
+def memory_of(runtime: Runtime) -> "Memory":
+    if runtime not in _memories:
+        _memories[runtime] = Memory(runtime)
+    return _memories[runtime]
 
 
 class Memory:
-    def __init__(self, kb: KnowledgeBase) -> None:
-        settings = kb._settings
-        self._engine, self._embedder = kb._engine, kb._searcher.pipeline.embedder
+    def __init__(self, runtime: Runtime) -> None:
+        settings = runtime.settings
+        self._engine, self._embedder = runtime.engine, runtime.query_embedder
         self._enabled = settings.retrieval_cache_enabled
         cache = partial(TtlCache[Any, Any], ttl_seconds=settings.retrieval_cache_ttl_seconds)
-        answers = kb._layers.graph
-        self.answers: Memo[Answer] = Memo(answers, kb._source, [TRIPLES, PLANS], name="the graph's answers")
-        self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), kb._source, [TRIPLES], name="relations")
-        self._lessons: Memo[Lessons] = Memo(cache(max_entries=1), kb._source, [PLANS], name="the plan cache")
+        answers = runtime.layers.graph
+        self.answers: Memo[Answer] = Memo(
+            answers, runtime.source, [TRIPLES, PLANS], name="the graph's answers"
+        )
+        self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), runtime.source, [TRIPLES], name="relations")
+        self._lessons: Memo[Lessons] = Memo(
+            cache(max_entries=1), runtime.source, [PLANS], name="the plan cache"
+        )
         self.touched: TtlCache[int, bool] = TtlCache(max_entries=100_000, ttl_seconds=TOUCH_SECONDS)
         self._learnt: tuple[object, Lessons] | None = None
         self._learning = asyncio.Lock()

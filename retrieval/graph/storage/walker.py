@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from retrieval.graph.language import linking
 from retrieval.graph.language.linking import Mention
-from retrieval.graph.plan import Constraint, Hop, Plan, Triple
+from retrieval.graph.plan import Constraint, Hop, Plan, Triple, extend, reverse, triple_of
 from retrieval.graph.storage import sql
 from retrieval.repo.engine import Executor
 
@@ -123,10 +123,10 @@ class Walker:
 
     async def constraints(self, plan: Plan, value: str) -> list[Constraint]:
         """The ways in which some of what the plan reaches is tied to the value."""
-        arriving = {hop._reversed() for hop in await self.leaving([value])}
+        arriving = {reverse(hop) for hop in await self.leaving([value])}
         shared = [hop for hop in await self.leaving((await self.run(plan)).paths) if hop in arriving]
         tests = [Constraint(len(plan.hops), hop, value) for hop in shared[:PROBES_PER_ROW]]
-        return [test for test in tests if (await self.run(plan._then(test))).paths]
+        return [test for test in tests if (await self.run(extend(plan, test))).paths]
 
     async def run(self, plan: Plan) -> Reached:
         if plan not in self._reached:
@@ -138,7 +138,7 @@ class Walker:
             return Reached(Counter([plan.topic]))
         if plan.constraints and (test := plan.constraints[-1]).after == len(plan.hops):
             before = await self.run(Plan(plan.topic, plan.hops, plan.constraints[:-1]))
-            facts = {entity: test.hop._triple(entity, test.value) for entity in before.paths}
+            facts = {entity: triple_of(test.hop, entity, test.value) for entity in before.paths}
             held = await self.held(facts.values())
             return before._replace(paths=Counter({e: n for e, n in before.paths.items() if facts[e] in held}))
         before, hop = await self.run(Plan(plan.topic, plan.hops[:-1], plan.constraints)), plan.hops[-1]
@@ -171,8 +171,8 @@ def support(
     for done in range(len(plan.hops), 0, -1):
         edges = [edge for edge in reached.edges[done - 1] if edge[1] in wanted][: 1 if one_path else None]
         tests = [test for test in plan.constraints if test.after == done]
-        triples[:0] = [plan.hops[done - 1]._triple(*edge) for edge in edges] + [
-            test.hop._triple(target, test.value) for test in tests for _, target in edges
+        triples[:0] = [triple_of(plan.hops[done - 1], *edge) for edge in edges] + [
+            triple_of(test.hop, target, test.value) for test in tests for _, target in edges
         ]
         wanted = {source for source, _ in edges}
     return tuple(dict.fromkeys(triples))

@@ -10,7 +10,7 @@ from retrieval.graph.language import linking
 from retrieval.graph.language.linking import Mention
 from retrieval.graph.language.words import split
 from retrieval.graph.learning.examples import Example, Origin
-from retrieval.graph.plan import INVERSE, MAX_HOPS, Hop, Plan
+from retrieval.graph.plan import INVERSE, MAX_HOPS, Hop, Plan, reverse
 from retrieval.graph.storage.store import Verified
 from retrieval.graph.storage.walker import Walker, ranked, support
 from retrieval.ingest.readers.records import plain_name
@@ -56,7 +56,7 @@ async def check(walker: Walker, claim: Claim, relations: Collection[str]) -> Ver
     """Raises `InputError` unless the path runs from an entity in the question, and gives the answers."""
     hops = tuple(_hop(name, relations) for name in claim.relations)
     # Given answers show which direction is right, so with them both directions of a relation are tried.
-    directions = [(hop, hop._reversed()) if claim.answers and not hop.inverse else (hop,) for hop in hops]
+    directions = [(hop, reverse(hop)) if claim.answers and not hop.inverse else (hop,) for hop in hops]
     failure = None
     for path in product(*directions):
         async with aclosing(_topics(walker, claim)) as topics:

@@ -9,7 +9,7 @@ from db_triggers.errors import InputError
 from retrieval.graph.language import linking
 from retrieval.graph.language.relations import name_of
 from retrieval.graph.language.words import PREPOSITIONS
-from retrieval.graph.plan import MAX_HOPS, Hop, Plan, Triple
+from retrieval.graph.plan import MAX_HOPS, Hop, Plan, Triple, extend
 from retrieval.graph.storage.store import Verified
 from retrieval.graph.storage.walker import Walker
 from retrieval.graph.teaching import verifying
@@ -49,7 +49,7 @@ async def _walk(walker: Walker, seed: Triple, chance: random.Random) -> Plan:
         reached = sorted((await walker.run(plan)).paths)
         if not (onward := [hop for hop in await walker.leaving([chance.choice(reached)]) if not hop.inverse]):
             break
-        plan = plan._then(chance.choice(onward))
+        plan = extend(plan, chance.choice(onward))
     return plan
 
 

@@ -40,4 +40,4 @@ def test_ctrl_c_ends_every_worker(bare_cli):
 
 def test_the_demo_fails_rather_than_show_a_stale_answer():
     with pytest.raises(PgfreshError, match="failed its own check"):
-        script._answer({"answers": ["It is 16 weeks.", "It is 20 weeks."]}, "20 weeks")
+        script.checked_answer({"answers": ["It is 16 weeks.", "It is 20 weeks."]}, "20 weeks")

@@ -4,6 +4,8 @@ from db_triggers.watches.watch import encode_filter
 from retrieval import invalidate_cache
 from retrieval.graph import KnowledgeGraph
 from retrieval.graph.schema import WATCHES
+from retrieval.graph.storage.memory import memory_of
+from retrieval.runtime import runtime_of
 from tests.support.waiting import await_until
 
 QUESTION = "What is the religion of Ada Moss's spouse?"
@@ -55,6 +57,6 @@ async def test_nothing_is_cached_when_disabled_or_unwatched(make_kb, facts, sql)
 
 
 async def test_the_migration_installs_the_declared_watches(kb):
-    memo = KnowledgeGraph(kb)._memory.answers
+    memo = memory_of(runtime_of(kb)).answers
     await KnowledgeGraph(kb).ask("anything")
     assert [encode_filter(table.verdict.watch) for table in memo.tables] == list(map(encode_filter, WATCHES))

@@ -45,13 +45,13 @@ async def test_a_rerun_after_kill_9_ends_as_a_clean_run_does(
     running, run, docs, server, endpoint, column, kb_dsn, databases, kb_template
 ):
     command = "ingest", docs.records("all.jsonl", *records()), "--publish"
-    usual = server._reply
+    usual = server.reply
 
     def hang_midway(request):
         reply = usual(request)
         return Reply(hang=True) if len(server.requests) == 4 else reply
 
-    server._reply = hang_midway
+    server.reply = hang_midway
     with running(*command, **endpoint) as process:
         wait_until(lambda: len(server.requests) == 4, timeout=60)
     assert process.returncode == -signal.SIGKILL

@@ -58,14 +58,14 @@ async def test_the_end_of_a_long_chunk_written_in_sql_counts(make_kb, sql):
 
 
 async def test_a_chunk_that_an_endpoint_refuses_goes_in_pieces(run, sql, server, endpoint, column):
-    usual = server._reply
-    server._reply = lambda r: failure(400) if max(map(len, r.body["input"])) > 500 else usual(r)
+    usual = server.reply
+    server.reply = lambda r: failure(400) if max(map(len, r.body["input"])) > 500 else usual(r)
     add(sql, "a", "short", "hello " * 50 + "car " * 200, "brief")
     await run("embed", **endpoint)
     vectors = column("SELECT embedding FROM kb_vector")
     assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1, 1])
 
-    server._reply = lambda request: failure(400, "no such model")
+    server.reply = lambda request: failure(400, "no such model")
     add(sql, "b", "other " * 100)
     assert "no such model" in (await run("embed", status=1, **endpoint)).stderr
 

@@ -5,6 +5,7 @@ import pytest
 from retrieval import Conversation, Document
 from retrieval.pipeline import candidates
 from retrieval.repo import gaps, statistics
+from retrieval.runtime import runtime_of
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder, KeywordReranker
 from tests.support.shop import connect, value
@@ -86,7 +87,7 @@ async def test_a_filter_that_passes_little_is_scanned_after_one_try(make_kb, cro
     monkeypatch.setattr(candidates, "POSTINGS_BUDGET", 200)
     kb = make_kb(embedding=HashingEmbedder(dimensions=256), retrieval_cache_enabled=False)
     await embed(kb)
-    await statistics.refresh_if_due(kb._engine)
+    await statistics.refresh_if_due(runtime_of(kb).engine)
     propose = mock.AsyncMock(wraps=candidates.propose)
     monkeypatch.setattr(candidates, "propose", propose)
     for searcher in kb, make_kb(embedding=None, retrieval_cache_enabled=False):

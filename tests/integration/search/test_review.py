@@ -9,6 +9,7 @@ from psycopg.types.json import Jsonb
 from retrieval import invalidate_cache
 from retrieval.pipeline import proof
 from retrieval.repo import statistics
+from retrieval.runtime import runtime_of
 from retrieval.service import review
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder, KeywordReranker
@@ -81,7 +82,7 @@ async def compare(make_kb, sql, monkeypatch, *, rounds, seed, **options):
     kb, uncached = make_kb(**options), make_kb(retrieval_cache_enabled=False, **options)
     writer = Writer(sql, kb, seed)
     await embed(kb)
-    await statistics.refresh_if_due(kb._engine)
+    await statistics.refresh_if_due(runtime_of(kb).engine)
     searches = [writer.search() for _ in range(8)]
     read_changes = review.read_changes
 
@@ -201,7 +202,7 @@ async def test_everything_is_dropped_where_there_is_no_proof(make_kb, sql, monke
     ):
         sql.execute(statement)
         assert await missed(kb) == 3, statement
-    assert await statistics.refresh_if_due(kb._engine)
+    assert await statistics.refresh_if_due(runtime_of(kb).engine)
     assert await missed(kb) == 3
     invalidate_cache()
     assert await missed(kb) == 3

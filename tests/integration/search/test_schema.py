@@ -11,6 +11,7 @@ from db_triggers import Watch
 from db_triggers.watches import installation
 from retrieval import KnowledgeBase, PgfreshError, Settings, migrate
 from retrieval.repo.indexing import repair_index
+from retrieval.runtime import runtime_of
 from retrieval.schema import WATCHES
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder
@@ -175,7 +176,7 @@ async def test_a_change_of_title_waits_for_no_writer_and_what_it_missed_is_repai
         slow.execute("UPDATE kb_entity SET entity_type = 'guide'")
         slow.commit()
     assert (keys(await kb.search("winter")), await embed(kb)) == (["a"], 0)
-    assert await repair_index(kb._engine) == 2
+    assert await repair_index(runtime_of(kb).engine) == 2
     assert indexed(sql) == ["silk", "summer", "summer", "wool"]
     assert not (await kb.search("winter", strict=True)).found
 
@@ -184,7 +185,7 @@ async def test_writes_while_the_indexing_triggers_were_off_are_repaired(kb, sql)
     add(sql, "a", "silk")
     sql.execute("ALTER TABLE kb_chunk DISABLE TRIGGER kb_index; DELETE FROM kb_chunk")
     add(sql, "b", "wool")
-    assert [await repair_index(kb._engine) for _ in range(2)] == [2, 0]
+    assert [await repair_index(runtime_of(kb).engine) for _ in range(2)] == [2, 0]
     assert indexed(sql) == ["wool"]
 
 

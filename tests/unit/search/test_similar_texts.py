@@ -69,4 +69,4 @@ def test_the_index_stays_bounded_and_finds_every_live_key():
         live.discard(key - 10)
         index.add(key, vector)
         assert all([found for _, found in index.near(vectors[alive], 0.9)] == [alive] for alive in live)
-    assert len(index._matrix) <= 11
+    assert index.allocated <= 11

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from retrieval import Conversation, Evidence, Weights
 from retrieval.pipeline import evidence, hints
-from retrieval.pipeline.assembly import assemble
+from retrieval.pipeline.assembly import assemble, history_of
 from retrieval.pipeline.candidates import MIN_DEPTH, POSTINGS_BUDGET, posting_depth
 from retrieval.pipeline.evidence import Rules
 from retrieval.pipeline.packing import pack
@@ -154,22 +154,22 @@ def test_stored_text_cannot_forge_a_block():
 
 def test_a_conversation_gives_each_passage_once_and_an_edited_one_again():
     conversation, outcome = Conversation(), assemble([block("one"), block("two")], [], 1000)
-    assert conversation._filter(outcome, 1000) is outcome
+    assert history_of(conversation).unseen(outcome, 1000) is outcome
 
-    seen = conversation._filter(outcome, 1000)
+    seen = history_of(conversation).unseen(outcome, 1000)
     assert (seen.found, seen.already_seen, seen.evidence, seen.context) == (True, True, (), "")
     assert seen.message
     assert seen.trace[: len(outcome.trace)] == outcome.trace
 
-    edited = conversation._filter(assemble([block("one"), block("two, edited")], [], 1000), 1000)
+    edited = history_of(conversation).unseen(assemble([block("one"), block("two, edited")], [], 1000), 1000)
     assert [b.content for b in edited.evidence] == ["two, edited"]
     assert "\none\n" not in edited.context
 
     conversation.clear()
-    assert conversation._filter(outcome, 1000) is outcome
+    assert history_of(conversation).unseen(outcome, 1000) is outcome
 
 
 def test_a_conversation_does_not_count_what_the_budget_left_out():
     conversation, outcome = Conversation(), assemble([block("one"), block("two")], [], 100)
-    assert "two" not in conversation._filter(outcome, 100).context
-    assert "two" in conversation._filter(outcome, 100).context
+    assert "two" not in history_of(conversation).unseen(outcome, 100).context
+    assert "two" in history_of(conversation).unseen(outcome, 100).context
