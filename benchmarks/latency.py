@@ -16,7 +16,8 @@ import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, percentile
 from db_triggers import Listener, Watch
-from db_triggers.listening.listener import source_of
+from db_triggers.listening.listener import feed_of
+from db_triggers.state.changes import Change
 from db_triggers.transports.payload import CHANNEL
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.cache import cached
@@ -30,13 +31,13 @@ _processes = multiprocessing.get_context("fork")  # this process has no threads,
 
 def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -> None:
     listener = Listener(urls[OURS])
-    freshness = source_of(listener).freshness
-    apply, function = freshness.notified, cached(listener, "products")(lambda: None)
+    freshness = feed_of(listener).freshness
+    apply, function = freshness.changed, cached(listener, "products")(lambda: None)
 
     # Polling the function from 64 processes would measure the scheduler, so note the moment from inside.
-    def apply_and_note(payload: str) -> None:
+    def apply_and_note(change: Change | None) -> None:
         before = freshness.generation
-        apply(payload)
+        apply(change)
         if freshness.generation > before:
             heard[OURS][slot] = time.monotonic()
 
@@ -49,7 +50,7 @@ def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -
         ready.release()
         await asyncio.Event().wait()
 
-    freshness.notified = apply_and_note
+    freshness.changed = apply_and_note
     listener.start(timeout=PATIENCE)
     function()
     asyncio.run(listen_bare())

@@ -53,7 +53,7 @@ class Replay:
         runtime = runtime_of(self._kb)
         layers.embeddings = runtime.layers.embeddings
         return Searcher(
-            settings, layers, runtime.source, None, embedding=embedder_from(settings), reranker=None
+            settings, layers, runtime.feed, None, embedding=embedder_from(settings), reranker=None
         )
 
     async def search(self, text: str) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Report, interleave, median_ratio
+from pgfresh.cache.ttl_cache import store_of
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.cache.semantic import Key
@@ -66,7 +67,9 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
 async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
     runtime = runtime_of(kb)
     store = runtime.searcher.semantic
-    keys = [key for key in runtime.layers.semantic._entries if key.partition == ("answers", None)][-50:]
+    keys = [
+        key for key in store_of(runtime.layers.semantic).snapshot() if key.partition == ("answers", None)
+    ][-50:]
     vectors = await runtime.query_embedder.embed([key.text for key in keys])
     reworded = [Key(key.partition, f"tell me {key.text}") for key in keys]
     matrix = np.random.default_rng(0).random((kb.stats()["semantic"]["size"], DIMENSIONS), np.float32)
@@ -93,9 +96,9 @@ async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
 
 def text_bytes(kb: KnowledgeBase) -> int:
     """Of the queries, answers, evidence, contexts and traces that the caches hold."""
-    outcomes = [entry.value.outcome for entry in kb.cache._entries.values()]
-    semantic = runtime_of(kb).layers.semantic._entries
-    texts = [key.query_text for key in kb.cache._entries] + [key.text for key in semantic]
+    outcomes = [entry.value.outcome for entry in store_of(kb.cache).snapshot().values()]
+    semantic = store_of(runtime_of(kb).layers.semantic).snapshot()
+    texts = [key.query_text for key in store_of(kb.cache).snapshot()] + [key.text for key in semantic]
     for entry in semantic.values():
         if isinstance(entry.value, str):
             texts.append(entry.value)

@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
+from db_triggers.listening.link import open_link
 from db_triggers.names import TableName
 from db_triggers.state.freshness import SERVER_COLUMNS, Server
-from db_triggers.transports.notify import subscribe
+from db_triggers.transports.notify import NotifyTransport
 from db_triggers.watches import catalog
 from db_triggers.watches.installation import Connection, inspect
 from db_triggers.watches.watch import Watch
@@ -53,13 +54,14 @@ def check_server(connection: Connection, listener: Dsn) -> Iterator[Check]:
 
 async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
     try:
-        async with subscribe(dsn, lambda _: None) as subscription:
-            latency = statistics.median([await subscription.probe(dsn) for _ in range(PROBES)])
+        async with open_link(dsn, lambda _: None) as link:
+            [notify] = (each for each in link.transports if isinstance(each, NotifyTransport))
+            latency = statistics.median([await notify.probe(dsn) for _ in range(PROBES)])
     except PgfreshError as error:
         return [Check("delivery", "failed", str(error))]
     except TimeoutError:
         return [Check("delivery", "failed", "The listener's connection hung. Give it a direct URL.")]
-    if reader is not None and reader != subscription.server:
+    if reader is not None and reader != link.server:
         elsewhere = "The listener is on another server or database. Correct LISTENER_DATABASE_URL."
         return [Check("delivery", "failed", elsewhere)]
     return [

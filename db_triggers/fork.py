@@ -3,20 +3,19 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from types import MethodType
+
+_hooks = weakref.WeakKeyDictionary[object, Callable[[object], object]]()
 
 
-class Forkable(Protocol):
-    def _after_fork(self) -> None:
-        """Runs in the child while it has one thread. Locks may have been copied while held."""
+def register(method: Callable[[], None]) -> None:
+    """Calls a bound method in each forked child, for as long as its object lives.
 
-
-_registered: weakref.WeakSet[Forkable] = weakref.WeakSet()
-
-
-def register(instance: Forkable) -> None:
-    _registered.add(instance)
+    It runs while the child has one thread. Locks may have been copied while held.
+    """
+    assert isinstance(method, MethodType)
+    _hooks[method.__self__] = method.__func__
 
 
 def abandon(owner: object, descriptors: Iterable[int]) -> None:
@@ -34,8 +33,8 @@ def abandon(owner: object, descriptors: Iterable[int]) -> None:
 
 
 def _in_child() -> None:
-    for instance in list(_registered):
-        instance._after_fork()
+    for instance, function in list(_hooks.items()):
+        function(instance)
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from db_triggers import Listener
 from db_triggers.errors import InputError, PgfreshError
 from pgfresh.cache.decorator import CachedFunction
+from pgfresh.cache.store import Store
+from pgfresh.cache.ttl_cache import store_of
 from pgfresh.cache.wrapper import function_name
-from retrieval.cache import TtlCache
 
 try:
     from prometheus_client import registry
@@ -34,7 +35,7 @@ class Collector(registry.Collector):
     """
 
     def __init__(self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any]) -> None:
-        self._caches: dict[str, TtlCache[Any, Any]] = {}
+        self._caches: dict[str, Store[Any, Any]] = {}
         self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
         if isinstance(source, Listener):
             self._listener = source
@@ -46,10 +47,10 @@ class Collector(registry.Collector):
             if not isinstance(source, KnowledgeBase):
                 raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
             self._listener = source.listener
-            self._caches |= vars(runtime_of(source).layers)
+            self._caches |= {name: store_of(cache) for name, cache in vars(runtime_of(source).layers).items()}
         for function in functions:
             cache = getattr(getattr(function, "stats", None), "__self__", None)
-            if not isinstance(cache, TtlCache):
+            if not isinstance(cache, Store):
                 raise InputError(f"Collector takes @cached functions, and {function!r:.60} is not one.")
             name = function_name(function)
             if self._caches.setdefault(name, cache) is not cache:
@@ -72,8 +73,7 @@ class Collector(registry.Collector):
         )
         entries = GaugeMetricFamily("pgfresh_cache_entries", "Entries held.", labels=["layer"])
         for layer, cache in self._caches.items():
-            with cache._lock:
-                stats, reasons = cache.stats(), dict.fromkeys(_REASONS, 0) | cache._bypasses
+            reasons, stats = dict.fromkeys(_REASONS, 0) | cache.bypasses(), cache.stats()
             hits.add_metric([layer], stats["hits"])
             misses.add_metric([layer], stats["misses"])
             evictions.add_metric([layer], stats["evictions"])

@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from db_triggers import Listener, fork
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import source_of
+from db_triggers.listening.listener import feed_of
 from db_triggers.state import waiting
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
@@ -47,7 +47,7 @@ class Runtime:
         self.listener = Listener(
             settings.listener_database_url or url, max_staleness=settings.retrieval_max_staleness_seconds
         )
-        self.source = source_of(self.listener)
+        self.feed = feed_of(self.listener)
         """The side of the listener that caches use."""
         self.engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))
         self.layers = Layers(settings)
@@ -62,14 +62,14 @@ class Runtime:
         self.searcher = Searcher(
             settings,
             self.layers,
-            self.source if settings.retrieval_cache_enabled else None,
+            self.feed if settings.retrieval_cache_enabled else None,
             self._gaps,
             embedding=embedding,
             reranker=reranker_from(settings) if reranker is None else reranker,
         )
         self.query_embedder = self.searcher.pipeline.embedder
-        self.blocklist = Blocklist(self.layers.blocklist, self.source, self.engine)
-        fork.register(self)
+        self.blocklist = Blocklist(self.layers.blocklist, self.feed, self.engine)
+        fork.register(self._after_fork)
 
     def _own(self, model: T) -> T:
         """Arranges to close the HTTP client of a model that was made here."""
@@ -97,7 +97,7 @@ class Runtime:
 
     async def catch_up(self) -> None:
         """Waits for the caches to hear of every earlier commit."""
-        await waiting.catch_up(self.source, waiting.suspend)
+        await waiting.catch_up(self.feed, waiting.ASYNCIO)
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[AsyncConnection]:

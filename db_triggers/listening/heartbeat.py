@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from db_triggers.listening.link import Link
 from db_triggers.state.freshness import Freshness, TableState
-from db_triggers.transports.notify import Subscription
 from db_triggers.watches import catalog
 
 if TYPE_CHECKING:
@@ -13,22 +13,21 @@ if TYPE_CHECKING:
 
 
 class Heartbeat:
-    def __init__(
-        self, subscription: Subscription, freshness: Freshness, on_verdict: Callable[[TableState], None]
-    ) -> None:
-        self._subscription = subscription
+    def __init__(self, link: Link, freshness: Freshness, on_verdict: Callable[[TableState], None]) -> None:
+        self._link = link
         self._freshness = freshness
         self._on_verdict = on_verdict
         self._fingerprint: PreparedStatement[Record] | None = None
 
     async def beat(self) -> None:
-        freshness, connection = self._freshness, self._subscription.connection
+        freshness, connection = self._freshness, self._link.connection
         self._fingerprint = self._fingerprint or await connection.prepare(
             catalog.FINGERPRINT, name="pgfresh_fingerprint"
         )
         tables = freshness.tables
         sent_at = freshness.clock()
-        await self._subscription.barrier()
+        for transport in self._link.transports:
+            await transport.drain()
         rows = await self._fingerprint.fetch(*catalog.arguments([table.name for table in tables]))
 
         found = {tables[position - 1]: fingerprint for position, fingerprint in rows}

@@ -7,14 +7,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Self
+from weakref import WeakKeyDictionary
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
 from db_triggers.listening.reconnecting import CLOSED
-from db_triggers.listening.thread import Runner
+from db_triggers.listening.thread import ListenerThread
 from db_triggers.state import waiting
 from db_triggers.state.freshness import Freshness
 from db_triggers.watches.watch import Watch
+
+# Kept apart from the class, as an attribute would make all of the feed public.
+_feeds: WeakKeyDictionary["Listener", waiting.Feed] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,52 +64,52 @@ class Listener:
                 raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}.")
         if not callable(dsn):
             Dsn.parse(dsn)
-        self._runner = Runner(
+        self._thread = _feeds[self] = ListenerThread(
             dsn if callable(dsn) else lambda: dsn, Freshness(max_staleness=max_staleness), probe_interval
         )
 
     def start(self, *, timeout: float = 10.0) -> None:
         """Waits until listening, or raises with the cause while the listener goes on trying."""
-        waiting.run_blocking(self._start(timeout, waiting.block))
+        waiting.run_blocking(self._start(timeout, waiting.THREAD))
 
-    async def _start(self, timeout: float, wait: waiting.Wait) -> None:
-        follower, deadline = self._runner.open(), time.monotonic() + timeout
+    async def _start(self, timeout: float, waiter: waiting.Waiter) -> None:
+        loop, deadline = self._thread.open(), time.monotonic() + timeout
         while True:
-            attempted = follower.attempted
-            if follower is not self._runner.follower:
+            attempted = loop.attempted
+            if loop is not self._thread.reconnect_loop:
                 raise UnavailableError(CLOSED)
-            error = follower.error
-            if follower.connections and error is None:
-                await waiting.warm_up(self._runner, self._runner.freshness.tables, wait)
+            error = loop.error
+            if loop.connections and error is None:
+                await waiting.warm_up(self._thread, self._thread.freshness.tables, waiter)
                 return
             hopeless = isinstance(error, InputError | MisconfiguredError)
-            if hopeless or not await wait(attempted, deadline - time.monotonic()):
-                error = follower.error or UnavailableError(
+            if hopeless or not await waiter.wait(attempted, deadline - time.monotonic()):
+                error = loop.error or UnavailableError(
                     f"The database did not answer the listener within {timeout:g} s. Check its URL."
                 )
                 raise type(error)(*error.args)
 
     def close(self) -> None:
         """Disconnects. Cached functions keep working, uncached, until `start` is called."""
-        self._runner.close()
+        self._thread.close()
 
     def catch_up(self) -> None:
         """Returns once every commit acknowledged before this call has been applied.
 
         If the database does not answer within `max_staleness`, it outdates everything instead.
         """
-        waiting.run_blocking(self._catch_up(waiting.block))
+        waiting.run_blocking(self._catch_up(waiting.THREAD))
 
     async def acatch_up(self) -> None:
         """`catch_up` without blocking the event loop."""
-        await self._catch_up(waiting.suspend)
+        await self._catch_up(waiting.ASYNCIO)
 
-    async def _catch_up(self, wait: waiting.Wait) -> None:
-        await waiting.warm_up(self._runner, (), wait)
-        await waiting.catch_up(self._runner, wait)
+    async def _catch_up(self, waiter: waiting.Waiter) -> None:
+        await waiting.warm_up(self._thread, (), waiter)
+        await waiting.catch_up(self._thread, waiter)
 
     def status(self) -> ListenerStatus:
-        freshness, follower = self._runner.freshness, self._runner.follower
+        freshness, loop = self._thread.freshness, self._thread.reconnect_loop
         tables = {}
         for table in freshness.tables:
             doubt = freshness.doubt(table)
@@ -121,7 +125,7 @@ class Listener:
             reason=doubt,
             tables=MappingProxyType(tables),
             generation=freshness.generation,
-            reconnects=max(0, follower.connections - 1) if follower else 0,
+            reconnects=max(0, loop.connections - 1) if loop else 0,
             lease_age=age if math.isfinite(age) else None,
         )
 
@@ -138,7 +142,7 @@ class Listener:
 
     async def __aenter__(self) -> Self:
         try:
-            await self._start(10.0, waiting.suspend)
+            await self._start(10.0, waiting.ASYNCIO)
         except BaseException:
             await self.__aexit__()
             raise
@@ -148,10 +152,10 @@ class Listener:
         await asyncio.to_thread(self.close)
 
 
-def source_of(listener: Listener) -> waiting.Source:
+def feed_of(listener: Listener) -> waiting.Feed:
     """The side of a listener that caches use."""
     if not isinstance(listener, Listener):
         raise InputError(
             f"Expected a Listener, not {type(listener).__name__}. Create one with Listener(dsn)."
         )
-    return listener._runner
+    return _feeds[listener]

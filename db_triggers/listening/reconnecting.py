@@ -6,13 +6,15 @@ import random
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.listening.heartbeat import Heartbeat
+from db_triggers.listening.link import Link, open_link
 from db_triggers.state.freshness import Freshness, TableState
 from db_triggers.state.rounds import Rounds, new_signal
-from db_triggers.transports.notify import Subscription, UndeliveredError, subscribe
+from db_triggers.transports.protocol import UndeliveredError
 
 logger = logging.getLogger("pgfresh")
 
@@ -23,7 +25,9 @@ MIN_HEARTBEAT_TIMEOUT = 3.0
 CLOSED = "The listener is closed."
 
 
-class Follower:
+class ReconnectLoop:
+    """Keeps one link open and its heartbeat going, and tells callers how the attempts went."""
+
     def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
         self.rounds = Rounds()
         self.attempted = new_signal()  # the current attempt to connect has ended, either way
@@ -34,13 +38,13 @@ class Follower:
         self._freshness = freshness
         self._probe_interval = probe_interval
         self._backoff = FIRST_BACKOFF
-        self._reported: dict[TableState, str | None] = {}
+        self._reported = WeakKeyDictionary[TableState, str | None]()
 
     async def run(self) -> None:
         try:
             while True:
                 try:
-                    await self._follow()
+                    await self._run_link()
                 except Exception as error:  # whatever went wrong, stop the hits and try again
                     self._lost(error)
                 await asyncio.sleep(self._backoff * random.uniform(0.5, 1))
@@ -50,17 +54,17 @@ class Follower:
             self.rounds.close()
             self._end_attempt()
 
-    async def _follow(self) -> None:
+    async def _run_link(self) -> None:
         freshness, wake = self._freshness, asyncio.Event()
-        async with subscribe(Dsn.parse(self._dsn()), freshness.notified) as subscription:
-            subscription.connection.add_termination_listener(lambda _: wake.set())
-            heartbeat = Heartbeat(subscription, freshness, self._report)
+        async with open_link(Dsn.parse(self._dsn()), freshness.changed) as link:
+            link.connection.add_termination_listener(lambda _: wake.set())
+            heartbeat = Heartbeat(link, freshness, self._report)
             self.rounds.open(partial(asyncio.get_running_loop().call_soon_threadsafe, wake.set))
-            freshness.connected(subscription.server)
+            freshness.connected(link.server)
             await self._beat(heartbeat)
             self._listening()
 
-            probes = asyncio.create_task(self._keep_probing(subscription))
+            probes = asyncio.create_task(self._keep_probing(link))
             probes.add_done_callback(lambda _: wake.set())
             try:
                 while True:
@@ -69,7 +73,7 @@ class Follower:
                             await wake.wait()
                     wake.clear()
                     if probes.done():
-                        await probes  # raises, before a beat can vouch for a link that loses notifications
+                        await probes  # raises, so that no heartbeat vouches for a lossy link
                     await self._beat(heartbeat)
             finally:
                 probes.cancel()
@@ -84,12 +88,13 @@ class Follower:
                 self._freshness.disconnected(str(_explain(error)))
                 raise
 
-    async def _keep_probing(self, subscription: Subscription) -> None:
+    async def _keep_probing(self, link: Link) -> None:
         while True:
             await asyncio.sleep(self._probe_interval * random.uniform(0.75, 1.25))
             try:
                 dsn = Dsn.parse(await asyncio.to_thread(self._dsn))
-                await subscription.probe(dsn)
+                for transport in link.transports:
+                    await transport.verify(dsn)
             except UndeliveredError:
                 raise
             except Exception as error:  # a server with no connection to spare says nothing about delivery

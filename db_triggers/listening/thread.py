@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from db_triggers import fork
-from db_triggers.listening.reconnecting import CLOSED, Follower
+from db_triggers.listening.reconnecting import CLOSED, ReconnectLoop
 from db_triggers.state.freshness import UNCHECKED, Freshness, TableState
 from db_triggers.state.rounds import Signal
 
@@ -18,14 +18,14 @@ WARM_UP = 2.0
 
 
 class _Thread(threading.Thread):
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, reconnect_loop: ReconnectLoop) -> None:
         super().__init__(name="pgfresh listener", daemon=True)
-        self.follower = follower
+        self.reconnect_loop = reconnect_loop
         self.warm_until = time.monotonic() + WARM_UP
         # An epoll or kqueue descriptor would be shared with a forked child.
         self.selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._loop = asyncio.SelectorEventLoop(self.selector)
-        self._task = self._loop.create_task(follower.run(), context=contextvars.Context())
+        self._task = self._loop.create_task(reconnect_loop.run(), context=contextvars.Context())
 
     def run(self) -> None:
         try:
@@ -47,7 +47,9 @@ class _Thread(threading.Thread):
             self.join(0.25)
 
 
-class Runner:
+class ListenerThread:
+    """Starts and stops the thread, and is the `Feed` that caches see."""
+
     def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
         self.freshness = freshness
         self._dsn = dsn
@@ -55,7 +57,7 @@ class Runner:
         self._thread: _Thread | None = None
         self._closed = False
         self._lock = threading.RLock()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -65,25 +67,25 @@ class Runner:
             self._thread = None
 
     @property
-    def follower(self) -> Follower | None:
+    def reconnect_loop(self) -> ReconnectLoop | None:
         thread = self._thread
-        return thread.follower if thread else None
+        return thread.reconnect_loop if thread else None
 
     def _running(self) -> _Thread | None:
         if self._thread is None and not self._closed:
             with self._lock:
                 if self._thread is None and not self._closed:
-                    thread = _Thread(Follower(self._dsn, self.freshness, self._probe_interval))
+                    thread = _Thread(ReconnectLoop(self._dsn, self.freshness, self._probe_interval))
                     thread.start()
                     self._thread = thread
         return self._thread
 
-    def open(self) -> Follower:
+    def open(self) -> ReconnectLoop:
         with self._lock:
             self._closed = False
             thread = self._running()
             assert thread is not None
-            return thread.follower
+            return thread.reconnect_loop
 
     def close(self) -> None:
         with self._lock:
@@ -94,12 +96,11 @@ class Runner:
             self.freshness.disconnected(CLOSED)
 
     def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None:
-        """Starts on first use. Gives what to wait for, and how long, if `tables` are about to be ready."""
         thread = self._running()
         if thread is None:
             return None
-        attempted = thread.follower.attempted
-        if thread.follower.attempts == 0:
+        attempted = thread.reconnect_loop.attempted
+        if thread.reconnect_loop.attempts == 0:
             return attempted, max(0.0, thread.warm_until - time.monotonic())
         if self.freshness.leased() and any(table.verdict is UNCHECKED for table in tables):
             signal = self.request_round()
@@ -108,4 +109,4 @@ class Runner:
 
     def request_round(self) -> Signal | None:
         thread = self._running()
-        return thread.follower.rounds.request() if thread else None
+        return thread.reconnect_loop.rounds.request() if thread else None

@@ -8,13 +8,13 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from db_triggers import fork
 from db_triggers.names import TableName
-from db_triggers.transports import payload
+from db_triggers.state.changes import Change, scope_value
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
 
@@ -46,8 +46,6 @@ SERVER_COLUMNS = (
 class TableState:
     """One table's verdict, and the generations at which it last changed."""
 
-    __slots__ = ("changed_at", "fingerprint", "flushed_at", "name", "needed", "scopes", "verdict")
-
     def __init__(self, name: TableName) -> None:
         self.name = name
         self.needed: Watch | None = None  # what the installed watch must cover
@@ -56,6 +54,17 @@ class TableState:
         self.changed_at = 0
         self.flushed_at = 0  # the last change that may have touched any scope
         self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
+        self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
+
+    def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
+        """The scopes of the rows in which each column has one of its values, or `None` for any scope."""
+        verdict = self.verdict
+        column = verdict.watch.scope if verdict.watch else None
+        if column is None or column not in pins:
+            return None
+        spelled = [scope_value(verdict.scope_type, value) for value in pins[column]]
+        scopes = [scope for scope in spelled if scope is not None]
+        return scopes if len(scopes) == len(spelled) else None
 
 
 class Freshness:
@@ -68,11 +77,12 @@ class Freshness:
         self.lease = float("-inf")
         self.server: Server | None = None
         self.outage: str | None = NOT_STARTED
-        self._tables: dict[TableName, TableState] = {}
-        self._by_relation: dict[str, list[TableState]] = {}
+        # Both are weak: a table is tracked for as long as a cache or an entry holds its state.
+        self._tables = weakref.WeakValueDictionary[TableName, TableState]()
+        self._by_relation = weakref.WeakValueDictionary[str, weakref.WeakSet[TableState]]()
         self._lock = threading.Lock()
         _instances[id(self)] = self
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -83,7 +93,10 @@ class Freshness:
     # What readers ask
 
     def track(self, table: TableName | Watch) -> TableState:
-        """A table that is given as a `Watch` is trusted only while the installed one covers that."""
+        """Has the listener check the table and note its changes, until the caller drops the result.
+
+        A table that is given as a `Watch` is trusted only while the installed one covers that.
+        """
         name = TableName.parse(table.table) if isinstance(table, Watch) else table
         with self._lock:
             state = self._tables.setdefault(name, TableState(name))
@@ -127,7 +140,7 @@ class Freshness:
     # What the listener reports
 
     def connected(self, server: Server) -> None:
-        """A new LISTEN has begun. Whatever was written before it went unheard."""
+        """A new link is open. Whatever was written before it went unheard."""
         self.flush()
         self.server = server
         self.outage = None
@@ -141,8 +154,8 @@ class Freshness:
         """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
         self.lease = sent_at + self.max_staleness
 
-    def notified(self, message: str) -> None:
-        change = payload.parse(message)
+    def changed(self, change: Change | None) -> None:
+        """`None` means that anything may have changed."""
         if change is None:
             self.flush()
             return
@@ -167,10 +180,11 @@ class Freshness:
         with self._lock:
             table.verdict, table.fingerprint = demanding(verdict, table.needed), fingerprint
             self._bump(table, None)
-            self._by_relation = {}
-            for tracked in self._tables.values():
-                for relation in tracked.verdict.relations:
-                    self._by_relation.setdefault(relation, []).append(tracked)
+            for group in table.groups:
+                group.discard(table)
+            table.groups = [self._by_relation.setdefault(r, weakref.WeakSet()) for r in verdict.relations]
+            for group in table.groups:
+                group.add(table)
 
     def flush(self) -> None:
         with self._lock:

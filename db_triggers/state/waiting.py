@@ -1,8 +1,9 @@
-"""Lets one coroutine serve both sync and async callers: only the way that it waits differs."""
+"""How callers wait for the listener. One coroutine serves them all, and only its waiter differs."""
 
 import asyncio
 import concurrent.futures
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+import threading
+from collections.abc import Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
 from db_triggers.state.freshness import Freshness, TableState
@@ -10,24 +11,43 @@ from db_triggers.state.rounds import Signal
 
 T = TypeVar("T")
 
-# Waits for a signal up to a timeout, and says whether it came.
-Wait = Callable[[Signal, float], Awaitable[bool]]
+
+class Waiter(Protocol):
+    async def wait(self, signal: Signal, timeout: float) -> bool:
+        """Whether the signal came in time."""
+
+    def stalls(self, thread: int) -> bool:
+        """Whether work on that thread stands still while this waits."""
 
 
-async def suspend(signal: Signal, timeout: float) -> bool:
-    """Waits on the caller's event loop."""
-    mirror = asyncio.wrap_future(signal)
-    try:
-        await asyncio.wait([mirror], timeout=timeout)
-    finally:
-        mirror.cancel()
-    return signal.done()
+class _Asyncio:
+    """Suspends the task, and lets its event loop go on."""
+
+    async def wait(self, signal: Signal, timeout: float) -> bool:
+        mirror = asyncio.wrap_future(signal)
+        try:
+            await asyncio.wait([mirror], timeout=timeout)
+        finally:
+            mirror.cancel()
+        return signal.done()
+
+    def stalls(self, thread: int) -> bool:
+        return False
 
 
-async def block(signal: Signal, timeout: float) -> bool:
-    """Waits by blocking the thread, for `run_blocking`."""
-    concurrent.futures.wait([signal], timeout)
-    return signal.done()
+class _Thread:
+    """Blocks the thread and never suspends, so that `run_blocking` can run the coroutine."""
+
+    async def wait(self, signal: Signal, timeout: float) -> bool:
+        concurrent.futures.wait([signal], timeout)
+        return signal.done()
+
+    def stalls(self, thread: int) -> bool:
+        return thread == threading.get_ident()
+
+
+ASYNCIO: Waiter = _Asyncio()
+THREAD: Waiter = _Thread()
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -41,26 +61,28 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A synchronous call tried to await.")
 
 
-class Source(Protocol):
-    """What a cache needs from a listener."""
+class Feed(Protocol):
+    """The side of a listener that caches use. Asking it for anything starts the listener."""
 
     freshness: Freshness
 
-    def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None: ...
+    def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None:
+        """What to wait for, and how long, if `tables` are about to be checked for the first time."""
 
-    def request_round(self) -> Signal | None: ...
+    def request_round(self) -> Signal | None:
+        """The end of a heartbeat that is sent after this call, or `None` without a connection."""
 
 
-async def warm_up(source: Source, tables: Iterable[TableState], wait: Wait) -> None:
+async def warm_up(feed: Feed, tables: Iterable[TableState], waiter: Waiter) -> None:
     # Twice, for a table that was named while the first connection was being checked.
     for _ in range(2):
-        pending = source.warm_up(tables)
-        if pending is None or not await wait(*pending):
+        pending = feed.warm_up(tables)
+        if pending is None or not await waiter.wait(*pending):
             return
 
 
-async def catch_up(source: Source, wait: Wait) -> None:
+async def catch_up(feed: Feed, waiter: Waiter) -> None:
     """Returns once no entry that an earlier commit outdated can be served."""
-    signal = source.request_round()
-    if signal is not None and not await wait(signal, source.freshness.max_staleness):
-        source.freshness.flush()  # with no answer, assume that everything changed
+    signal = feed.request_round()
+    if signal is not None and not await waiter.wait(signal, feed.freshness.max_staleness):
+        feed.freshness.flush()  # with no answer, assume that everything changed

@@ -1,19 +1,10 @@
-"""What a notification says, and how a Python value is spelled in one."""
+"""What a notification says."""
 
-import hashlib
 import json
-from typing import NamedTuple
-from uuid import UUID
+
+from db_triggers.state.changes import Change
 
 CHANNEL = "kb_published"
-
-
-class Change(NamedTuple):
-    """A write to `table`: to rows whose `column` is `value` or, without those, to any."""
-
-    table: str
-    column: str | None = None
-    value: str | None = None
 
 
 def parse(payload: str) -> Change | None:
@@ -27,16 +18,4 @@ def parse(payload: str) -> Change | None:
             return Change(table, column, value)
         case {"v": 1, "table": str(table)} if "." in table:
             return Change(table)
-    return None
-
-
-def scope_value(column_type: str | None, value: object) -> str | None:
-    """What the trigger sends for rows equal to `value`, or `None` if we cannot be sure."""
-    match column_type:
-        case "smallint" | "integer" | "bigint" if type(value) is int:
-            return str(value)
-        case "uuid" if isinstance(value, UUID):
-            return str(value)
-        case "text" | "character varying" if type(value) is str and not value.endswith(" "):
-            return hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()[:32]
     return None

@@ -6,14 +6,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, o
 
 from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import source_of
+from db_triggers.listening.listener import feed_of
 from db_triggers.names import TableName
-from db_triggers.state import waiting
 from pgfresh.cache.copies import copy_with, isolate, share
-from pgfresh.cache.guard import Guard
-from pgfresh.cache.loads import Load
-from pgfresh.cache.memo import Call, Memo
-from pgfresh.cache.store import Stats, TtlCache
+from pgfresh.cache.memo import Memo
+from pgfresh.cache.store import Stats, Store
 from pgfresh.cache.wrapper import build_wrapper, function_name
 
 P = ParamSpec("P")
@@ -72,7 +69,7 @@ def cached(
         bypass: Returns true to skip the cache for this call.
         copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
     """
-    source = source_of(listener)
+    feed = feed_of(listener)
     if not tables:
         raise InputError('Name the tables that the function reads, as in @cached(listener, "products").')
     for option, value in (("vary", vary), ("bypass", bypass)):
@@ -86,40 +83,19 @@ def cached(
 
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
         _check(function, unkeyed, scope)
-        cache: TtlCache[Hashable, Any] = TtlCache(max_entries=max_entries, ttl_seconds=ttl)
+        store: Store[Hashable, Any] = Store(max_entries=max_entries, ttl=ttl, clock=feed.freshness.clock)
         name = function_name(function)
-        memo = Memo(cache, source, names, name=name, varies=bool(vary), keeper=keeper, unscoped=unscoped)
-        is_async = inspect.iscoroutinefunction(function)
-
-        def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
-            async def load(_: Load) -> Any:
-                return await call() if is_async else call()
-
-            lookup = memo.fetch(
-                Call(
-                    key,
-                    load,
-                    wait=waiting.suspend if is_async else waiting.block,
-                    guard=None if handle is None else Guard(handle),
-                    scope=(scope, value) if scope else None,
-                    strict=strict,
-                    bypass=bool(skip),
-                )
-            )
-            return lookup if is_async else waiting.run_blocking(lookup)
-
         wrapper = build_wrapper(
             function,
-            hit_test=memo.hit_test,
+            Memo(store, feed, names, name=name, varies=bool(vary), keeper=keeper, unscoped=unscoped),
             strict=strict,
-            fetch=fetch,
             unkeyed=unkeyed,
             connection=connection,
             scope=scope,
             vary=vary,
             bypass=bypass,
         )
-        vars(wrapper).update(stats=cache.stats, clear=cache.clear)
+        vars(wrapper).update(stats=store.stats, clear=store.clear)
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate

@@ -4,14 +4,16 @@ A call costs a fifth of a hit, so `@cached` writes this test into each wrapper. 
 from the same text, which leaves one definition. Names have a prefix so that no argument hides them.
 """
 
+import linecache
+import zlib
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from db_triggers.state.freshness import Freshness
-from pgfresh.cache.store import Entry, TtlCache
+from pgfresh.cache.store import Entry, Store
 
 # The lease comes before the generation, as it vouches only for changes counted before it was renewed.
-_TEST = """\
+TEST = """\
 if (
     {precondition}
     (_pg_entry := _pg_find(_pg_key)) is not None
@@ -26,30 +28,35 @@ if (
 
 
 class HitTest(NamedTuple):
-    cache: TtlCache[Any, Any]
+    store: Store[Any, Any]
     freshness: Freshness
     enclosing: Callable[[], object]
     """Gives the load that the caller is part of, which must be told what a hit depends on."""
 
     def lines(self, result: str, preconditions: list[str]) -> list[str]:
         """For the body of a function that has `_pg_key`."""
-        now = "_pg_now" if self.cache._clock is self.freshness.clock else "_pg_lease_clock()"
-        test = _TEST.format(precondition="".join(f"{p} and " for p in preconditions), now=now, result=result)
+        now = "_pg_now" if self.store.clock is self.freshness.clock else "_pg_lease_clock()"
+        test = TEST.format(precondition="".join(f"{p} and " for p in preconditions), now=now, result=result)
         return [f"    {line}" for line in test.splitlines()]
 
-    def define(self, lines: list[str], **helpers: object) -> Callable[..., Any]:
-        """Compiles a function called `_pg_defined`, which finds each helper under `_pg_` and its name."""
+    def define(self, name: str, lines: list[str], **helpers: object) -> Callable[..., Any]:
+        """Compiles `def _pg_defined`, which finds each helper under `_pg_` and the helper's name."""
         helpers |= {
-            "find": self.cache._entries.get,
-            "clock": self.cache._clock,
-            "tick": self.cache._tick,
+            "find": self.store.glance,
+            "clock": self.store.clock,
+            "tick": self.store.tick,
             "lease_clock": self.freshness.clock,
             "enclosing": self.enclosing,
         }
-        namespace: dict[str, Any] = {f"_pg_{name}": helper for name, helper in helpers.items()}
-        exec(compile("\n".join(lines), "<pgfresh cached>", "exec"), namespace)
-        defined: Callable[..., Any] = namespace["_pg_defined"]
+        namespace: dict[str, Any] = {f"_pg_{key}": helper for key, helper in helpers.items()}
+        source = "\n".join(lines) + "\n"
+        # Tracebacks and debuggers find source text in linecache, which leaves entries with no mtime alone.
+        filename = f"<pgfresh wrapper {zlib.crc32(source.encode()):08x}>"
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+        exec(compile(source, filename, "exec"), namespace)
+        defined: Callable[..., Any] = namespace.pop("_pg_defined")
+        defined.__code__ = defined.__code__.replace(co_name=name, co_qualname=name)
         return defined
 
     def as_function(self) -> Callable[[Hashable], Entry[Any] | None]:
-        return self.define(["def _pg_defined(_pg_key):", *self.lines("_pg_entry", [])])
+        return self.define("peek", ["def _pg_defined(_pg_key):", *self.lines("_pg_entry", [])])

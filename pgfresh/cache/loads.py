@@ -2,19 +2,25 @@
 
 import itertools
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from db_triggers import fork
+from db_triggers.names import TableName
 from db_triggers.state import waiting
+from db_triggers.state.freshness import UNCHECKED, TableState
 from db_triggers.state.rounds import new_signal
-from db_triggers.state.waiting import Source
-from pgfresh.cache.stamp import Reading, Stamp
+from db_triggers.state.waiting import Feed, Waiter
+from pgfresh.cache.stamp import Dependency, Stamp
 from pgfresh.cache.store import Entry
 
 T = TypeVar("T")
 
+# Limits a read to the rows in which each of these columns has one of its values.
+Pins = Mapping[str, Collection[object]]
+
+# Orders the arrivals of callers and the beginnings of loads.
 tick = itertools.count(1).__next__
 current_load: ContextVar["Load | None"] = ContextVar("pgfresh_load", default=None)
 
@@ -27,19 +33,31 @@ def enclosing_load() -> "Load | None":
     return load
 
 
+def objection(table: TableState, *, varies: bool) -> str | None:
+    """Why nothing read from the table may be cached just now: "triggers" or "row_security"."""
+    verdict = table.verdict
+    if verdict.problem:
+        return "triggers"
+    return "row_security" if verdict.row_security and not varies else None
+
+
 class Load:
-    def __init__(self, source: Source, *, ttl: float, strict: bool, varies: bool) -> None:
-        self.source = source
+    def __init__(self, feed: Feed, *, ttl: float, strict: bool, varies: bool) -> None:
+        """`varies` says that the key tells apart the roles or tenants that row security does."""
+        self.feed = feed
         self.parent = enclosing_load()
         self.ttl = ttl
         self.strict: bool = strict or (self.parent is not None and self.parent.strict)
         self.varies = varies
-        self.caught_up: set[Source] = set(self.parent.caught_up) if self.parent and not strict else set()
+        self.caught_up: set[Feed] = set(self.parent.caught_up) if self.parent and not strict else set()
         self.thread = threading.get_ident()
         self.arrived = self.began = 0
         self.flight: Hashable = None
         self.done = new_signal()
-        self._readings: dict[Reading, None] = {}  # an ordered set, which threads add to without a lock
+        self._generation = feed.freshness.generation
+        # Ordered sets, which threads add to without a lock.
+        self.tables: dict[TableState, None] = {}  # those that it read itself, not through other caches
+        self._dependencies: dict[Dependency, None] = {}
 
         # For the function that loads.
         self.previous: Entry[Any] | None = None  # the outdated entry that this load replaces
@@ -51,14 +69,39 @@ class Load:
         self.spoiled = False
         self.cancelled = False
 
-    def begin(self, readings: Iterable[Reading], previous: Entry[Any] | None) -> None:
+    def begin(self, previous: Entry[Any] | None) -> None:
+        """Notes the generation. A change heard after this outdates whatever the load reads."""
         self.began = tick()
         self.previous = previous
-        self._readings = dict.fromkeys(readings)
+        self._generation = self.feed.freshness.generation
+        self._dependencies = {}
+
+    def read(self, table: TableName | TableState, pins: Pins | None = None) -> None:
+        """Says that this load reads a table, before or after it does so.
+
+        The listener tracks the table from now on, and rule 4 covers it. Unless its triggers have been
+        found sound and its row security is no objection, the load is spoiled.
+        """
+        state = table if isinstance(table, TableState) else self.feed.freshness.track(table)
+        self.tables[state] = None
+        if state.verdict is UNCHECKED:
+            self.feed.request_round()  # so that the next load need not wait for a regular heartbeat
+        # A verdict that changes from here on moves the generation, which outdates the dependency.
+        if objection(state, varies=self.varies):
+            self.spoil()
+        scopes: Sequence[str | None] = (pins and state.scopes_of(pins)) or [None]
+        self.inherit([Dependency(self.feed, state, scope, self._generation) for scope in scopes])
+
+    def inherit(self, dependencies: Sequence[Dependency], ttl: float = float("inf")) -> None:
+        """Takes on what another load or an entry has already checked. So do the loads around this one."""
+        self.ttl = min(self.ttl, ttl)
+        self._dependencies.update(dict.fromkeys(dependencies))
+        if self.parent is not None:
+            self.parent.inherit(dependencies, ttl)
 
     async def run(self, function: Callable[["Load"], Awaitable[T]]) -> T:
         if self.parent is not None:
-            self.parent.depend(self.stamp().readings, self.ttl)
+            self.parent.inherit((), self.ttl)
         token = current_load.set(self)
         try:
             return await function(self)
@@ -75,13 +118,13 @@ class Load:
             flights.land(self)
         self.done.set_result(None)
 
-    async def catch_up(self, source: Source, wait: waiting.Wait) -> None:
-        await waiting.catch_up(source, wait)
-        self.caught_up.add(source)
+    async def catch_up(self, feed: Feed, waiter: Waiter) -> None:
+        await waiting.catch_up(feed, waiter)
+        self.caught_up.add(feed)
 
-    def may_wait_for(self, leader: "Load", *, blocking: bool) -> bool:
-        """Not for a load that cannot go on until this one returns."""
-        return leader not in self.lineage() and not (blocking and leader.thread == self.thread)
+    def may_wait_for(self, leader: "Load", waiter: Waiter) -> bool:
+        """A recursive call must not wait for itself, nor a blocked thread for a task on its own loop."""
+        return leader not in self.lineage() and not waiter.stalls(leader.thread)
 
     def may_take(self, leader: "Load") -> bool:
         """A load that began after this call did is as good as its own, whatever was written since.
@@ -89,7 +132,11 @@ class Load:
         So a caller waits for two at most, and steady writes cannot form a queue. But the leader may have
         had hits from other listeners, with which a strict caller had not caught up by then.
         """
-        return leader.began > self.arrived and not (self.strict and len(leader.stamp().sources()) > 1)
+        return leader.began > self.arrived and not (self.strict and leader.stamp().feeds() - {self.feed})
+
+    def worth_joining(self) -> bool:
+        """Whether nothing so far keeps its result from being shared."""
+        return not self.spoiled and (not self._dependencies or self.stamp().renewed() is not None)
 
     def lineage(self) -> Iterable["Load"]:
         load: Load | None = self
@@ -97,19 +144,13 @@ class Load:
             yield load
             load = load.parent
 
-    def depend(self, readings: Sequence[Reading], ttl: float) -> None:
-        """Whatever this load reads, the loads around it read too."""
-        for load in self.lineage():
-            load.ttl = min(load.ttl, ttl)
-            load._readings.update(dict.fromkeys(readings))
-
     def spoil(self) -> None:
         """Keeps this result, and all that are made from it, from being stored or shared."""
         for load in self.lineage():
             load.spoiled = True
 
     def stamp(self) -> Stamp:
-        return Stamp(list(self._readings), self.source.freshness)
+        return Stamp(list(self._dependencies), self.feed.freshness)
 
 
 class Flights:
@@ -117,17 +158,20 @@ class Flights:
 
     def __init__(self) -> None:
         self._after_fork()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         self._loads: dict[Hashable, Load] = {}
 
+    def __len__(self) -> int:
+        return len(self._loads)
+
     def join_or_lead(self, key: Hashable, load: Load, stored: Callable[[], bool]) -> Load | None:
         """The load to wait for; or `load`, which others may then join; or `None` if one has just landed."""
         with self._lock:
             leader = self._loads.get(key)
-            if leader is not None and not leader.spoiled and leader.stamp().renewed() is not None:
+            if leader is not None and leader.worth_joining():
                 return leader
             if stored():
                 return None

@@ -3,22 +3,22 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from db_triggers.names import TableName
 from db_triggers.state import waiting
-from db_triggers.state.waiting import Source, Wait
-from db_triggers.transports import payload
+from db_triggers.state.freshness import TableState
+from db_triggers.state.waiting import Feed, Waiter
 from db_triggers.watches.watch import Watch
 from pgfresh.cache.copies import Keeper, UncopyableError, share
 from pgfresh.cache.guard import Guard
 from pgfresh.cache.hit import HitTest
-from pgfresh.cache.loads import Load, current_load, flights, tick
-from pgfresh.cache.stamp import UNSTAMPED, Reading
-from pgfresh.cache.store import Entry, TtlCache
+from pgfresh.cache.loads import Load, current_load, flights, objection, tick
+from pgfresh.cache.stamp import UNSTAMPED
+from pgfresh.cache.store import Entry, Store
 
 logger = logging.getLogger("pgfresh")
 
@@ -38,7 +38,7 @@ class Call(Generic[V]):
 
     key: Hashable
     load: Callable[[Load], Awaitable[V]]
-    wait: Wait = waiting.suspend
+    waiter: Waiter = waiting.ASYNCIO
     guard: Guard | None = None
     scope: tuple[str, object] | None = None
     """A column and its value."""
@@ -47,12 +47,12 @@ class Call(Generic[V]):
 
 
 class Memo(Generic[V]):
-    """Keeps the promise for one cache. Its state lives in `cache` and `source`, which others may share."""
+    """Keeps the promise for one cache. Its state lives in `store` and `feed`, which others may share."""
 
     def __init__(
         self,
-        cache: TtlCache[Any, V],
-        source: Source,
+        store: Store[Any, V],
+        feed: Feed,
         tables: Sequence[TableName | Watch],
         *,
         name: str,
@@ -60,16 +60,22 @@ class Memo(Generic[V]):
         keeper: Keeper = share,
         unscoped: Collection[TableName] = (),
     ) -> None:
-        """A call's scope does not apply to the `unscoped` tables, whatever their watches say."""
-        self.cache = cache
-        self.source = source
-        self.tables = [source.freshness.track(table) for table in tables]
+        """Every load reads `tables`, and may name more with `Load.read`.
+
+        A call's scope does not apply to the `unscoped` tables, whatever their watches say.
+        """
+        self.store = store
+        self.feed = feed
+        self.tables = [feed.freshness.track(table) for table in tables]
         self._name = name
         self._varies = varies
         self._keeper = keeper
         self._unscoped = unscoped
+        # Tables that loads added, and until when. Holding them keeps them tracked between one load and
+        # the next, even if no entry depends on them yet.
+        self._added: dict[TableState, float] = {}
         self._latest = UNSTAMPED
-        self.hit_test = HitTest(cache, source.freshness, _enclosing)
+        self.hit_test = HitTest(store, feed.freshness, _enclosing)
         self._peek = self.hit_test.as_function()
 
     def peek(self, key: Hashable) -> Entry[V] | None:
@@ -80,7 +86,7 @@ class Memo(Generic[V]):
         return self._peek(key)
 
     async def fetch(self, call: Call[V]) -> V:
-        load = Load(self.source, ttl=self.cache._ttl, strict=call.strict, varies=self._varies)
+        load = Load(self.feed, ttl=self.store.ttl, strict=call.strict, varies=self._varies)
         try:
             admitted = await self._admit(call, load)
             return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
@@ -101,119 +107,97 @@ class Memo(Generic[V]):
                 outer.spoiled = True
         if call.bypass:
             return False
-        if not self._trusted():
-            await waiting.warm_up(self.source, self.tables, call.wait)
-            if not self._trusted():
+        if self._objection(self.tables):
+            await waiting.warm_up(self.feed, self.tables, call.waiter)
+            if self._objection(self.tables):
                 return False
-        foreign = load.parent is not None and load.parent.source is not self.source
-        if call.strict or ((load.strict or foreign) and self.source not in load.caught_up):
-            await load.catch_up(self.source, call.wait)
-        return call.guard is None or await call.guard.may_hit(self.source.freshness, self.tables)
+        foreign = load.parent is not None and load.parent.feed is not self.feed
+        if call.strict or ((load.strict or foreign) and self.feed not in load.caught_up):
+            await load.catch_up(self.feed, call.waiter)
+        tables = [*self.tables, *self._added]
+        return call.guard is None or await call.guard.may_hit(self.feed.freshness, tables)
 
-    def _trusted(self) -> bool:
-        for table in self.tables:
-            if table.verdict.problem:
-                return False
-            if table.verdict.row_security and not self._varies:
-                self._warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
-                return False
-        return self.source.freshness.leased()
+    def _objection(self, tables: Iterable[TableState]) -> str | None:
+        """Why nothing read from `tables` may be cached just now."""
+        if not self.feed.freshness.leased():
+            return "listener"
+        for table in tables:
+            if reason := objection(table, varies=self._varies):
+                if reason == "row_security":
+                    self._warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
+                return reason
+        return None
 
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
-        flight, joins = (id(self.cache), self.cache._clears, call.key), 0
+        flight, joins = (id(self.store), self.store.clears, call.key), 0
         load.arrived = tick()
+        pins = {call.scope[0]: [call.scope[1]]} if call.scope else None
         while True:
-            entry = self.cache._find(call.key)
+            entry = self.store.find(call.key)
             if entry is not None and await self._stands(entry, call, load):
                 return self._serve(entry, load)
 
-            load.begin(self._readings(call), previous=entry)
-            # After the generation was read: a table that goes bad from here on outdates it.
-            if not self._trusted():
+            load.begin(previous=entry)
+            for table in self.tables:
+                load.read(table, None if table.name in self._unscoped else pins)
+            if load.spoiled or not self.feed.freshness.leased():
                 return await self._bypass(call, load)
             leader: Load | None = load
             if joins < MAX_JOINS:
                 leader = flights.join_or_lead(flight, load, partial(self._stored_since, call.key, entry))
             if leader is None:
                 continue
-            if leader is load or not load.may_wait_for(leader, blocking=call.wait is waiting.block):
+            if leader is load or not load.may_wait_for(leader, call.waiter):
                 return await self._lead(call, load)
 
-            landed = await call.wait(leader.done, JOIN_TIMEOUT)
+            landed = await call.waiter.wait(leader.done, JOIN_TIMEOUT)
             if leader.entry and (await self._stands(leader.entry, call, load) or load.may_take(leader)):
                 return self._serve(leader.entry, load)
             if not leader.cancelled:
                 joins = joins + 1 if landed and not leader.spoiled else MAX_JOINS
 
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
-        return self.cache._find(key) not in (None, seen)
-
-    def _readings(self, call: Call[V]) -> list[Reading]:
-        generation = self.source.freshness.generation
-        readings = []
-        for table in self.tables:
-            verdict, scope = table.verdict, None
-            column = verdict.watch.scope if verdict.watch and table.name not in self._unscoped else None
-            if call.scope and call.scope[0] == column:
-                scope = payload.scope_value(verdict.scope_type, call.scope[1])
-            readings.append(Reading(self.source, table, scope, generation))
-        return readings
+        return self.store.find(key) not in (None, seen)
 
     async def _stands(self, entry: Entry[V], call: Call[V], load: Load) -> bool:
         if load.strict:
-            for source in entry.stamp.sources() - load.caught_up:
-                await load.catch_up(source, call.wait)
+            for feed in entry.stamp.feeds() - load.caught_up:
+                await load.catch_up(feed, call.waiter)
         stamp = entry.stamp.renewed()
         if stamp is not None:
             entry.stamp = stamp
         return stamp is not None
 
     def _serve(self, entry: Entry[V], load: Load) -> V:
-        self.cache._hit(entry)
+        self.store.count_hit(entry)
         if load.parent is not None:
-            load.parent.depend(entry.stamp.readings, entry.expires - self.cache._clock())
+            load.parent.inherit(entry.stamp.dependencies, entry.expires - self.store.clock())
         return entry.read()
 
     async def _bypass(self, call: Call[V], load: Load) -> V:
-        self.cache._miss(bypassed=self._why_bypassed(call))
+        reason = "requested" if call.bypass else self._objection(self.tables) or "transaction"
+        self.store.count_miss(bypassed=reason)
         load.previous = None
         load.spoil()
         return await load.run(call.load)
 
-    def _why_bypassed(self, call: Call[V]) -> str:
-        if call.bypass:
-            return "requested"
-        if not self.source.freshness.leased():
-            return "listener"
-        if any(table.verdict.problem for table in self.tables):
-            return "triggers"
-        return "transaction" if self._trusted() else "row_security"
-
     async def _lead(self, call: Call[V], load: Load) -> V:
-        cache = self.cache
-        began, clears = cache._clock(), cache._clears
+        began, clears = self.store.clock(), self.store.clears
         try:
             value = await load.run(call.load)
         finally:
+            added = [table for table in list(load.tables) if table not in self.tables]
+            if added:
+                self._hold(added)
             if load.entry is None:
-                cache._miss()
+                self.store.count_miss(bypassed=self._objection(added) if added else None)
         if load.entry is not None:
             return self._serve(load.entry, load)
         if load.spoiled:
             return value
 
         stamp = load.stamp()
-        if (
-            call.guard
-            and not load.vetted
-            and not await call.guard.may_store(self.source.freshness, self.tables)
-        ):
-            if call.guard.advice:
-                self._warn(call.guard.advice)
-            load.spoil()
-            return value
-        if inspect.isawaitable(value):
-            self._warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
+        if not await self._is_sound(value, call, load):
             load.spoil()
             return value
         try:
@@ -226,11 +210,27 @@ class Memo(Generic[V]):
         if load.store and (renewed := stamp.renewed()):
             # Most entries of one generation were read from the same tables, and can share a stamp.
             latest = self._latest
-            load.entry.stamp = self._latest = latest if latest.readings == renewed.readings else renewed
-            with cache._lock:
-                if clears == cache._clears:
-                    cache._put(call.key, load.entry)
+            same = latest.dependencies == renewed.dependencies
+            load.entry.stamp = self._latest = latest if same else renewed
+            self.store.put(call.key, load.entry, clears=clears)
         return value
+
+    async def _is_sound(self, value: V, call: Call[V], load: Load) -> bool:
+        """Rule 4, for every table that the load read; and that the value is a result at all."""
+        guard = None if load.vetted else call.guard
+        if guard and not await guard.may_store(self.feed.freshness, list(load.tables)):
+            if guard.advice:
+                self._warn(guard.advice)
+            return False
+        if inspect.isawaitable(value):
+            self._warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
+            return False
+        return True
+
+    def _hold(self, tables: Iterable[TableState]) -> None:
+        now = self.store.clock()
+        held = {table: until for table, until in self._added.items() if until > now}
+        self._added = held | dict.fromkeys(tables, now + self.store.ttl)
 
     def _warn(self, reason: str) -> None:
         if (self._name, reason) not in _warned:

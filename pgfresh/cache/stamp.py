@@ -4,48 +4,50 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from db_triggers.state.freshness import Freshness, TableState, flush_all
-from db_triggers.state.waiting import Source
+from db_triggers.state.waiting import Feed
 
 
-class Reading(NamedTuple):
+class Dependency(NamedTuple):
     """A table, or one scope of it, as it was at a generation."""
 
-    source: Source
+    feed: Feed
     table: TableState
     scope: str | None
     generation: int
 
 
 class Stamp:
-    """Readings, plus a shortcut: while `freshness` is still at `generation`, they all stand."""
+    """A value's dependencies, plus a shortcut: while `freshness` is still at `generation`, they all stand."""
 
-    __slots__ = ("freshness", "generation", "readings")
+    __slots__ = ("dependencies", "freshness", "generation")
 
-    def __init__(self, readings: Iterable[Reading], freshness: Freshness, generation: int = -1) -> None:
-        self.readings = tuple(readings)
+    def __init__(
+        self, dependencies: Iterable[Dependency], freshness: Freshness, generation: int = -1
+    ) -> None:
+        self.dependencies = tuple(dependencies)
         self.freshness = freshness
         self.generation = generation
 
     def renewed(self) -> "Stamp | None":
-        """The same readings at today's generations, or `None` unless all are known to stand."""
-        if not self.readings:
+        """The same dependencies at today's generations, or `None` unless all are known to stand."""
+        if not self.dependencies:
             return None
         if self.freshness.leased() and self.generation == self.freshness.generation:
             return self
         generations = {}
-        for source in self.sources():
+        for feed in self.feeds():
             # The lease first: it vouches only for changes that were counted before it was renewed.
-            if not source.freshness.leased():
+            if not feed.freshness.leased():
                 return None
-            generations[source] = source.freshness.generation
-        if not all(r.source.freshness.unchanged(r.table, r.scope, r.generation) for r in self.readings):
+            generations[feed] = feed.freshness.generation
+        if not all(d.feed.freshness.unchanged(d.table, d.scope, d.generation) for d in self.dependencies):
             return None
-        readings = [Reading(r.source, r.table, r.scope, generations[r.source]) for r in self.readings]
-        shortcut = readings[0].generation if len(generations) == 1 else -1
-        return Stamp(dict.fromkeys(readings), self.freshness, shortcut)
+        renewed = [Dependency(d.feed, d.table, d.scope, generations[d.feed]) for d in self.dependencies]
+        alone = len(generations) == 1 and renewed[0].feed.freshness is self.freshness
+        return Stamp(dict.fromkeys(renewed), self.freshness, renewed[0].generation if alone else -1)
 
-    def sources(self) -> set[Source]:
-        return {reading.source for reading in self.readings}
+    def feeds(self) -> set[Feed]:
+        return {dependency.feed for dependency in self.dependencies}
 
 
 UNSTAMPED = Stamp((), Freshness(max_staleness=0))

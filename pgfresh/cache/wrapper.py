@@ -12,27 +12,29 @@ no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from pgfresh.cache.hit import HitTest
+from db_triggers.state import waiting
+from pgfresh.cache.guard import Guard
 from pgfresh.cache.keys import PLAIN, freeze_argument
-from pgfresh.drivers import idle
+from pgfresh.cache.loads import Load
+from pgfresh.cache.memo import Call, Memo
+from pgfresh.drivers import idle, sync_waiter
 
 _P = inspect.Parameter
 
 
 def build_wrapper(
     function: Callable[..., Any],
+    memo: Memo[Any],
     *,
-    hit_test: HitTest,
-    strict: bool,
-    fetch: Callable[..., Any],
-    unkeyed: Collection[str],
-    connection: str | None,
-    scope: str | None,
-    vary: Callable[[], object] | None,
-    bypass: Callable[[], object] | None,
+    strict: bool = False,
+    unkeyed: Collection[str] = (),
+    connection: str | None = None,
+    scope: str | None = None,
+    vary: Callable[[], object] | None = None,
+    bypass: Callable[[], object] | None = None,
 ) -> Callable[..., Any]:
     """Only parameter names reach the source text, and `inspect` has checked that they are identifiers."""
     parameters = list(inspect.signature(function).parameters.values())
@@ -51,14 +53,17 @@ def build_wrapper(
     if bypass:
         lines.append("    _pg_skip = _pg_bypass()")
     if not strict:
-        lines += hit_test.lines("_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()", checks)
+        lines += memo.hit_test.lines(
+            "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()", checks
+        )
     skip = "_pg_skip" if bypass else "False"
     lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {connection}, {scope}, {skip})")
 
-    wrapper: Any = hit_test.define(
+    wrapper: Any = memo.hit_test.define(
+        function_name(function),
         lines,
         function=function,
-        fetch=fetch,
+        fetch=_fetcher(memo, is_async=is_async, strict=strict, scope=scope),
         vary=vary,
         bypass=bypass,
         idle=idle,
@@ -73,6 +78,29 @@ def build_wrapper(
     wrapper.__defaults__ = tuple(value for name, value in defaults.items() if name not in keyword_only)
     wrapper.__kwdefaults__ = {name: value for name, value in defaults.items() if name in keyword_only}
     return functools.update_wrapper(wrapper, function)
+
+
+def _fetcher(memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None) -> Callable[..., Any]:
+    """What the wrapper calls when its own test finds no hit."""
+
+    def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
+        async def load(_: Load) -> Any:
+            return await call() if is_async else call()
+
+        lookup = memo.fetch(
+            Call(
+                key,
+                load,
+                waiter=waiting.ASYNCIO if is_async else sync_waiter(),
+                guard=None if handle is None else Guard(handle),
+                scope=(scope, value) if scope else None,
+                strict=strict,
+                bypass=bool(skip),
+            )
+        )
+        return lookup if is_async else waiting.run_blocking(lookup)
+
+    return fetch
 
 
 def _key_part(parameter: _P, function: Callable[..., Any]) -> str:

@@ -2,7 +2,7 @@
 
 from pgfresh.cache.decorator import cached
 from pgfresh.cache.stamp import invalidate_cache
-from pgfresh.cache.store import TtlCache
+from pgfresh.cache.ttl_cache import TtlCache
 from retrieval.cache.search_key import CacheKey
 
 __all__ = ["CacheKey", "TtlCache", "cached", "invalidate_cache"]

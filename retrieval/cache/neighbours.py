@@ -23,7 +23,7 @@ class Neighbours(Generic[K]):
         self._keys: list[K] = []
         self._row_of: dict[K, int] = {}
         self._after_fork()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.Lock()

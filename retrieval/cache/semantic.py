@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from db_triggers.errors import InputError
-from db_triggers.state.waiting import Source
+from db_triggers.state.waiting import Feed
 from db_triggers.watches.watch import Watch
 from pgfresh.cache.copies import isolate
 from pgfresh.cache.keys import UnkeyableError, freeze_argument
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
-from pgfresh.cache.store import Entry, TtlCache
+from pgfresh.cache.store import Entry, Store
 from retrieval.cache.neighbours import Neighbours
 from retrieval.cache.wording import interchangeable
 
@@ -38,23 +38,23 @@ class SemanticStore:
 
     def __init__(
         self,
-        cache: TtlCache[Key, Any],
-        source: Source,
+        store: Store[Key, Any],
+        feed: Feed,
         tables: Sequence[Watch],
         embed: Embed,
         *,
         threshold: float,
     ) -> None:
-        self._memo = _memo(cache, source, tables)
+        self._memo = _memo(store, feed, tables)
         self._tables = tables
         self._embed = embed
         self._threshold = threshold
-        self._index = Neighbours[Key](cache._max_entries, cache._entries.__contains__)
+        self._index = Neighbours[Key](store.max_entries, store.__contains__)
 
     def following(self, *more: Watch) -> Self:
         """The same store, for values that may be read from more tables."""
         wider: Self = copy.copy(self)
-        wider._memo = _memo(self._memo.cache, self._memo.source, [*self._tables, *more])
+        wider._memo = _memo(self._memo.store, self._memo.feed, [*self._tables, *more])
         return wider
 
     async def fetch(self, call: Call[T]) -> T:
@@ -71,20 +71,20 @@ class SemanticStore:
             return await call.load(load)
 
         value: T = await self._memo.fetch(replace(call, load=load))
-        if vector is not None and key in self._memo.cache._entries:
+        if vector is not None and key in self._memo.store:
             self._index.add(key, vector)
         return value
 
     def similar(self, key: Key, vector: NDArray[np.float32]) -> Entry[Any] | None:
         for _, other in self._index.near(vector, self._threshold):
-            entry = self._memo.cache._find(other) if other.partition == key.partition else None
+            entry = self._memo.store.find(other) if other.partition == key.partition else None
             if entry and entry.stamp.renewed() and interchangeable(key.text, other.text):
                 return entry
         return None
 
 
-def _memo(cache: TtlCache[Key, Any], source: Source, tables: Sequence[Watch]) -> Memo[Any]:
-    return Memo(cache, source, tables, name="the semantic cache", keeper=isolate)
+def _memo(store: Store[Key, Any], feed: Feed, tables: Sequence[Watch]) -> Memo[Any]:
+    return Memo(store, feed, tables, name="the semantic cache", keeper=isolate)
 
 
 class SemanticCache:

@@ -137,7 +137,7 @@ class KnowledgeGraph:
 
     def stats(self) -> Stats:
         """The counters of the cache of answers."""
-        return self._memory.answers.cache.stats()
+        return self._memory.answers.store.stats()
 
     async def confirm(self, answer: Answer) -> None:
         """Stores a right answer's plan as an example. Raises if the graph no longer gives that answer."""

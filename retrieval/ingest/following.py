@@ -78,12 +78,12 @@ class _Places:
         )
 
 
-async def chunk_changes(source: waiting.Source, *, retry: Callable[[], bool]) -> AsyncIterator[None]:
+async def chunk_changes(feed: waiting.Feed, *, retry: Callable[[], bool]) -> AsyncIterator[None]:
     """Yields at once, and again whenever the listener has heard of a write since the last time."""
-    freshness = source.freshness
+    freshness = feed.freshness
     # A title is part of each passage, so entities count too.
     tables = [freshness.track(TableName.parse(name)) for name in ("kb_chunk", "kb_entity")]
-    await waiting.warm_up(source, tables, waiting.suspend)
+    await waiting.warm_up(feed, tables, waiting.ASYNCIO)
     while True:
         generation, began = freshness.generation, time.monotonic()
         yield

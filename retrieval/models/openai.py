@@ -52,7 +52,7 @@ class _Endpoint:
         self._retries = retries
         self._client: Any = None
         self._lock = threading.Lock()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def close(self) -> None:
         """Closes idle connections. A later call opens new ones."""

@@ -19,7 +19,7 @@ class Registry(Generic[T]):
         self._loaded: dict[str, T] = {}
         self._failed: dict[str, tuple[float, str]] = {}
         self._lock = threading.Lock()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def get(self, name: str, load: Callable[[], T]) -> T:
         if name not in self._loaded:

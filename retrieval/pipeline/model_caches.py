@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from db_triggers.errors import InputError, first_line
+from pgfresh.cache.ttl_cache import store_of
 from retrieval.cache import TtlCache
 from retrieval.models.protocols import Embedder, ModelError, Reranker, Windowed
 from retrieval.schema import content_hash
@@ -81,8 +82,9 @@ async def _through(
             raise
         except Exception as error:  # a user's own model may raise anything
             raise ModelError(f"The model {prefix[0]} failed: {first_line(error)}.") from error
+        store = store_of(cache)
         for text in missing:
-            if evict or len(cache._entries) < cache._max_entries:
+            if evict or len(store) < store.max_entries:
                 cache.set(keys[text], known[text])
     return [known[text] for text in texts]
 

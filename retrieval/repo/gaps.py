@@ -59,7 +59,7 @@ class GapRecorder:
         self._connection: psycopg.Connection[tuple[Any, ...]] | None = None
         self._failing = False
         self._after_fork()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         if self._connection is not None and not self._connection.closed:
@@ -78,7 +78,7 @@ class GapRecorder:
                 self._thread.submit(self._flush, self._written)
             self._pending[query_text] += 1
             written = self._written
-        await waiting.suspend(written, PATIENCE)
+        await waiting.ASYNCIO.wait(written, PATIENCE)
 
     def close(self) -> None:
         """Waits for what is pending. The recorder can be used again."""

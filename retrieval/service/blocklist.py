@@ -8,17 +8,18 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from db_triggers.state.waiting import Source
+from db_triggers.state.waiting import Feed
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
+from pgfresh.cache.ttl_cache import store_of
 from retrieval.cache import TtlCache
 from retrieval.repo.search import is_blocked
 from retrieval.service.reading import Reader
 
 
 class Blocklist:
-    def __init__(self, cache: TtlCache[int, bool], source: Source, engine: AsyncEngine) -> None:
-        self._memo = Memo(cache, source, [TableName.parse("kb_blocked")], name="the blocklist")
+    def __init__(self, cache: TtlCache[int, bool], feed: Feed, engine: AsyncEngine) -> None:
+        self._memo = Memo(store_of(cache), feed, [TableName.parse("kb_blocked")], name="the blocklist")
         self._engine = engine
 
     async def contains(self, entity_id: int, *, bypass: bool) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from pgfresh.cache.store import Stats, TtlCache
+from pgfresh.cache.store import Stats
+from pgfresh.cache.ttl_cache import TtlCache
 from retrieval.cache.semantic import Key
 from retrieval.models.local import LocalEmbedder, LocalReranker
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel

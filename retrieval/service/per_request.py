@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import source_of
+from db_triggers.listening.listener import feed_of
 from retrieval.cache import TtlCache
 from retrieval.models.protocols import Embedder, Reranker
 from retrieval.outcome import SearchOutcome
@@ -121,17 +121,17 @@ def _searcher(
     reranker: Reranker | None,
     listener: Listener | None = None,
 ) -> Searcher:
-    url, source = settings.database_url or session_url, None
+    url, feed = settings.database_url or session_url, None
     if settings.retrieval_cache_enabled:
         direct = settings.listener_database_url or url
         if listener is None:
             if direct is None:
                 raise InputError("The session's URL names no database. Set DATABASE_URL, or pass listener=.")
             listener = shared.listener(direct, settings.retrieval_max_staleness_seconds)
-        source = source_of(listener)
+        feed = feed_of(listener)
     gaps = shared.gaps(url) if url else None
     database = content_hash(session_url or "").hex
-    return Searcher(settings, layers, source, gaps, embedding=embedding, reranker=reranker, database=database)
+    return Searcher(settings, layers, feed, gaps, embedding=embedding, reranker=reranker, database=database)
 
 
 def _url_of(session: AsyncSession) -> str | None:

@@ -12,7 +12,7 @@ from db_triggers import fork
 from db_triggers.state import waiting
 from db_triggers.state.rounds import Signal, new_signal
 from pgfresh.cache.memo import Memo
-from pgfresh.cache.stamp import Reading, Stamp
+from pgfresh.cache.stamp import Dependency, Stamp
 from pgfresh.cache.store import Entry
 from retrieval.pipeline import proof
 from retrieval.pipeline.run import Result
@@ -46,7 +46,7 @@ class Reviewer:
     def __init__(self, memo: Memo[Result]) -> None:
         self._memo = memo
         self._after_fork()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -54,7 +54,7 @@ class Reviewer:
 
     async def clears(self, entry: Entry[Result], reader: Reader) -> bool:
         """Whether an outdated entry is proved right for every change heard so far."""
-        needed = self._memo.source.freshness.generation
+        needed = self._memo.feed.freshness.generation
         # Twice, as a review that is under way may have begun before the change that we heard.
         for _ in range(2):
             if not self._provable(entry) or _generation(entry) >= needed:
@@ -63,7 +63,7 @@ class Reviewer:
                 theirs = self._under_way
                 signal = self._under_way = theirs or new_signal()
             if theirs is not None:
-                await waiting.suspend(theirs, PATIENCE)
+                await waiting.ASYNCIO.wait(theirs, PATIENCE)
                 continue
             try:
                 await self._review(reader)
@@ -74,13 +74,13 @@ class Reviewer:
         return self._provable(entry) and _generation(entry) >= needed
 
     def _provable(self, entry: Entry[Result]) -> bool:
-        ours = entry.stamp.freshness is self._memo.source.freshness
+        ours = entry.stamp.freshness is self._memo.feed.freshness
         return ours and entry.value.basis is not None and entry.expires > -math.inf
 
     async def _review(self, reader: Reader) -> None:
         memo = self._memo
         # Read first. Changes after it may show in what follows, and will be judged again next time.
-        generation = memo.source.freshness.generation
+        generation = memo.feed.freshness.generation
         cohorts = self._cohorts()
         if not cohorts:
             return
@@ -88,7 +88,7 @@ class Reviewer:
         vectors = set[str]().union(*(cohort.written.vectors for cohort in cohorts))
         async with reader.open(probe=True) as executor:
             changes = await read_changes(executor, entities, vectors, max_rows=MAX_PASSAGES)
-        if not await reader.guard.may_store(memo.source.freshness, memo.tables):
+        if not await reader.guard.may_store(memo.feed.freshness, memo.tables):
             return
 
         entries = [entry for cohort in cohorts for entry in cohort.entries]
@@ -98,8 +98,8 @@ class Reviewer:
             verdicts = _judge(cohorts, changes)
         else:
             verdicts = await asyncio.to_thread(_judge, cohorts, changes)
-        readings = [Reading(memo.source, table, None, generation) for table in memo.tables]
-        stamp = Stamp(readings, memo.source.freshness, generation)
+        dependencies = [Dependency(memo.feed, table, None, generation) for table in memo.tables]
+        stamp = Stamp(dependencies, memo.feed.freshness, generation)
         for entry, unaffected in zip(entries, verdicts, strict=True):
             if unaffected:
                 entry.stamp = stamp
@@ -108,7 +108,7 @@ class Reviewer:
 
     def _cohorts(self) -> list[Cohort]:
         by_generation = defaultdict(list)
-        for entry in list(self._memo.cache._entries.values()):
+        for entry in self._memo.store.snapshot().values():
             if self._provable(entry):
                 by_generation[_generation(entry)].append(entry)
         cohorts = []
@@ -124,7 +124,7 @@ class Reviewer:
         """`None` if the notifications do not say which entities, or name too many."""
         written = Written(set(), set())
         for expected, table in zip(WATCHES, self._memo.tables, strict=True):
-            scopes = self._memo.source.freshness.changed_scopes(table, generation)
+            scopes = self._memo.feed.freshness.changed_scopes(table, generation)
             installed = table.verdict.watch
             if scopes is None or installed is None or installed.scope != expected.scope:
                 return None
@@ -146,7 +146,7 @@ def _bigint(text: str) -> int:
 
 
 def _generation(entry: Entry[Result]) -> int:
-    return entry.stamp.readings[0].generation
+    return entry.stamp.dependencies[0].generation
 
 
 def _judge(cohorts: Sequence[Cohort], changes: Changes) -> list[bool]:

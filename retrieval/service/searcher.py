@@ -11,11 +11,12 @@ from weakref import WeakSet
 from sqlalchemy import Pool
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
-from db_triggers.state.waiting import Source
+from db_triggers.state.waiting import Feed
 from pgfresh import drivers
 from pgfresh.cache.loads import Load, enclosing_load
 from pgfresh.cache.memo import Call, Memo
 from pgfresh.cache.store import Entry
+from pgfresh.cache.ttl_cache import store_of
 from retrieval.cache.search_key import CacheKey, hash_rule_boost
 from retrieval.cache.semantic import Key, SemanticStore
 from retrieval.models.protocols import Embedder, ModelError, Reranker
@@ -46,14 +47,14 @@ class Searcher:
         self,
         settings: Settings,
         layers: Layers,
-        source: Source | None,
+        feed: Feed | None,
         gaps: GapRecorder | None,
         *,
         embedding: Embedder | None,
         reranker: Reranker | None,
         database: Hashable = None,
     ) -> None:
-        """Without a `source` of notifications, results are not cached."""
+        """Without a `feed` of notifications, results are not cached."""
         self.layers = layers
         self.pipeline = Pipeline(
             embedder=CachedEmbedder(embedding, layers.embeddings) if embedding is not None else None,
@@ -71,11 +72,15 @@ class Searcher:
         self._memo: Memo[Result] | None = None
         self._reviewer: Reviewer | None = None
         self.semantic: SemanticStore | None = None
-        if source is not None:
-            self._memo = Memo(layers.results, source, WATCHES, name="search")
+        if feed is not None:
+            self._memo = Memo(store_of(layers.results), feed, WATCHES, name="search")
             self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
             self.semantic = SemanticStore(
-                layers.semantic, source, WATCHES, self._embed, threshold=settings.retrieval_semantic_threshold
+                store_of(layers.semantic),
+                feed,
+                WATCHES,
+                self._embed,
+                threshold=settings.retrieval_semantic_threshold,
             )
 
     async def search(
@@ -167,7 +172,7 @@ class Searcher:
                 return request.text, own.outcome
 
             layer = "semantic"
-            similar = Key((replace(key, query_text=""), self.layers.results._clears), request.text)
+            similar = Key((replace(key, query_text=""), store_of(self.layers.results).clears), request.text)
             text, outcome = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
             load.store, load.vetted = own is not None and outcome.found, True
             step = Step("semantic cache", f"answered with the result for a similar query: {text}")

@@ -21,7 +21,7 @@ class Shared:
             max_entries=MAX_SEARCHERS, ttl_seconds=float("inf")
         )
         self._after_fork()
-        fork.register(self)
+        fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()

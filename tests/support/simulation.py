@@ -6,16 +6,16 @@ import types
 from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass
-from unittest import mock
 
 from db_triggers import Watch
 from db_triggers.listening.heartbeat import Heartbeat
 from db_triggers.state.freshness import Freshness, Server
 from db_triggers.state.rounds import Rounds
+from db_triggers.transports import payload
 from db_triggers.watches import ddl
 from db_triggers.watches.watch import encode_filter
-from pgfresh.cache import guard as connections
-from pgfresh.drivers import Driver
+from pgfresh import drivers
+from pgfresh.drivers.base import Driver
 
 BOUND = 1.0
 REPLY = object()
@@ -24,6 +24,8 @@ SERVER = Server("shop", "today")
 
 @dataclass
 class Clock:
+    """Also the waiter of every simulated caller."""
+
     now: float = 0.0
 
     def __call__(self):
@@ -34,6 +36,9 @@ class Clock:
         while not signal.done() and self.now < deadline:
             await pause()
         return signal.done()
+
+    def stalls(self, thread):
+        return False
 
 
 @types.coroutine
@@ -104,9 +109,9 @@ class Database:
             if (message := self.link.popleft()) is REPLY:
                 self._beat.step()
             else:
-                payload, row, version = message
+                text, row, version = message
                 self.heard[row] = version
-                self.freshness.notified(payload)
+                self.freshness.changed(payload.parse(text))
 
     def send_heartbeat(self):
         async def beat():
@@ -135,7 +140,7 @@ class Database:
             self._beat.interrupt(ConnectionError)
         self._rounds.close()
 
-    # As a cache's source
+    # As a cache's feed
 
     def warm_up(self, tables):
         return None
@@ -143,13 +148,17 @@ class Database:
     def request_round(self):
         return self._rounds.request()
 
-    # As the heartbeat's subscription, connection and prepared statement
+    # As the heartbeat's link, with its connection, prepared statement and transport
 
     @property
     def connection(self):
         return self
 
-    async def barrier(self):
+    @property
+    def transports(self):
+        return [self]
+
+    async def drain(self):
         pass
 
     async def prepare(self, *_, name):
@@ -179,8 +188,8 @@ class Database:
 
 
 @dataclass
-class Connection(Driver):
-    """A caller's connection, which is its own driver. An old snapshot and a standby have seen no write."""
+class Connection:
+    """A caller's connection. An old snapshot and a standby have seen no write."""
 
     written: bool = False
     old_snapshot: bool = False
@@ -191,12 +200,18 @@ class Connection(Driver):
         self.written |= self.writes_as_it_reads
         return None if self.written else 0 if self.old_snapshot or self.standby else database.version(row)
 
-    def idle(self, _):
+    @property
+    def idle(self):
         return not (self.written or self.old_snapshot)
 
-    async def ask(self, _, sql):
-        return [(self.written, self.old_snapshot, self.standby, *SERVER, [])]
 
-    def guard(self):
-        with mock.patch.object(connections, "driver_for", lambda handle: handle):
-            return connections.Guard(self)
+class _Driver(Driver):
+    def idle(self, connection):
+        return connection.idle
+
+    async def ask(self, connection, sql):
+        return [(connection.written, connection.old_snapshot, connection.standby, *SERVER, [])]
+
+
+DRIVERS = {"Connection": _Driver()}
+drivers.LIBRARIES["tests"] = __name__

@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from unittest import mock
 
 from db_triggers.names import TableName
-from pgfresh.cache.memo import Call, Memo
-from retrieval.cache import TtlCache
+from db_triggers.state import waiting
+from pgfresh.cache.loads import enclosing_load
+from pgfresh.cache.memo import Memo
+from pgfresh.cache.store import Store
+from pgfresh.cache.wrapper import build_wrapper
 from tests.support.simulation import BOUND, Clock, Connection, Database, Task, pause
 
 # Each function reads the table of its own name, and then calls another. `rate` has a database to itself.
 CALLS = {"price": None, "page": "price", "rate": None, "quote": "rate", "offer": "quote"}
+CALLS |= {"cart": None, "till": "cart"}
+# The tables that a function names only while it loads. No function is declared over them.
+ADDS = {"cart": "stock"}
 TTL = 60
 
 
@@ -33,17 +40,21 @@ class Caller:
 class World:
     def __init__(self, names=CALLS):
         self.clock = Clock()
+        self._waiter = mock.patch.object(waiting, "ASYNCIO", self.clock)
+        self._waiter.start()
         self.databases = near, far = Database(self.clock), Database(self.clock)
         self.homes = {name: far if name == "rate" else near for name in names}
         self.memos = {
             name: Memo(
-                TtlCache(max_entries=8, ttl_seconds=TTL, clock=self.clock),
+                Store(max_entries=8, ttl=TTL, clock=self.clock),
                 database,
                 [TableName("public", name)],
                 name=name,
             )
             for name, database in self.homes.items()
+            if name in CALLS
         }
+        self._wrappers = {}
         self.tasks = []
         self.settle()
 
@@ -52,7 +63,7 @@ class World:
             database.settle()
 
     def start(self, name, scope=0, **caller):
-        self.tasks.append(Task(self._call(name, scope, Caller(**caller))))
+        self.tasks.append(Task(self.call(name, scope, Caller(**caller))))
         return self.tasks[-1]
 
     def finish(self, task):
@@ -70,6 +81,7 @@ class World:
                 task.interrupt(GeneratorExit)
         for database in self.databases:
             database.disconnect()
+        self._waiter.stop()
 
     def expectation(self, *, strict):
         """A check for a call that begins now."""
@@ -86,26 +98,35 @@ class World:
 
         return check
 
-    async def _call(self, name, scope, caller, *, inside=False):
-        memo, connection = self.memos[name], caller.connection
-        strict = caller.strict_inside if inside else caller.strict
-        check, idle = self.expectation(strict=strict), connection.idle(None)
-
-        async def load(_):
-            reads = [Read((name, scope), connection.read(self.homes[name], (name, scope)), connection)]
-            await pause()
-            if inner := CALLS[name]:
-                reads += await self._call(inner, scope, caller, inside=True)
-                await pause()
-            return tuple(reads)
-
-        if not strict and idle and (entry := memo.peek(scope)):
-            reads = entry.read()
-        else:
-            guard = connection.guard()
-            reads = await memo.fetch(Call(scope, load, self.clock.wait, guard, ("id", scope), strict))
+    async def call(self, name, scope, caller, *, inside=False):
+        connection, strict = caller.connection, caller.strict_inside if inside else caller.strict
+        check, idle = self.expectation(strict=strict), connection.idle
+        reads = await self._wrapper(name, strict)(connection, caller, scope)
         borrowed = [read for read in reads if read.connection is not connection]
         if borrowed and not idle:
             raise BrokenPromiseError(f"{connection} was served {borrowed}.")
         check(borrowed)
         return reads
+
+    def _wrapper(self, name, strict):
+        """The wrapper that `@cached` would write. The strict one shares its entries with the other."""
+
+        async def function(connection, caller, id):  # noqa: A002 - named after the scope column
+            def read(table):
+                return Read((table, id), connection.read(self.homes[table], (table, id)), connection)
+
+            reads = [read(name)]
+            await pause()
+            if (added := ADDS.get(name)) in self.homes:
+                reads.append(read(added))
+                await pause()
+                enclosing_load().read(TableName("public", added), {"id": [id]})
+            if inner := CALLS[name]:
+                reads += await self.call(inner, id, caller, inside=True)
+                await pause()
+            return tuple(reads)
+
+        if (name, strict) not in self._wrappers:
+            options = {"unkeyed": ["connection", "caller"], "connection": "connection", "scope": "id"}
+            self._wrappers[name, strict] = build_wrapper(function, self.memos[name], strict=strict, **options)
+        return self._wrappers[name, strict]

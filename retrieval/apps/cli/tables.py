@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from datetime import datetime
+from typing import Any
 
 import click
 
@@ -11,8 +12,9 @@ from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, UnavailableError
+from db_triggers.listening.link import open_link
+from db_triggers.state.changes import Change
 from db_triggers.transports import payload
-from db_triggers.transports.notify import subscribe
 from db_triggers.watches import installation
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
@@ -123,22 +125,23 @@ def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> 
 async def watch(call: Invocation) -> None:
     """Show notifications as they come. With --json, one object a line."""
 
-    def show(message: str) -> None:
+    def show(_connection: object, _pid: int, _channel: str, message: Any) -> None:
         now, change = datetime.now().astimezone(), payload.parse(message)
         what = "everything" if change is None else change.table
         if change and change.column:
             what += f" {change.column}={change.value}"
-        fields = change._asdict() if change else dict.fromkeys(payload.Change._fields)
+        fields = change._asdict() if change else dict.fromkeys(Change._fields)
         document = {"time": now.isoformat(), **fields, "payload": message}
         result(call.as_json, document, f"{now:%H:%M:%S.%f}"[:-3] + f"  {one_line(what)}")
 
     dsn = Dsn.parse(call.listener_url)
-    async with subscribe(dsn, show) as subscription:
+    async with open_link(dsn, lambda _: None) as link:
+        await link.connection.add_listener(payload.CHANNEL, show)  # for the payloads as they were sent
         tell(f"Listening on {payload.CHANNEL} in {dsn}. Ctrl-C stops.")
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             try:
-                await subscription.connection.execute("SELECT", timeout=dsn.timeout)
+                await link.connection.execute("SELECT", timeout=dsn.timeout)
             except Exception:  # the driver has a different error for each way to lose a connection
                 raise UnavailableError(
                     "The connection was lost. Run this again once the server is up."

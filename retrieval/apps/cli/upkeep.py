@@ -39,7 +39,7 @@ async def embed(call: Invocation, follow: bool) -> None:
             _report(call, await _embed_once(runtime))
             return
         retry, repair_at = Retry(), 0.0
-        async for _ in chunk_changes(runtime.source, retry=retry.due):
+        async for _ in chunk_changes(runtime.feed, retry=retry.due):
             with retry.attempt():
                 if time.monotonic() >= repair_at:
                     await _repair(runtime)

@@ -10,6 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
+from pgfresh.cache.store import Store
+from pgfresh.cache.ttl_cache import store_of
 from retrieval.cache import TtlCache
 from retrieval.graph.language.relations import Catalog, nearest_labels
 from retrieval.graph.learning.examples import Lessons
@@ -41,14 +43,12 @@ class Memory:
         settings = runtime.settings
         self._engine, self._embedder = runtime.engine, runtime.query_embedder
         self._enabled = settings.retrieval_cache_enabled
-        cache = partial(TtlCache[Any, Any], ttl_seconds=settings.retrieval_cache_ttl_seconds)
-        answers = runtime.layers.graph
-        self.answers: Memo[Answer] = Memo(
-            answers, runtime.source, [TRIPLES, PLANS], name="the graph's answers"
-        )
-        self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), runtime.source, [TRIPLES], name="relations")
+        cache = partial(Store[Any, Any], ttl=settings.retrieval_cache_ttl_seconds)
+        answers = store_of(runtime.layers.graph)
+        self.answers: Memo[Answer] = Memo(answers, runtime.feed, [TRIPLES, PLANS], name="the graph's answers")
+        self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), runtime.feed, [TRIPLES], name="relations")
         self._lessons: Memo[Lessons] = Memo(
-            cache(max_entries=1), runtime.source, [PLANS], name="the plan cache"
+            cache(max_entries=1), runtime.feed, [PLANS], name="the plan cache"
         )
         self.touched: TtlCache[int, bool] = TtlCache(max_entries=100_000, ttl_seconds=TOUCH_SECONDS)
         self._learnt: tuple[object, Lessons] | None = None

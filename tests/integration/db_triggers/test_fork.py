@@ -75,9 +75,9 @@ thread.join()
     "locks held": """
 from pgfresh.cache.loads import flights
 warm(price)
-runner, held, release = listener._runner, threading.Event(), threading.Event()
+feed, held, release = listener._thread, threading.Event(), threading.Event()
 def hold():
-    with runner._lock, runner.freshness._lock, runner.follower.rounds._lock:
+    with feed._lock, feed.freshness._lock, feed.reconnect_loop.rounds._lock:
         with flights._lock, price.stats.__self__._lock:
             held.set()
             release.wait()
@@ -88,9 +88,10 @@ release.set()
 join(pid)
 """,
     "verdict half recorded": """
+import weakref
 warm(price)
-freshness = listener._runner.freshness
-whole, freshness._by_relation = freshness._by_relation, {}
+freshness = listener._thread.freshness
+whole, freshness._by_relation = freshness._by_relation, weakref.WeakValueDictionary()
 pid = fork(lambda: follows(11))
 freshness._by_relation = whole
 join(pid)

@@ -74,7 +74,7 @@ def test_a_failed_with_leaves_no_thread(dsn):
 def test_status_tells_each_table_apart(db, listen):
     stock(db, columns=["price"])
     listener = listen(max_staleness=30)
-    reader(listener, db), reader(listener, db, table="absent")
+    _in_use = reader(listener, db), reader(listener, db, table="absent")
     status = listener.status()
     assert (status.serving, status.lease_age) == (False, None)
     assert "not connected yet" in status.reason

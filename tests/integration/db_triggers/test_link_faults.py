@@ -9,7 +9,8 @@ import pytest
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError, UnavailableError
-from db_triggers.transports import notify as subscription
+from db_triggers.listening.link import open_link
+from db_triggers.transports import notify
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm
 from tests.support.waiting import wait_until
@@ -26,7 +27,7 @@ needs_pgbouncer = pytest.mark.skipif(
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(subscription, "DELIVERY_TIMEOUT", 0.3)
+    monkeypatch.setattr(notify, "DELIVERY_TIMEOUT", 0.3)
 
 
 def test_a_frozen_link_stops_the_hits_within_the_bound(products, db, proxy, listen, monkeypatch):
@@ -110,7 +111,7 @@ def test_the_probe_finds_a_link_that_drops_notifications(products, db, proxy, li
 def test_where_queries_overtake_notifications_the_listener_waits_for_its_own(
     products, db, proxy, listen, monkeypatch
 ):
-    monkeypatch.setattr(subscription, "FIRST_VERSION_WITHOUT_BARRIER", 0)
+    monkeypatch.setattr(notify, "FIRST_VERSION_WITHOUT_BARRIER", 0)
     read = reader(listen(proxy.url, max_staleness=0.4), db, strict=True)
     for price in range(50):
         db.execute(f"UPDATE products SET price = {price}")
@@ -145,7 +146,7 @@ def test_a_session_pooler_delivers(products, dsn, db, listen):
 
 
 async def test_the_server_is_told_to_evict_a_stopped_listener(dsn):
-    async with subscription.subscribe(Dsn.parse(dsn), print) as listening:
+    async with open_link(Dsn.parse(dsn), print) as listening:
         setting = "SELECT setting::int, source FROM pg_settings WHERE name = 'tcp_user_timeout'"
         milliseconds, source = await listening.connection.fetchrow(setting)
         over_tcp = await listening.connection.fetchval("SELECT inet_client_addr() IS NOT NULL")

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from db_triggers import Watch, install_sql, uninstall_sql
-from db_triggers.transports import payload
+from db_triggers.state.changes import scope_value
 from db_triggers.watches import installation
 from tests.support.shop import connect, reader, stock, value, warm
 
@@ -108,7 +108,7 @@ def test_a_scope_sends_the_old_and_the_new_value(db, heard):
 def test_python_spells_a_scope_as_the_trigger_does(db, heard, kind, scope):
     db.execute(f"CREATE TABLE products (tenant {kind})")
     installation.install(db, Watch("products", scope="tenant"))
-    assert scopes(heard("INSERT INTO products VALUES (%s)", scope)) == [payload.scope_value(kind, scope)]
+    assert scopes(heard("INSERT INTO products VALUES (%s)", scope)) == [scope_value(kind, scope)]
 
 
 def test_a_row_of_nulls_is_not_taken_for_no_row(db, heard):

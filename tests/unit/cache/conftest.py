@@ -2,6 +2,7 @@
 
 import math
 import sys
+from unittest import mock
 
 import pytest
 
@@ -30,9 +31,8 @@ class Steady:
 
 @pytest.fixture
 def listener():
-    listener = Listener(lambda: pytest.fail("This listener must not connect."))
-    listener._runner = Steady()
-    return listener
+    with mock.patch("db_triggers.listening.listener.ListenerThread", return_value=Steady()):
+        return Listener(lambda: pytest.fail("This listener must not connect."))
 
 
 @pytest.fixture

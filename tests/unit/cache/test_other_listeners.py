@@ -37,11 +37,11 @@ def test_a_strict_call_does_not_rely_on_the_catch_up_of_the_load_around_it(world
     far = world.homes["rate"]
 
     async def load(around):
-        await around.catch_up(far, world.clock.wait)
+        await around.catch_up(far, world.clock)
         far.write("rate", 0)
-        return await world._call("quote", 0, Caller(strict=True))
+        return await world.call("quote", 0, Caller(strict=True))
 
-    outer = Task(world.memos["offer"].fetch(Call(0, load, world.clock.wait))).step()
+    outer = Task(world.memos["offer"].fetch(Call((0,), load, world.clock))).step()
     far.settle()
     outer.step()
     world.homes["quote"].settle()

@@ -3,24 +3,27 @@
 import asyncio
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from db_triggers.names import TableName
 from db_triggers.state import freshness, waiting
 from db_triggers.state.freshness import UNCHECKED, Freshness
 from db_triggers.state.rounds import Rounds
-from pgfresh.cache import memo
+from pgfresh.cache import hit, memo
 from pgfresh.cache.guard import Guard
-from pgfresh.cache.loads import Flights, Load
+from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Memo
 from pgfresh.cache.stamp import Stamp
 from tests.support.simulation import Connection
 from tests.support.world import TTL, BrokenPromiseError, World
 
 CHAINS = [["price"], ["price", "page"], ["rate", "quote"], ["rate", "quote", "offer"]]
+CHAINS += [["stock", "cart"], ["stock", "cart", "till"]]
 ODDITIES = ["written", "old_snapshot", "standby", "writes_as_it_reads"]
 SCOPES = [0, 1]
 SEEDS = range(500)
@@ -51,12 +54,17 @@ class Promise(RuleBasedStateMachine):
 
     @initialize(chain=st.sampled_from(CHAINS))
     def warm(self, chain):
+        self.world.close()
         self.world, self.chain = World(chain), chain
-        for scope in SCOPES:
+        for scope in [*SCOPES, 0]:  # the very first load only gets the tables that it adds checked
             self.world.finish(self.world.start(chain[-1], scope))
+            self.world.settle()
 
     def name(self, pick):
         return self.chain[pick % len(self.chain)]
+
+    def function(self, pick):
+        return list(self.world.memos)[pick % len(self.world.memos)]
 
     def database(self, pick):
         return self.world.homes[self.name(pick)]
@@ -104,6 +112,13 @@ class Promise(RuleBasedStateMachine):
         if beat:
             self.world.settle()
 
+    @event(pick=picks)
+    def load_and_write_with_triggers_toggled(self, pick):
+        self.toggle_triggers(pick, beat=True)
+        self.call(-1, 0, 9)
+        self.write(pick, 0, scoped=True, delivered=9)
+        self.jump(1.0, beat=True)
+
     @event(seconds=[1.0, 0.5, 1.0, 1.0, 0.5, TTL], beat=either)
     def jump(self, seconds, beat):
         self.world.clock.now += seconds
@@ -112,21 +127,26 @@ class Promise(RuleBasedStateMachine):
 
     @event(pick=picks, scope=scopes, steps=steps)
     def call(self, pick, scope, steps):
-        self.world.start(self.name(pick), scope).step(steps)
+        self.world.start(self.function(pick), scope).step(steps)
 
     @event(pick=picks, option=["strict", "strict_inside"], replies=either, late=either)
     def call_strictly(self, pick, option, replies, late):
         if late:
             self.send_heartbeat(pick, then_write=True)
-        task = self.world.start(self.name(pick), **{option: True}).step()
+        task = self.world.start(self.function(pick), **{option: True}).step()
         if replies:
             self.database(pick).send_heartbeat()
             self.database(pick).deliver(1)
             task.step(9)
 
+    @event()
+    def write_innermost_and_call_outermost_strictly(self):
+        self.write(0, 0, scoped=True, delivered=0)
+        self.call_strictly(-1, "strict", replies=True, late=False)
+
     @event(pick=picks, oddity=ODDITIES, steps=steps)
     def call_on_an_odd_connection(self, pick, oddity, steps):
-        self.world.start(self.name(pick), connection=Connection(**{oddity: True})).step(steps)
+        self.world.start(self.function(pick), connection=Connection(**{oddity: True})).step(steps)
 
     @event(pick=picks, steps=steps)
     def resume(self, pick, steps):
@@ -144,9 +164,9 @@ class Promise(RuleBasedStateMachine):
     @invariant()
     def whatever_would_be_served_now_is_fresh(self):
         check = self.world.expectation(strict=False)
-        for name in self.chain:
+        for function in self.world.memos.values():
             for scope in SCOPES:
-                if entry := self.world.memos[name].peek(scope):
+                if entry := function.peek((scope,)):
                     check(entry.read())
 
     def teardown(self):
@@ -194,22 +214,35 @@ def around(owner, name):
 
 @around(Load, "stamp")
 def stamp_after_the_load(stamp, load):
-    readings = [r._replace(generation=r.source.freshness.generation) for r in stamp(load).readings]
-    return Stamp(readings, load.source.freshness)
+    late = [d._replace(generation=d.feed.freshness.generation) for d in stamp(load).dependencies]
+    return Stamp(late, load.feed.freshness)
 
 
-@around(Flights, "join_or_lead")
-def join_any_load(join_or_lead, flights, key, load, stored):
-    load.may_take = lambda leader: True
-    return flights._loads.get(key) or join_or_lead(flights, key, load, stored)
+@around(Freshness, "judged")
+def trust_any_verdict(judged, freshness, table, verdict, fingerprint):
+    judged(freshness, table, verdict if verdict is UNCHECKED else replace(verdict, problem=None), fingerprint)
 
 
-@around(Memo, "peek")
-def peek_without_a_lease(peek, memo, key):
-    freshness = memo.source.freshness
-    lease, freshness.lease = freshness.lease, float("inf")
-    entry, freshness.lease = peek(memo, key), lease
-    return entry
+@around(Load, "read")
+def trust_added_tables(read, load, table, pins):
+    spoiled = [(outer, outer.spoiled) for outer in load.lineage()]
+    read(load, table, pins)
+    if isinstance(table, TableName):
+        for outer, was in spoiled:
+            outer.spoiled = was
+
+
+@around(Load, "read")
+def stamp_a_table_when_it_is_added(read, load, table, pins):
+    vars(load)["_generation"] = load.feed.freshness.generation
+    read(load, table, pins)
+
+
+@around(Load, "inherit")
+def keep_dependencies_to_itself(inherit, load, *arguments):
+    parent, load.parent = load.parent, None
+    inherit(load, *arguments)
+    load.parent = parent
 
 
 @around(Freshness, "suspects")
@@ -227,12 +260,14 @@ def forget_scopes_silently(bump, freshness, table, scope):
 
 @around(Stamp, "renewed")
 def shortcut_past_other_listeners(renewed, stamp):
-    return (stamp := renewed(stamp)) and Stamp(stamp.readings, stamp.freshness, stamp.freshness.generation)
+    return (stamp := renewed(stamp)) and Stamp(
+        stamp.dependencies, stamp.freshness, stamp.freshness.generation
+    )
 
 
 @around(Memo, "_stands")
 def leave_other_listeners_behind(stands, memo, entry, call, load):
-    load.caught_up |= entry.stamp.sources()
+    load.caught_up |= entry.stamp.feeds()
     return stands(memo, entry, call, load)
 
 
@@ -250,20 +285,22 @@ async def agree(*_):
 
 WITHOUT = {
     "generation read first": stamp_after_the_load,
-    "joining only loads that stand": join_any_load,
-    "notifications": (Freshness, "notified", lambda *_: None),
+    "taking only loads that stand, or began later": (Load, "may_take", lambda *_: True),
+    "notifications": (Freshness, "changed", lambda *_: None),
     "remembering forgotten scopes": forget_scopes_silently,
-    "lease in peek": peek_without_a_lease,
+    "lease in the wrapper": (hit, "TEST", hit.TEST.replace("{now}", "-1e999")),
     "lease in fetch": (Freshness, "leased", lambda _: True),
     "lease from the time of sending": (Freshness, "renew", lambda f, _: setattr(f, "lease", f.clock() + 1)),
     "flush after a gap": (Freshness, "flush", lambda _: None),
     "fingerprint": ignore_the_fingerprint,
-    "verdict": (Memo, "_trusted", lambda memo: memo.source.freshness.leased()),
+    "verdict": trust_any_verdict,
+    "checking the triggers of an added table": trust_added_tables,
+    "an added table's generation, from the start of the load": stamp_a_table_when_it_is_added,
     "catch-up": (waiting, "catch_up", agree),
     "catch-up sent after the call": share_a_round_already_sent,
     "catch-up with an entry's other listeners": leave_other_listeners_behind,
     "generations of an entry's other listeners": shortcut_past_other_listeners,
-    "passing readings up": (Load, "depend", lambda *_: None),
+    "passing dependencies up": keep_dependencies_to_itself,
     "passing a bypass up": (Load, "spoil", lambda load: setattr(load, "spoiled", True)),
     "no peek inside a load": (memo, "_enclosing", lambda: None),
     "connection judged before a hit": (Guard, "may_hit", agree),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from db_triggers.listening.listener import feed_of
 from pgfresh.cache.loads import flights
 from retrieval.cache import cached, invalidate_cache
 from tests.support.waiting import await_until, wait_until
@@ -35,7 +36,7 @@ class Paused:
 @pytest.fixture
 def paused(listener):
     yield Paused(listener)
-    assert not flights._loads
+    assert not len(flights)
 
 
 async def test_callers_share_one_load_and_get_their_own_copies(paused):
@@ -170,6 +171,6 @@ def test_no_thread_reads_behind_a_bump_that_it_has_seen(listener, eager_threads)
         readers = [pool.submit(read, n) for n in range(4)]
         while not all(reader.done() for reader in readers):
             state["written"] += 1
-            listener._runner.freshness.flush()
+            feed_of(listener).freshness.flush()
             state["heard"] += 1
     assert [reader.result() for reader in readers] == 4 * [None]

@@ -1,5 +1,6 @@
 """The store: least recently used first, a fixed lifetime, and exact counters."""
 
+import tracemalloc
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,11 @@ def test_threads_lose_no_count_and_keep_it_bounded(eager_threads):
 
 def test_replacing_one_key_leaves_nothing_behind():
     cache = TtlCache(max_entries=100, ttl_seconds=600)
-    for value in range(1000):
-        cache.set("key", value)
-    assert len(cache._by_use) <= 2
+    tracemalloc.start()
+    try:
+        for _ in range(10_000):
+            cache.set("key", None)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 100_000  # a trace of each would take ten times that

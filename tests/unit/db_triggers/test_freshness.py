@@ -8,6 +8,7 @@ from db_triggers import Watch
 from db_triggers.names import TableName
 from db_triggers.state.freshness import MAX_SCOPES, Freshness
 from db_triggers.state.rounds import Rounds
+from db_triggers.transports.payload import parse
 from db_triggers.watches.catalog import Verdict
 from tests.support.simulation import Clock
 
@@ -38,18 +39,18 @@ def message(**fields):
 )
 def test_what_names_no_known_scope_outdates_them_all(freshness, table, payload):
     before = freshness.generation
-    freshness.notified(payload)
+    freshness.changed(parse(payload))
     assert not freshness.unchanged(table, "2", before)
     assert freshness.changed_scopes(table, before) is None
 
 
 def test_a_scope_outdates_itself_and_whole_table_readers(freshness, table):
-    freshness.notified(message(column="id", value="3"))
+    freshness.changed(parse(message(column="id", value="3")))
     before = freshness.generation
-    freshness.notified(message(table="public.other"))
+    freshness.changed(parse(message(table="public.other")))
     assert freshness.changed_scopes(table, before) == []
     for value in "121":
-        freshness.notified(message(column="id", value=value))
+        freshness.changed(parse(message(column="id", value=value)))
     assert [freshness.unchanged(table, scope, before) for scope in ("1", "3", None)] == [False, True, False]
     assert freshness.changed_scopes(table, before) == ["1", "2"]
 
@@ -57,7 +58,7 @@ def test_a_scope_outdates_itself_and_whole_table_readers(freshness, table):
 def test_scopes_are_forgotten_only_by_counting_them_as_changed(freshness, table):
     before = freshness.generation
     for value in range(MAX_SCOPES + 1):
-        freshness.notified(message(column="id", value=str(value)))
+        freshness.changed(parse(message(column="id", value=str(value))))
     assert len(table.scopes) == MAX_SCOPES
     assert not freshness.unchanged(table, "0", before)
     assert freshness.changed_scopes(table, before) is None

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from unittest import mock
 from uuid import UUID
 
 import pytest
@@ -108,8 +109,8 @@ def make_service(database, cache):
         pytest.fail("A unit test must not connect.")
 
     engine = create_async_engine("postgresql+asyncpg://unused/kb", async_creator=refuse)
-    listener = Listener("dbname=unused")
-    listener._runner = Hearing()
+    with mock.patch("db_triggers.listening.listener.ListenerThread", return_value=Hearing()):
+        listener = Listener("dbname=unused")
 
     def make(**options):
         defaults = {"embedding": None, "weights": Weights(), "top_k": 5, "cache": cache, "listener": listener}
