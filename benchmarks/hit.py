@@ -20,9 +20,8 @@ import redis.asyncio
 from pgcachewatch import decorators, listeners, strategies
 
 from benchmarks.common import Report, execute, interleave, median_ratio
-from db_triggers import Listener, Watch
+from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache import cached
 from tests.support.waiting import wait_until
 
 ROUNDS = 300

@@ -10,8 +10,7 @@ from sqlalchemy import make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from db_triggers import Listener
-from retrieval.cache import cached
+from pgfresh import Listener, cached
 
 DATABASE_URL = os.environ["DATABASE_URL"]
 

@@ -5,8 +5,7 @@ import os
 import psycopg
 from flask import Flask, abort
 
-from db_triggers import Listener
-from retrieval.cache import cached
+from pgfresh import Listener, cached
 
 DATABASE_URL = os.environ["DATABASE_URL"]
 

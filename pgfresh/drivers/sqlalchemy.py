@@ -87,7 +87,7 @@ class _Session(_Engine):
         transaction = handle.get_transaction()
         if transaction is None:
             return set()
-        connections = transaction._connections
+        connections = transaction._connections  # noqa: SLF001 - nothing public lists those in use
         return {entry[0] for entry in connections.values()}
 
     def _binds(self, handle: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""In-process caches that follow PostgreSQL."""
+"""The caches of search. `cached` and `invalidate_cache` are the same as in `pgfresh`."""
 
 from pgfresh.cache.decorator import cached
 from pgfresh.cache.stamp import invalidate_cache
