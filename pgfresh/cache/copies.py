@@ -1,35 +1,20 @@
-"""Keeps a caller who changes a result from changing it for the next caller."""
+"""Keeps a caller who changes a result from changing it for the next caller.
 
-import copy
-import dataclasses
-import datetime
-import enum
-import ipaddress
-from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
-from fractions import Fraction
-from functools import partial
-from pathlib import PurePath
+How a result is copied is decided once, when it is stored. The cheapest way that is sound wins: what cannot
+change is shared, a tree of plain containers and objects is rebuilt, and anything else is pickled.
+"""
+
+from collections.abc import Callable
 from typing import Any
-from uuid import UUID
 
-import asyncpg
+from pgfresh.cache import pickling, rebuilding
+from pgfresh.cache.kinds import ATOMS, UncopyableError, attributes, refuse_lazy
+from pgfresh.cache.rebuilding import Copy
 
-Copy = Callable[[Any], Any]
-# Takes a fresh result, and gives the value to store with the function that copies it for each hit.
+__all__ = ["Copy", "Keeper", "UncopyableError", "copy_with", "isolate", "share"]
+
+# Takes a fresh result, and gives the value to store with the function that makes each hit's result from it.
 Keeper = Callable[[Any], tuple[Any, Copy | None]]
-
-_ATOMS = frozenset(
-    {
-        *(type(None), bool, int, float, complex, str, bytes, range, Decimal, Fraction),
-        *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
-    }
-)
-_ATOM_FAMILIES = (enum.Enum, UUID, PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address, asyncpg.Range)
-
-
-class UncopyableError(Exception):
-    pass
 
 
 def share(value: Any) -> tuple[Any, None]:
@@ -37,54 +22,44 @@ def share(value: Any) -> tuple[Any, None]:
 
 
 def isolate(value: Any) -> tuple[Any, Copy | None]:
-    """Shares what is immutable all the way down, and copies the rest."""
+    """Gives every caller a result that shares nothing mutable with any other's."""
     try:
-        if _immutable(value):
-            return value, None
-        if type(value) in (list, set) and all(map(_immutable, value)):
-            return value.copy(), type(value).copy
-        if type(value) is dict and all(map(_immutable, value.items())):
-            return value.copy(), dict.copy
-        # Handing deepcopy the immutable parts saves it work, and asyncpg's records cannot be copied.
-        deep = partial(_deepcopy, {id(part): part for part in _immutable_parts(value, set())})
-        return deep(value), deep
-    except Exception as error:
+        try:
+            copy = rebuilding.plan(value)
+        except rebuilding.NotATreeError:
+            return pickling.keep(value), pickling.Pickled.load
+        return (value, None) if copy is None else (copy(value), copy)
+    except UncopyableError:
+        raise
+    except Exception as error:  # an object's own methods may raise anything
         raise UncopyableError(
             f"its result, a {type(value).__name__}, cannot be copied ({type(error).__name__}). "
             "Return plain data, or pass copy=False if callers never change it."
         ) from None
 
 
-def copy_with(function: Copy) -> Keeper:
-    return lambda value: (function(value), function)
+def copy_with(function: Copy | None) -> Keeper:
+    """Leaves the copying to the application's function, or does without. Lazy results are still refused."""
+
+    def keep(value: Any) -> tuple[Any, Copy | None]:
+        _refuse_lazy_parts(value)
+        return (value if function is None else function(value)), function
+
+    return keep
 
 
-def _deepcopy(shared: dict[int, Any], value: Any) -> Any:
-    return copy.deepcopy(value, dict(shared))
-
-
-def _immutable(value: Any) -> bool:
-    kind = type(value)
-    if kind in _ATOMS or isinstance(value, _ATOM_FAMILIES):
-        return True
-    if isinstance(value, tuple | frozenset | asyncpg.Record) or _is_sqlalchemy_row(kind):
-        return not hasattr(value, "__dict__") and all(map(_immutable, value))
-    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        fields = [getattr(value, field.name) for field in dataclasses.fields(kind)]
-        return all(map(_immutable, [*fields, *getattr(value, "__dict__", {}).values()]))
-    return False
-
-
-def _is_sqlalchemy_row(kind: type) -> bool:
-    return kind.__name__ == "Row" and kind.__module__.startswith("sqlalchemy.")
-
-
-def _immutable_parts(value: Any, seen: set[int]) -> Iterable[Any]:
-    if type(value) in _ATOMS or id(value) in seen:
-        return
-    seen.add(id(value))
-    if _immutable(value):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _immutable_parts(part, seen)
+def _refuse_lazy_parts(value: Any) -> None:
+    """Looks into containers and dataclasses. Other objects may lead to the whole application."""
+    waiting, seen = [value], set()
+    while waiting:
+        part = waiting.pop()
+        if type(part) in ATOMS or id(part) in seen:
+            continue
+        seen.add(id(part))
+        refuse_lazy(part)
+        if issubclass(type(part), dict):
+            waiting += dict.values(part)
+        elif issubclass(type(part), list | tuple):
+            waiting += part
+        elif hasattr(type(part), "__dataclass_fields__"):
+            waiting += [field for held in attributes(part) for field in held.values()]

@@ -3,10 +3,14 @@
 import datetime as dt
 import enum
 import itertools
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import PureWindowsPath
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 from pydantic import BaseModel
 from werkzeug.datastructures import MultiDict
@@ -25,16 +29,50 @@ class Box:
 
 class Form(BaseModel):
     size: object = 1
+    _note: object = None
+
+
+class Text(str):
+    pass
+
+
+@dataclass(unsafe_hash=True)
+class Account:
+    id: int
+    admin: bool = field(compare=False)
+
+
+def with_note(value, note):
+    setattr(value, "_note", note)  # noqa: B010
+    return value
+
+
+def couple(name):
+    one = Box(None)
+    one.content = [name, Box(one)]
+    return one
 
 
 def distinct_values():
     noon = dt.datetime(2024, 1, 1, 12, tzinfo=dt.UTC)
+    naive = noon.replace(tzinfo=None)
     return [
         *(1, True, 1.0, Decimal(1), Decimal("1.0"), Size.SMALL, "1", b"1", bytearray(b"1"), UUID(int=1)),
         *(0.0, -0.0, float("nan"), None, int, (int, 1), (), [], {}, set(), (1,), [1], (True,), {1}, {1.0}),
         *({"a": 1}, {"a": True}, {1: "a"}, {True: "a"}, {"a": 1, "b": 1}, {"b": 1, "a": 1}, [("a", 1)]),
         *([[1]], [[1.0]], Box(1), Box(True), Form(), Form(size=1), Form(size=True)),
         *(noon, noon.astimezone(dt.timezone(dt.timedelta(hours=1))), noon.date()),
+        *(naive, naive.replace(fold=1), noon.replace(tzinfo=ZoneInfo("Europe/London")), dt.timedelta(1)),
+        *(range(0), range(1, 1), slice(1), PureWindowsPath("a"), PureWindowsPath("A"), re.compile("a")),
+        *(np.array([1]), np.array([[1]]), np.array([1.0]), np.int64(1), {"a": 1}.keys(), {"b": 1}.keys()),
+        *(with_note(Box(1), 1), with_note(Box(1), 2), with_note(Text("1"), 1), with_note(Text("1"), 2)),
+        *(
+            with_note(Form(), 1),
+            Account(1, admin=True),
+            Account(1, admin=False),
+            couple("ann"),
+            couple("bob"),
+        ),
         *(MultiDict([("a", 1), ("a", 2)]), MultiDict([("a", 1), ("a", 3)])),
     ]
 

@@ -1,0 +1,69 @@
+"""Django's objects as arguments and results. `test_shapes.py` runs this on a filled library."""
+
+import logging
+import os
+from unittest import TestCase
+
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import translation
+
+from db_triggers import Listener
+from retrieval.cache import cached
+from tests.support import library
+from tests.support.library.django_site import Author, Book
+from tests.support.shop import is_hit
+
+
+def an_instance_counts_by_what_it_holds(listener):
+    name = cached(listener, "authors", strict=True)(lambda author: author.name)
+    old = Author.objects.get(id=1)
+    Author.objects.filter(id=1).update(name="Renamed")
+    assert [name(old), name(Author.objects.get(id=1))] == ["Author 1", "Renamed"]
+    assert is_hit(name, Author.objects.get(id=1))
+
+    by = cached(listener, "books")(lambda book: book.author.name)
+    book = Book.objects.select_related("author").get(id=1)
+    assert by(book) == "Author 0"
+    book.author.name = "Unsaved"
+    assert by(book) == "Unsaved"
+
+
+def a_lazy_translation_counts_by_its_text(listener):
+    text, yes = cached(listener, "books")(lambda label: str(label)), translation.gettext_lazy("Yes")
+    for language, expected in (("de", "Ja"), ("fr", "Oui")):
+        with translation.override(language):
+            assert text(yes) == expected
+
+
+def prefetches_survive(listener):
+    authors = cached(listener, *library.TABLES)(lambda: list(Author.objects.prefetch_related("books__tags")))
+
+    def page(found):
+        return [
+            (b.author is a, b.title, [t.name for t in b.tags.all()]) for a in found for b in a.books.all()
+        ]
+
+    expected = page(authors())
+    authors()[0].books.all()[0].title = "Changed"
+    with CaptureQueriesContext(connection) as sent:
+        assert page(authors()) == expected
+    assert (len(expected), len(sent)) == (20, 0)
+    assert [author.books.filter(id__gt=4).count() for author in authors()] == [5, 10]
+
+
+def a_lazy_query_set_is_not_stored(listener):
+    page = cached(listener, "books")(lambda: {"books": Book.objects.all()})
+    with TestCase().assertLogs("pgfresh", logging.WARNING) as log, CaptureQueriesContext(connection) as sent:
+        page(), page()
+    assert (page.stats()["size"], len(sent), len(log.output)) == (0, 0, 1)
+    assert "QuerySet, which is lazy. Make a list" in log.output[0]
+
+
+if __name__ == "__main__":
+    with Listener(os.environ["DATABASE_URL"], max_staleness=30) as started:
+        an_instance_counts_by_what_it_holds(started)
+        a_lazy_translation_counts_by_its_text(started)
+        prefetches_survive(started)
+        a_lazy_query_set_is_not_stored(started)
+    print("checked")
