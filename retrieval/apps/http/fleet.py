@@ -1,117 +1,89 @@
-"""Adds up the metrics of all workers, living and dead, through a folder that they share.
+"""Adds up the metrics of all workers, with prometheus-client's multiprocess mode.
 
-Each worker alone writes its own file: every second, and whenever a scrape connects to its socket.
-A scrape reports nothing but what the files hold, and files stay, so no total ever goes backwards.
+That mode does not gather custom collectors, so each worker copies the values of its `Collector` into
+ordinary counters and gauges. Those live in files under PROMETHEUS_MULTIPROC_DIR, which a scrape adds up.
 """
 
 import asyncio
-import json
-import logging
-import os
-import secrets
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, closing
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Literal
 
-from prometheus_client import generate_latest, registry
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 
-from db_triggers.errors import first_line
+from retrieval.knowledge_base import KnowledgeBase
+from retrieval.metrics import Collector
 
-logger = logging.getLogger("pgfresh")
+PUBLISH_INTERVAL = 0.25
 
-SAVE_INTERVAL = 1.0
-ANSWER_TIMEOUT = 1.0
-
-# These report the worst worker. All else is a sum.
-_COMBINE: dict[str, Callable[[list[float]], float]] = {
-    "pgfresh_lease_age_seconds": max,
-    "pgfresh_caching": min,
+_Mode = Literal["livesum", "livemax", "livemin"]
+# These gauges report the worst worker. The others are sums.
+_WORST: dict[str, _Mode] = {
+    "pgfresh_lease_age_seconds": "livemax",
+    "pgfresh_caching": "livemin",
 }
 
 
 class Fleet:
-    def __init__(self, folder: Path, collector: registry.Collector) -> None:
-        self._folder = folder
-        self._collector = collector
-        self._file = folder / f"{os.getpid()}-{secrets.token_hex(3)}.json"  # process ids are used again
-        self._failing = False
+    def __init__(self, kb: KnowledgeBase) -> None:
+        self._collector, self._results = Collector(kb), kb.cache
+        self._metrics: dict[str, Counter | Gauge] = {}
+        self._published: dict[tuple[str, ...], float] = defaultdict(float)
 
     @asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
-        self._save()
-        with closing(await asyncio.start_unix_server(self._asked, self._file.with_suffix(".sock"))):
-            saving = asyncio.create_task(self._keep_saving())
-            try:
-                yield
-            finally:
-                saving.cancel()
-                self._save()
-
-    async def scrape(self) -> bytes:
-        sockets = list(self._folder.glob("*.sock"))
-        answers = await asyncio.gather(*map(_ask_to_save, sockets))
-        living = {socket.stem for socket, alive in zip(sockets, answers, strict=True) if alive}
-        saved = {file.stem: json.loads(file.read_bytes()) for file in self._folder.glob("*.json")}
-        return generate_latest(_Totals(saved, living))
-
-    async def _keep_saving(self) -> None:
-        while True:
-            await asyncio.sleep(SAVE_INTERVAL)
-            self._save()
-
-    def _asked(self, _: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer):
-            self._save()
-
-    def _save(self) -> None:
-        families = [
-            (family.name, family.documentation, family.type, [sample[:3] for sample in family.samples])
-            for family in self._collector.collect()
-        ]
-        draft = self._file.with_suffix(".draft")
+        self._publish()
+        Gauge(
+            "pgfresh_workers", "Workers that are running.", registry=None, multiprocess_mode="livesum"
+        ).inc()
+        publishing = asyncio.create_task(self._keep_publishing())
         try:
-            draft.write_text(json.dumps(families))
-            draft.replace(self._file)
-        except OSError as error:
-            if not self._failing:
-                logger.warning("Metrics are not being updated (%s). Check TMPDIR.", first_line(error))
-            self._failing = True
+            yield
+        finally:
+            publishing.cancel()
+            self._publish()
+
+    def after_search(self) -> None:
+        """Makes the search count in the next scrape of any worker. After a hit, one counter is enough."""
+        if self._results.misses == self._published["pgfresh_cache_misses", "results"]:
+            self._set("pgfresh_cache_hits", {"layer": "results"}, self._results.hits)
         else:
-            self._failing = False
+            self._publish()
+
+    def scrape(self) -> bytes:
+        self._publish()
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    async def _keep_publishing(self) -> None:
+        while True:
+            await asyncio.sleep(PUBLISH_INTERVAL)
+            self._publish()
+
+    def _publish(self) -> None:
+        for family in self._collector.collect():
+            for sample in family.samples:
+                if family.name not in self._metrics:
+                    self._metrics[family.name] = _shared(family, list(sample.labels))
+                self._set(family.name, sample.labels, sample.value)
+
+    def _set(self, name: str, labels: Mapping[str, str], value: float) -> None:
+        key = (name, *labels.values())
+        if key in self._published and self._published[key] == value:
+            return
+        series = self._metrics[name].labels(*labels.values()) if labels else self._metrics[name]
+        if isinstance(series, Gauge):
+            series.set(value)
+        else:
+            series.inc(value - self._published[key])
+        self._published[key] = value
 
 
-async def _ask_to_save(socket: Path) -> bool:
-    """Whether the worker is alive. One that is too busy to answer counts with its last file."""
-    try:
-        async with asyncio.timeout(ANSWER_TIMEOUT):
-            reader, writer = await asyncio.open_unix_connection(socket)
-            with closing(writer):
-                await reader.read()
-    except TimeoutError:
-        return True
-    except OSError:
-        return False
-    return True
-
-
-class _Totals(registry.Collector):
-    def __init__(self, saved: Mapping[str, Any], living: set[str]) -> None:
-        self._saved = saved
-        self._living = living
-
-    def collect(self) -> Iterator[Metric]:
-        values: dict[tuple[str, str, str], dict[tuple[str, Any], list[float]]] = {}
-        for worker, families in self._saved.items():
-            for name, documentation, kind, samples in families:
-                if kind == "counter" or worker in self._living:
-                    series = values.setdefault((name, documentation, kind), {})
-                    for sample, labels, value in samples:
-                        series.setdefault((sample, tuple(labels.items())), []).append(value)
-        for description, series in values.items():
-            family = Metric(*description)
-            for (sample, labels), found in series.items():
-                family.add_sample(sample, dict(labels), _COMBINE.get(sample, sum)(found))
-            yield family
-        yield GaugeMetricFamily("pgfresh_workers", "Workers that are running.", len(self._living))
+def _shared(family: Metric, labels: list[str]) -> Counter | Gauge:
+    if family.type == "counter":
+        return Counter(family.name, family.documentation, labels, registry=None)
+    mode: _Mode = _WORST.get(family.name, "livesum")
+    return Gauge(family.name, family.documentation, labels, registry=None, multiprocess_mode=mode)

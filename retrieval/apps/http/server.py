@@ -1,27 +1,25 @@
-"""Binds the port, starts the workers, and replaces any that die."""
+"""Binds the port, and configures the workers that serve on it."""
 
 import json
 import os
 import socket
 import tempfile
-from pathlib import Path
+from collections.abc import Callable
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
+from prometheus_client.multiprocess import mark_process_dead
 
-from db_triggers.errors import InputError, PgfreshError, first_line
+from db_triggers.errors import InputError, first_line
 from retrieval.apps.http.access import TOKEN_VARIABLE
 from retrieval.apps.http.protocol import BoundedProtocol
 from retrieval.apps.http.routes import make_app
+from retrieval.apps.http.supervisor import Supervisor
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 from retrieval.settings import Settings
 
-# In the environment, since any user can read a process's arguments.
-_ORDERS = "_PGFRESH_WORKER"
-# The path of a Unix socket has about 100 bytes.
-_MAX_TMPDIR = 55
+# Workers get their settings through the environment, since any user can read a process's arguments.
+_SETTINGS = "_PGFRESH_WORKER"
 
 _LOGGING = {
     "version": 1,
@@ -32,14 +30,6 @@ _LOGGING = {
         "uvicorn": {"handlers": ["stderr"], "level": "WARNING"},
     },
 }
-
-
-class _Supervisor(Multiprocess):
-    def keep_subprocess_alive(self) -> None:
-        # While we hold a worker's end of its pipe, its death during a ping shows only at the timeout.
-        for process in self.processes:
-            process.child_conn.close()
-        super().keep_subprocess_alive()
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -55,12 +45,16 @@ def bind(host: str, port: int) -> socket.socket:
     return listening
 
 
-def supervise(app_factory: str, listening: socket.socket, workers: int) -> None:
+def supervise(
+    app_factory: str,
+    listening: socket.socket,
+    workers: int,
+    on_exit: Callable[[int], object] = lambda pid: None,
+) -> None:
     """Runs until SIGINT or SIGTERM."""
     config = uvicorn.Config(
         app_factory,
         factory=True,
-        workers=workers,
         http=BoundedProtocol,
         lifespan="on",
         ws="none",
@@ -69,23 +63,18 @@ def supervise(app_factory: str, listening: socket.socket, workers: int) -> None:
         proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=int(TIME_LIMIT) + 1,
-        timeout_worker_healthcheck=30,  # a busy machine takes its time over the imports
     )
-    supervisor = _Supervisor(config, [listening])
-    supervisor.run()
-    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
-        raise PgfreshError("A worker could not start. Correct the error above.")
+    Supervisor(config, listening, workers, on_exit).run()
 
 
 def serve(settings: Settings, listening: socket.socket, workers: int) -> None:
-    short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TMPDIR
-    with tempfile.TemporaryDirectory(prefix="pgfresh-", dir=None if short else "/tmp") as folder:
-        os.environ[_ORDERS] = json.dumps({"settings": settings.model_dump(), "folder": folder})
-        supervise(f"{__name__}:worker_app", listening, workers)
+    with tempfile.TemporaryDirectory(prefix="pgfresh-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        os.environ[_SETTINGS] = json.dumps(settings.model_dump())
+        supervise(f"{__name__}:worker_app", listening, workers, mark_process_dead)
 
 
 def worker_app() -> FastAPI:
-    orders = json.loads(os.environ[_ORDERS])
-    # Not read again, so that a worker's replacement is like it even if .env has changed.
-    worker = Worker(Settings.model_construct(**orders["settings"]), Path(orders["folder"]))
+    # The settings are not read again, so that a worker's replacement is like it even if .env has changed.
+    worker = Worker(Settings.model_construct(**json.loads(os.environ[_SETTINGS])))
     return make_app(worker, os.environ.get(TOKEN_VARIABLE))

@@ -2,14 +2,10 @@
 
 import asyncio
 import logging
-import multiprocessing
 import os
-import signal
-import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,7 +15,6 @@ from retrieval.apps.http.messages import Health
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.cache import TtlCache
 from retrieval.knowledge_base import KnowledgeBase
-from retrieval.metrics import Collector
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord
 from retrieval.runtime import runtime_of
@@ -36,11 +31,11 @@ _serialise = TypeAdapter(SearchOutcome).dump_json
 
 
 class Worker:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._kb = KnowledgeBase(settings, recorder=_record.set)
         self._watchdog = Watchdog(self._kb, limit=TIME_LIMIT)
-        self.fleet = Fleet(folder, Collector(self._kb))
+        self.fleet = Fleet(self._kb)
         # Serialised responses, by the id() of an immutable outcome, so they cannot go stale.
         # Each entry keeps its outcome alive, so that no other object can get that id.
         self._bodies: TtlCache[int, tuple[SearchOutcome, bytes]] = TtlCache(
@@ -50,7 +45,6 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Starts whether or not the database is up."""
-        threading.Thread(target=_stop_when_orphaned, daemon=True).start()
         try:
             await self._load_model()
             if self._settings.retrieval_cache_enabled:
@@ -62,7 +56,10 @@ class Worker:
             await asyncio.wait([asyncio.create_task(self._kb.close())], timeout=CLOSE_TIMEOUT)
 
     async def search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
-        return await self._watchdog.run(self._search(arguments))
+        try:
+            return await self._watchdog.run(self._search(arguments))
+        finally:
+            self.fleet.after_search()
 
     async def health(self) -> Health:
         if outage := await self._watchdog.outage():
@@ -97,10 +94,3 @@ class Worker:
         if embedder is not None and not self._settings.retrieval_embedding_base_url:
             with suppress(ModelError, TimeoutError):
                 await asyncio.wait_for(embedder.embed(["ready"]), MODEL_PATIENCE)
-
-
-def _stop_when_orphaned() -> None:
-    """A supervisor that was killed outright cannot stop its workers, which would keep the port."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)

@@ -137,7 +137,7 @@ def test_metrics_cover_all_workers_and_outlive_them(cli, sql, tmp_path_factory):
             before = service.metrics()
             assert (before[HITS], before[MISSES], before["pgfresh_workers",]) == (*expected, 2)
 
-        os.kill(workers[0], signal.SIGSTOP)  # so that it dies with the supervisor's ping unanswered
+        os.kill(workers[0], signal.SIGSTOP)  # a scrape must not need an answer from each worker
         try:
             assert service.metrics()[HITS] == before[HITS]
         finally:
@@ -153,3 +153,38 @@ def test_metrics_cover_all_workers_and_outlive_them(cli, sql, tmp_path_factory):
         service.reader.join(30)  # the log ends when the last worker has gone
         with pytest.raises(httpx.ConnectError):
             service.health()
+
+
+def test_signals_replace_add_and_remove_workers(cli):
+    with serving(cli) as service:
+        service.process.send_signal(signal.SIGHUP)
+        first, second = service.workers(2)
+        wait_until(lambda: is_gone(first))
+        service.process.send_signal(signal.SIGTTIN)
+        service.workers(3)
+        assert service.metrics()["pgfresh_workers",] == 2
+        service.process.send_signal(signal.SIGTTOU)
+        wait_until(lambda: is_gone(second) and service.metrics()["pgfresh_workers",] == 1)
+    assert service.process.returncode == 0
+
+
+def supervised(folder, factory, silent_ticks, on_exit):
+    """What a supervisor prints, whose worker evaluates `factory` to make its application."""
+    (folder / "broken.py").write_text(f"import os, signal, sys\nmake = lambda: {factory}\n")
+    script = f"""
+import socket, sys, uvicorn
+from retrieval.apps.http import supervisor
+supervisor.MAX_SILENT_TICKS = {silent_ticks}
+config, listening = uvicorn.Config("broken:make", factory=True), socket.create_server(("127.0.0.1", 0))
+supervisor.Supervisor(config, listening, 1, lambda pid: {on_exit}).run()
+"""
+    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True).stderr
+
+
+def test_a_worker_that_cannot_start_stops_the_server(tmp_path):
+    assert "A worker could not start" in supervised(tmp_path, "sys.exit(1)", 1000, on_exit="None")
+
+
+def test_a_frozen_worker_is_killed(tmp_path):
+    freeze = "os.kill(os.getpid(), signal.SIGSTOP)"
+    assert supervised(tmp_path, freeze, 5, on_exit="sys.exit('It has ended.')") == "It has ended.\n"

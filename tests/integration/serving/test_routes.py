@@ -149,6 +149,11 @@ def test_what_cannot_be_parsed_is_refused_with_a_remedy(service, q, padding):
     assert "Percent-encode q" in reply
 
 
+def test_an_offer_to_upgrade_is_declined_and_the_request_answered(service):
+    headers = {"Connection": "Upgrade", "Upgrade": "h2c"}
+    assert service.http.get("/healthz", headers=headers).status_code == 200
+
+
 @pytest.mark.parametrize(
     ("host", "status"),
     [
