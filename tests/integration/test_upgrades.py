@@ -1,7 +1,9 @@
-"""What a release stored opens, whole, at `head`. Each file in tests/releases holds rows that one wrote."""
+"""What a release stored opens, whole, at `head`, and its programs still run. See tests/releases."""
 
 import hashlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,8 @@ from retrieval.graph import KnowledgeGraph
 from tests.support.knowledge import embed, keys
 from tests.support.models import HashingEmbedder
 
-RELEASES = sorted((Path(__file__).parents[1] / "releases").glob("*.json"))
+FOLDER = Path(__file__).parents[1] / "releases"
+RELEASES = sorted(FOLDER.glob("*.json"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -68,3 +71,18 @@ async def test_a_database_filled_at_a_release_reaches_head_with_nothing_lost(dsn
         )
         assert (await KnowledgeGraph(kb).ask("which fabric is a hat?")).values == ("felt",)
         assert all(table.serving for table in kb.listener.status().tables.values())
+
+
+def test_a_program_written_for_a_release_runs_on_what_that_release_stored(bare_cli, dsn, db, superuser_db):
+    folder = FOLDER / "0.1"
+    superuser_db.execute("CREATE EXTENSION vector")
+    db.execute((folder / "database.sql").read_text(encoding="utf-8"))
+    bare_cli("migrate", DATABASE_URL=dsn)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", folder / "program.py"],
+        env=bare_cli.env | {"DATABASE_URL": dsn},
+        cwd=bare_cli.folder,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.stderr, done.stdout) == ("", "Everything works.\n")
