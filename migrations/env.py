@@ -5,7 +5,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection
 
 from db_triggers.errors import PgfreshError
-from retrieval.migrate import VERSION_TABLE, enable_dense_search, migrating
+from retrieval.migrate import VERSION_TABLE, enable_dense_search, index_again, migrating, revision, revisions
 from retrieval.settings import Settings, require_url
 
 
@@ -28,5 +28,7 @@ else:
         url = context.config.get_main_option("sqlalchemy.url") or require_url(Settings())
         with migrating(url) as opened:
             run(opened)
+        if revision(url) == revisions()[0]:
+            index_again(url)
     except PgfreshError as error:
         raise CommandError(str(error)) from None

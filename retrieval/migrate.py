@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from alembic import command, op
 from alembic.config import Config
@@ -14,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError
+from retrieval.repo import language
 from retrieval.repo.errors import translated
 from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
 
@@ -25,8 +27,14 @@ _PACKAGED = Path(__file__).with_name("_migrations")
 FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "migrations"
 
 
-def upgrade(url: str, *, advise: Callable[[str], None]) -> tuple[str | None, str]:
-    """Returns the revisions before and after."""
+class Upgrade(NamedTuple):
+    before: str | None
+    after: str
+    indexed: int
+    """How many chunks were indexed again."""
+
+
+def upgrade(url: str, *, advise: Callable[[str], None], progress: language.Progress | None = None) -> Upgrade:
     with migrating(url) as connection:
         before = _revision(connection)
         if before is not None and before not in revisions():
@@ -36,7 +44,13 @@ def upgrade(url: str, *, advise: Callable[[str], None]) -> tuple[str | None, str
         config = _config()
         config.attributes.update(connection=connection, advise=advise)
         command.upgrade(config, "head")
-        return before, revisions()[0]
+    return Upgrade(before, revisions()[0], index_again(url, progress))
+
+
+def index_again(url: str, progress: language.Progress | None = None) -> int:
+    """Follows the migrations' own transaction, whose locks would keep search waiting all the while."""
+    with translated(), open_psycopg(Dsn.parse(url)) as connection:
+        return language.index_again(connection, progress)
 
 
 def revision(url: str) -> str | None:
@@ -87,6 +101,15 @@ def migrating(url: str) -> Iterator[Connection]:
 def run_script(name: str) -> None:
     """For use inside a migration."""
     op.execute((FOLDER / "sql" / name).read_text(encoding="utf-8").rstrip(";\n").replace(":", r"\:"))
+
+
+@contextmanager
+def pinned_search_path() -> Iterator[None]:
+    """For functions that keep the path they were made with, so that no temporary table can pass for ours."""
+    op.execute("SELECT set_config('pgfresh.search_path', current_setting('search_path'), true)")
+    op.execute("SELECT set_config('search_path', quote_ident(current_schema()) || ', pg_temp', true)")
+    yield
+    op.execute("SELECT set_config('search_path', current_setting('pgfresh.search_path'), true)")
 
 
 def enable_dense_search(connection: Connection) -> str | None:

@@ -1,4 +1,4 @@
-"""Repairs the passages and postings that the indexing triggers could not keep."""
+"""Repairs the passages, postings and ordinals that the indexing triggers could not keep."""
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncEngine
@@ -17,10 +17,11 @@ _ADVISORY_LOCK = int.from_bytes(b"pgfreshR")
 
 
 async def repair_index(engine: AsyncEngine) -> int:
-    """Reads every chunk. Returns how many were wrong; if any were, every cached search is outdated."""
+    """Reads every chunk and entity. Returns how many were wrong, which outdates every cached search."""
     async with transaction(engine) as connection:
         await connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
         repaired = int(await connection.scalar(text(sql.read("repair"))))
+        repaired += int(await connection.scalar(text(sql.read("repair_ordinals"))))
         if repaired:
             await connection.execute(text(f"NOTIFY {CHANNEL}"))
     return repaired

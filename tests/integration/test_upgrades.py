@@ -18,6 +18,8 @@ from tests.support.models import HashingEmbedder
 
 FOLDER = Path(__file__).parents[1] / "releases"
 RELEASES = sorted(FOLDER.glob("*.json"))
+# The corpus statistics are taken again whenever the word index is rebuilt.
+RECOUNTED = {"kb_term", "kb_statistics"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -52,7 +54,8 @@ async def test_a_database_filled_at_a_release_reaches_head_with_nothing_lost(dsn
     migrate.upgrade(dsn, advise=pytest.fail)
 
     db.execute("SET timezone = 'UTC'")
-    for table, rows in release["rows"].items():
+    for table in release["rows"].keys() - RECOUNTED:
+        rows = release["rows"][table]
         stored = [
             {name: row[name] for name in rows[0]}
             for (row,) in db.execute(f"SELECT to_jsonb(t) FROM {table} t")

@@ -22,6 +22,7 @@ _HOMES = {
     "search": "searching",
     "gaps": "searching",
     "embed": "upkeep",
+    "language": "operations",
     "prune": "upkeep",
     "install": "tables",
     "uninstall": "tables",

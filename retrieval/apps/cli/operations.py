@@ -1,6 +1,7 @@
 """Commands that set a database up, and check it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -13,10 +14,11 @@ from db_triggers.names import TableName
 from db_triggers.watches.installation import Connection
 from retrieval import migrate as migrations
 from retrieval.apps.cli.common import Invocation, command, start_local_server
-from retrieval.apps.cli.output import one_line, result, show, tell
+from retrieval.apps.cli.output import count, one_line, progress_bar, result, show, tell
 from retrieval.apps.demo import run_demo
 from retrieval.apps.local_postgres import default_server
 from retrieval.graph import schema as graph_schema
+from retrieval.repo import language
 from retrieval.repo.indexing import SLEEPING_TRIGGERS
 from retrieval.repo.vectors import NO_PGVECTOR
 from retrieval.schema import WATCHES
@@ -32,10 +34,48 @@ def demo(call: Invocation) -> None:
 
 @command()
 def migrate(call: Invocation) -> None:
-    """Create or upgrade the knowledge base's tables."""
-    before, after = migrations.upgrade(call.url, advise=tell)
+    """Create or upgrade the knowledge base's tables, and index again what is out of date."""
+    with _indexing_bar() as progress:
+        before, after, indexed = migrations.upgrade(call.url, advise=tell, progress=progress)
     text = f"The database is {'already' if before == after else 'now'} at revision {after}."
-    result(call.as_json, {"revision": after, "changed": before != after}, text)
+    result(call.as_json, {"revision": after, "changed": before != after}, text + _indexed(indexed))
+
+
+@command("language")
+@click.argument("name", required=False)
+def set_language(call: Invocation, name: str | None) -> None:
+    """Show the language that words are stemmed in, or set it to NAME and index again.
+
+    Search keeps answering meanwhile, and nothing is embedded again. If it is interrupted, run it again.
+    """
+    with open_psycopg(Dsn.parse(call.url)) as connection:
+        indexed = 0
+        if name is not None:
+            language.choose(connection, name)
+            with _indexing_bar() as progress:
+                indexed = language.index_again(connection, progress)
+        current, available = language.current(connection), language.available(connection)
+    choices = f" This server has: {', '.join(available)}." if name is None else ""
+    result(
+        call.as_json,
+        {"language": current, "indexed": indexed, "available": available},
+        f"The language is {current}.{_indexed(indexed)}{choices}",
+    )
+
+
+@contextmanager
+def _indexing_bar() -> Iterator[language.Progress]:
+    with progress_bar("Indexing", 0, " chunks") as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance
+
+
+def _indexed(chunks: int) -> str:
+    return f" Indexed {count(chunks, 'chunk')} again." if chunks else ""
 
 
 @command()
@@ -75,6 +115,8 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
         yield from watches
         if revision:
             yield _check_indexing(connection)
+        if revision == migrations.revisions()[0]:
+            yield _check_language(connection)
         yield _check_migrations(revision, watching=bool(watches))
         yield _check_pgvector(
             connection, needed=bool(revision) and call.settings.retrieval_embedding_model != "none"
@@ -88,6 +130,21 @@ def _check_indexing(connection: Connection) -> Check:
     return Check(
         "indexing", "failed", f"Chunks may go unindexed. Run `{' '.join(mends)}`, then `pgfresh embed`."
     )
+
+
+def _check_language(connection: Connection) -> Check:
+    current = language.current(connection)
+    if current not in language.available(connection):
+        advice = f"This server has no stemmer for {current}. Choose another with `pgfresh language`."
+        return Check("language", "failed", advice)
+    if outdated := language.count_outdated(connection):
+        return Check(
+            "language",
+            "failed",
+            f"The index of {count(outdated, 'chunk')} was built for another language or version of "
+            "PostgreSQL, whose stems may differ, so search can miss words. Run: pgfresh migrate",
+        )
+    return Check("language", "ok", f"Words are stemmed as {current}.")
 
 
 def _check_migrations(revision: str | None, *, watching: bool) -> Check:
@@ -143,4 +200,4 @@ db.add_command(start)
 db.add_command(stop)
 db.add_command(start, "url")
 
-COMMANDS = [demo, migrate, doctor, db]
+COMMANDS = [demo, migrate, set_language, doctor, db]
