@@ -17,7 +17,7 @@ from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from db_triggers.watches import catalog
 from db_triggers.watches.ddl import install_sql, uninstall_sql
-from db_triggers.watches.watch import Value, Watch, on_table, source_arguments
+from db_triggers.watches.watch import Value, Via, Watch, on_table, source_arguments
 
 __all__ = ["declare"]
 
@@ -46,10 +46,11 @@ class InstallWatchOp(MigrateOperation):
         *,
         where: Mapping[str, Value | Iterable[Value]] | None = None,
         columns: Iterable[str] | None = None,
-        scope: str | None = None,
+        scope: str | Iterable[str] | None = None,
+        via: Via = "notify",
     ) -> None:
         """Installs a watch, replacing any other on the table. The arguments are those of `Watch`."""
-        operations.invoke(cls(Watch(table, where=where, columns=columns, scope=scope)))
+        operations.invoke(cls(Watch(table, where=where, columns=columns, scope=scope, via=via)))
 
     def reverse(self) -> MigrateOperation:
         return UninstallWatchOp(self.watch)

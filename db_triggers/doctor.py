@@ -10,7 +10,6 @@ from db_triggers.errors import PgfreshError
 from db_triggers.listening.link import open_link
 from db_triggers.names import TableName
 from db_triggers.state.freshness import SERVER_COLUMNS, Server
-from db_triggers.transports.notify import NotifyTransport
 from db_triggers.watches import catalog
 from db_triggers.watches.installation import Connection, inspect
 from db_triggers.watches.watch import Watch
@@ -55,8 +54,7 @@ def check_server(connection: Connection, listener: Dsn) -> Iterator[Check]:
 async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
     try:
         async with open_link(dsn, lambda _: None) as link:
-            [notify] = (each for each in link.transports if isinstance(each, NotifyTransport))
-            latency = statistics.median([await notify.probe(dsn) for _ in range(PROBES)])
+            latency = statistics.median([await link.notify.probe(dsn) for _ in range(PROBES)])
     except PgfreshError as error:
         return [Check("delivery", "failed", str(error))]
     except TimeoutError:

@@ -1,5 +1,6 @@
 """Table names as SQL reads them, and quoting that keeps text as text."""
 
+import itertools
 import re
 import string
 from typing import NamedTuple, Self
@@ -54,3 +55,9 @@ def identifier(name: str) -> str:
 def literal(text: str) -> str:
     escaped, count = _UNSAFE.subn(lambda match: f"\\u{ord(match[0]):04x}", text.replace("'", "''"))
     return f"E'{escaped}'" if count else f"'{escaped}'"
+
+
+def dollar_quoted(text: str) -> str:
+    """For code of our own, which stays readable this way."""
+    quote = next(quote for n in itertools.count() if (quote := f"$pgfresh{n or ''}$") not in text + "$")
+    return f"{quote}{text}{quote}"

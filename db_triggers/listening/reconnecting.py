@@ -10,17 +10,16 @@ from weakref import WeakKeyDictionary
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
-from db_triggers.listening.heartbeat import Heartbeat
+from db_triggers.listening.heartbeat import BEATS_PER_LEASE, Heartbeat
 from db_triggers.listening.link import Link, open_link
 from db_triggers.state.freshness import Freshness, TableState
 from db_triggers.state.rounds import Rounds, new_signal
-from db_triggers.transports.protocol import UndeliveredError
+from db_triggers.transports.notify import UndeliveredError
 
 logger = logging.getLogger("pgfresh")
 
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 4.0
-BEATS_PER_LEASE = 4
 MIN_HEARTBEAT_TIMEOUT = 3.0
 CLOSED = "The listener is closed."
 
@@ -56,7 +55,7 @@ class ReconnectLoop:
 
     async def _run_link(self) -> None:
         freshness, wake = self._freshness, asyncio.Event()
-        async with open_link(Dsn.parse(self._dsn()), freshness.changed) as link:
+        async with open_link(Dsn.parse(self._dsn()), freshness.changed, wake.set) as link:
             link.connection.add_termination_listener(lambda _: wake.set())
             heartbeat = Heartbeat(link, freshness, self._report)
             self.rounds.open(partial(asyncio.get_running_loop().call_soon_threadsafe, wake.set))
@@ -93,8 +92,7 @@ class ReconnectLoop:
             await asyncio.sleep(self._probe_interval * random.uniform(0.75, 1.25))
             try:
                 dsn = Dsn.parse(await asyncio.to_thread(self._dsn))
-                for transport in link.transports:
-                    await transport.verify(dsn)
+                await link.verify(dsn)
             except UndeliveredError:
                 raise
             except Exception as error:  # a server with no connection to spare says nothing about delivery

@@ -7,16 +7,18 @@ what was read at generation g still holds if nothing that it depends on changed 
 import threading
 import time
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from db_triggers import fork
 from db_triggers.names import TableName
-from db_triggers.state.changes import Change, scope_value
+from db_triggers.state.changes import Change
+from db_triggers.state.tables import UNCHECKED, TableState
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
+
+__all__ = ["SERVER_COLUMNS", "UNCHECKED", "Freshness", "Server", "TableState", "Witness", "flush_all"]
 
 Clock = Callable[[], float]
 # time.monotonic stands still while Linux is suspended, which would stretch a lease.
@@ -25,7 +27,6 @@ system_clock: Clock = (
 )
 
 MAX_SCOPES = 4096
-UNCHECKED = Verdict("Its triggers have not been checked yet.")
 NOT_STARTED = "The listener has not connected yet."
 
 _instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
@@ -43,28 +44,13 @@ SERVER_COLUMNS = (
 )
 
 
-class TableState:
-    """One table's verdict, and the generations at which it last changed."""
+class Witness:
+    """The latest answer to a query over the catalogs, which the listener repeats with its heartbeats."""
 
-    def __init__(self, name: TableName) -> None:
-        self.name = name
-        self.needed: Watch | None = None  # what the installed watch must cover
-        self.verdict = UNCHECKED
-        self.fingerprint: bytes | None = None
-        self.changed_at = 0
-        self.flushed_at = 0  # the last change that may have touched any scope
-        self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
-        self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
-
-    def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
-        """The scopes of the rows in which each column has one of its values, or `None` for any scope."""
-        verdict = self.verdict
-        column = verdict.watch.scope if verdict.watch else None
-        if column is None or column not in pins:
-            return None
-        spelled = [scope_value(verdict.scope_type, value) for value in pins[column]]
-        scopes = [scope for scope in spelled if scope is not None]
-        return scopes if len(scopes) == len(spelled) else None
+    def __init__(self, sql: str) -> None:
+        self.sql = sql
+        self.value: str | None = None  # also after an error, and while disconnected
+        self.asked = False
 
 
 class Freshness:
@@ -77,9 +63,10 @@ class Freshness:
         self.lease = float("-inf")
         self.server: Server | None = None
         self.outage: str | None = NOT_STARTED
-        # Both are weak: a table is tracked for as long as a cache or an entry holds its state.
+        # These are weak: a table is tracked for as long as a cache or an entry holds its state.
         self._tables = weakref.WeakValueDictionary[TableName, TableState]()
-        self._by_relation = weakref.WeakValueDictionary[str, weakref.WeakSet[TableState]]()
+        self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
+        self._witnesses = weakref.WeakValueDictionary[str, Witness]()
         self._lock = threading.Lock()
         _instances[id(self)] = self
         fork.register(self._after_fork)
@@ -110,6 +97,16 @@ class Freshness:
         with self._lock:
             return list(self._tables.values())
 
+    def track_witness(self, sql: str) -> Witness:
+        """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
+        with self._lock:
+            return self._witnesses.setdefault(sql, Witness(sql))
+
+    @property
+    def witnesses(self) -> list[Witness]:
+        with self._lock:
+            return list(self._witnesses.values())
+
     def leased(self) -> bool:
         return self.clock() < self.lease
 
@@ -121,9 +118,7 @@ class Freshness:
 
     def unchanged(self, table: TableState, scope: str | None, generation: int) -> bool:
         with self._lock:
-            if scope is None:
-                return table.changed_at <= generation
-            return max(table.flushed_at, table.scopes.get(scope, 0)) <= generation
+            return table.last_change(scope) <= generation
 
     def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
         """The scope values written after `generation`, or `None` if that could be any."""
@@ -148,6 +143,8 @@ class Freshness:
     def disconnected(self, reason: str) -> None:
         self.lease = float("-inf")
         self.outage = reason
+        for witness in self.witnesses:
+            witness.value, witness.asked = None, False
         self.flush()
 
     def renew(self, sent_at: float) -> None:
@@ -161,9 +158,22 @@ class Freshness:
             return
         with self._lock:
             for table in self._by_relation.get(change.table, ()):
-                watch = table.verdict.watch
-                scoped = watch is not None and change.column == watch.scope
+                scoped = list(table.verdict.scope_types) == [change.column]
                 self._bump(table, change.value if scoped else None)
+
+    def logged(self, relation: int, scopes: Collection[str]) -> None:
+        """Takes what the change log has for one relation."""
+        with self._lock:
+            for table in self._by_relation.get(relation, ()):
+                for scope in table.scopes_in_log(scopes):
+                    self._bump(table, scope)
+
+    def log_lost(self) -> None:
+        """Some of the log's rows went unread."""
+        with self._lock:
+            for table in self._tables.values():
+                if "log" in table.verdict.ways:
+                    self._bump(table, None)
 
     def suspects(self, fingerprints: Mapping[TableState, bytes | None]) -> list[TableState]:
         """The tables that are new or whose catalog changed. They are bypassed until judged."""
@@ -182,7 +192,8 @@ class Freshness:
             self._bump(table, None)
             for group in table.groups:
                 group.discard(table)
-            table.groups = [self._by_relation.setdefault(r, weakref.WeakSet()) for r in verdict.relations]
+            relations: list[str | int] = [*verdict.relations, *verdict.oids]
+            table.groups = [self._by_relation.setdefault(r, weakref.WeakSet()) for r in relations]
             for group in table.groups:
                 group.add(table)
 

@@ -3,14 +3,19 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
 from db_triggers.connect import AsyncpgConnection
 from db_triggers.dsn import Dsn
+from db_triggers.errors import MisconfiguredError
+from db_triggers.state.changes import Change
 from db_triggers.transports import payload
 from db_triggers.transports.connection import bare_connection
-from db_triggers.transports.protocol import Report, UndeliveredError
+
+# Takes each change as it is heard. `None` means that anything may have changed.
+Report = Callable[[Change | None], None]
 
 DELIVERY_TIMEOUT = 2.0
 # Up to 18, a query on a listening connection returns only after the notifications of earlier commits.
@@ -21,6 +26,10 @@ UNDELIVERED = (
     "Notifications do not reach the listener: a pooler in transaction mode, such as PgBouncer, or a proxy "
     "drops them. Give the listener a direct URL (LISTENER_DATABASE_URL)."
 )
+
+
+class UndeliveredError(MisconfiguredError):
+    """A notification was committed and did not arrive."""
 
 
 class NotifyTransport:

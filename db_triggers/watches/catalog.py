@@ -1,12 +1,13 @@
 """Decides from the catalog whether every write to a table will be heard."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from db_triggers.names import TableName, literal
-from db_triggers.watches import sql
+from db_triggers.watches import log_ddl, sql
 from db_triggers.watches.ddl import TRIGGERS, is_our_function
 from db_triggers.watches.watch import (
     Watch,
@@ -15,6 +16,7 @@ from db_triggers.watches.watch import (
     decode_filter,
     install_command,
     on_table,
+    scope_columns,
 )
 
 FINGERPRINT = sql.read("members") + sql.read("fingerprint")
@@ -37,7 +39,10 @@ class Relation:
     row_security: bool
     columns: dict[str, str | None] | None
     triggers: dict[str, dict[str, Any]] | None
-    reads: list[str] | None
+    role: str
+    """It is the "named" relation, the "child" of another, or "read" by a view."""
+    parents: list[int]
+    log: dict[str, str] | None
 
     @property
     def table(self) -> TableName:
@@ -59,9 +64,15 @@ class Verdict:
     problem: str | None = None
     watch: Watch | None = None
     oid: int | None = None
+    schema: str | None = None
     relations: frozenset[str] = frozenset()
-    scope_type: str | None = None
+    """The names of the tables whose writes change it. `oids` has the same, for the log."""
+    oids: frozenset[int] = frozenset()
+    scope_types: Mapping[str, str | None] = field(default_factory=dict)
+    """The scope columns that every one of those tables reports."""
     row_security: bool = False
+    ways: frozenset[str] = frozenset()
+    """The `via` of each of their watches."""
 
 
 def arguments(tables: Sequence[TableName]) -> tuple[list[str | None], list[str]]:
@@ -90,17 +101,43 @@ def judge(name: TableName, family: Sequence[Relation]) -> Verdict:
     if not family:
         return Verdict(f"{name} does not exist. Check the name, the database and the search_path.")
     root = family[0]
-    watch = root.watch
-    # A materialized view changes only by REFRESH, which the fingerprint shows.
-    problem = None if root.kind == "m" else unwatchable(family) or _unwatched(family)
+    watches = [watch for member in family if (watch := member.watch)]
+    problems = (_problem(_lineage(table, family)) for table in _sources(family))
     return Verdict(
-        problem=problem,
-        watch=watch,
+        problem=next(filter(None, problems), None),
+        watch=root.watch,
         oid=root.oid,
+        schema=root.schema,
         relations=frozenset(f"{member.schema}.{member.name}" for member in family),
-        scope_type=(root.columns or {}).get(watch.scope) if watch and watch.scope else None,
-        row_security=root.row_security,
+        oids=frozenset(member.oid for member in family),
+        scope_types={
+            column: (root.columns or {}).get(column)
+            for column in (scope_columns(root.watch) if root.watch else ())
+            if all(column in scope_columns(watch) for watch in watches)
+        },
+        row_security=any(member.row_security for member in family if member.role != "child"),
+        ways=frozenset(watch.via for watch in watches),
     )
+
+
+def _sources(family: Sequence[Relation]) -> list[Relation]:
+    """The relations that hold the rows: the named one, or those beneath a view."""
+    if family[0].kind != "v":
+        return [family[0]]
+    return [member for member in family if member.role == "read" and member.kind not in ("v", "c")]
+
+
+def _lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
+    """The table and then its descendants."""
+    found = {table.oid: table}
+    while children := [m for m in family if m.oid not in found and not found.keys().isdisjoint(m.parents)]:
+        found |= {child.oid: child for child in children}
+    return list(found.values())
+
+
+def _problem(lineage: Sequence[Relation]) -> str | None:
+    # A materialized view changes only by REFRESH, which the fingerprint shows.
+    return None if lineage[0].kind == "m" else unwatchable(lineage) or _unwatched(lineage)
 
 
 def demanding(verdict: Verdict, needed: Watch | None) -> Verdict:
@@ -115,8 +152,8 @@ def unwatchable(family: Sequence[Relation]) -> str | None:
     """Why no trigger can report this table's writes, if so."""
     root = family[0]
     if root.kind == "v":
-        tables = ", ".join(root.reads or ()) or "none were found"
-        return f"{root.table} is a view. Watch and name the tables that it reads instead: {tables}."
+        tables = ", ".join(str(table.table) for table in _sources(family)) or "none were found"
+        return f"{root.table} is a view, which is followed with its tables. Watch those instead: {tables}."
     if root.kind == "m":
         return f"{root.table} is a materialized view, which needs no watch. Name it in @cached as it is."
     for member in family:
@@ -149,11 +186,13 @@ def trigger_fault(relation: Relation, watch: Watch, *, exactly: bool = False) ->
             return f"lacks its {event} trigger"
         if trigger["enabled"] != "A":
             return f"has a trigger, {name}, that is not ENABLE ALWAYS"
-        if not is_our_function(trigger["source"]):
-            return "has a trigger function that was altered"
         recorded = _recorded(relation.table, trigger)
         if recorded is None or (recorded != watch if exactly else not covers(recorded, watch)):
             return "has triggers for a different watch"
+        if not is_our_function(trigger["source"], recorded):
+            return "has a trigger function that was altered"
+        if recorded.via == "log" and not log_ddl.is_sound(relation.log):
+            return "reports to a change log that is missing, altered or closed to this role"
         # WHEN follows a renamed column, while a new column that takes the old name goes unwatched.
         named = {*recorded.where, *compared_columns(recorded)}
         if event == "UPDATE" and not trigger["cloned"] and set(trigger["columns"]) != named:
@@ -162,7 +201,12 @@ def trigger_fault(relation: Relation, watch: Watch, *, exactly: bool = False) ->
 
 
 def _recorded(table: TableName, trigger: dict[str, Any]) -> Watch | None:
+    return _decoded(table, trigger["arguments"])
+
+
+@lru_cache(maxsize=64)  # a table's four triggers record the same
+def _decoded(table: TableName, arguments: str) -> Watch | None:
     try:
-        return decode_filter(str(table), bytes.fromhex(trigger["arguments"]).split(b"\0")[1].decode())
+        return decode_filter(str(table), bytes.fromhex(arguments).split(b"\0")[1].decode())
     except (IndexError, TypeError, ValueError):
         return None

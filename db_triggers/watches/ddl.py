@@ -1,11 +1,11 @@
 """The statements that create and remove a watch's triggers."""
 
-import itertools
 import re
+from functools import lru_cache
 
-from db_triggers.names import TableName, identifier, literal
-from db_triggers.watches import sql
-from db_triggers.watches.watch import Watch, compared_columns, encode_filter
+from db_triggers.names import TableName, dollar_quoted, identifier, literal
+from db_triggers.watches import log_ddl, sql
+from db_triggers.watches.watch import Watch, compared_columns, encode_filter, scope_columns
 
 FUNCTION = "pgfresh_notify_v1"
 # Listeners trust only a function with this very code, so a change needs a new name and file.
@@ -15,11 +15,13 @@ TRIGGERS = {event: f"pgfresh_{event.lower()}" for event in ("INSERT", "UPDATE", 
 
 def install_sql(watch: Watch) -> list[str]:
     """The statements that install `watch`, replacing any other on its table. Run them in one transaction."""
+    if watch.via == "log":
+        return [*log_ddl.install_sql(scope_columns(watch)), *trigger_sql(watch)]
     return [function_sql(TableName.parse(watch.table).schema), *trigger_sql(watch)]
 
 
 def uninstall_sql(watch: Watch | str) -> list[str]:
-    """The statements that remove a table's watch, and the trigger function once nothing uses it."""
+    """The statements that remove a table's watch, and the functions and the log once nothing uses them."""
     table = TableName.parse(watch.table if isinstance(watch, Watch) else watch)
     drop_function = (
         f"BEGIN DROP FUNCTION IF EXISTS {_function(table.schema)}(); "
@@ -28,14 +30,17 @@ def uninstall_sql(watch: Watch | str) -> list[str]:
     return [
         *(f"DROP TRIGGER IF EXISTS {name} ON {table.sql}" for name in TRIGGERS.values()),
         f"DO {literal(drop_function)}",
+        log_ddl.uninstall_sql(),
     ]
 
 
-def is_our_function(source: str) -> bool:
+def is_our_function(source: str, watch: Watch) -> bool:
+    expected = log_ddl.trigger_source(scope_columns(watch)) if watch.via == "log" else FUNCTION_SOURCE
     # A migration tool or a checkout may have changed indentation or line endings, or dropped comments.
-    return _words(source) == _words(FUNCTION_SOURCE)
+    return _words(source) == _words(expected)
 
 
+@lru_cache(maxsize=1024)
 def _words(source: str) -> list[str]:
     return re.sub(r"--.*", "", source).split()
 
@@ -51,15 +56,21 @@ IF NOT EXISTS (SELECT FROM pg_catalog.pg_proc
                WHERE oid = pg_catalog.to_regprocedure({literal(signature)}) AND prosrc = source) THEN
     EXECUTE {literal(create)} || pg_catalog.quote_literal(source);
 END IF;
+EXCEPTION WHEN unique_violation THEN
+    NULL;  -- another transaction has just created it
 END
 """
-    quote = next(quote for n in itertools.count() if (quote := f"$install{n or ''}$") not in body)
-    return f"DO {quote}{body}{quote}"
+    return f"DO {dollar_quoted(body)}"
 
 
 def trigger_sql(watch: Watch) -> list[str]:
     table = TableName.parse(watch.table)
-    call = f"{_function(table.schema)}({literal(watch.scope or '')}, {literal(encode_filter(watch))})"
+    scopes = scope_columns(watch)
+    if watch.via == "log":
+        function, argument = log_ddl.trigger_function(scopes), ""
+    else:
+        function, argument = _function(table.schema), "".join(scopes)
+    call = f"{function}({literal(argument)}, {literal(encode_filter(watch))})"
     old, new = _matches(watch, "OLD"), _matches(watch, "NEW")
     either = f"({old} OR {new}) AND " if watch.where else ""
     conditions = {"INSERT": new, "UPDATE": either + _changed(watch), "DELETE": old, "TRUNCATE": ""}

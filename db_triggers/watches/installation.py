@@ -8,9 +8,9 @@ import psycopg
 
 from db_triggers.errors import InputError, PgfreshError, first_line
 from db_triggers.names import TableName, identifier
-from db_triggers.watches import catalog, ddl
+from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.catalog import Relation
-from db_triggers.watches.watch import Watch, covers, install_command, on_table
+from db_triggers.watches.watch import Watch, covers, install_command, on_table, scope_columns
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -35,9 +35,13 @@ def install(
                     f"{member.table} has a wider watch ({install_command(installed)}), and functions that "
                     "rely on it would go stale. Add --replace if none does."
                 )
-            if not _has_function(connection, member.schema):
+            if watch.via == "log":
+                _run(connection, log_ddl.install_sql(scope_columns(watch)))
+            elif not _has_function(connection, member.schema, watch):
                 connection.execute(ddl.function_sql(member.schema).encode())
             _run(connection, ddl.trigger_sql(on_table(watch, member.table)))
+        if any(member.watch and member.watch.via == "log" for member in family):
+            _run(connection, [log_ddl.uninstall_sql()])
         return True
 
 
@@ -68,25 +72,25 @@ def _family(connection: Connection, name: TableName) -> list[Relation]:
 
 def _owners(family: Sequence[Relation]) -> list[Relation]:
     """Partitions get their triggers from Postgres; INHERITS children need their own."""
-    return [member for member in family if not member.partition]
+    return [member for member in family if not member.partition and member.role != "read"]
 
 
 def _check(watch: Watch, family: Sequence[Relation]) -> None:
     if problem := catalog.unwatchable(family):
         raise InputError(problem)
     columns = family[0].columns or {}
-    for column in (*watch.where, *watch.columns, watch.scope):
-        if column is not None and column not in columns:
+    for column in (*watch.where, *watch.columns, *scope_columns(watch)):
+        if column not in columns:
             raise InputError(f"{watch.table} has no column {column!r}. It has: {', '.join(columns)}.")
 
 
-def _has_function(connection: Connection, schema: str) -> bool:
+def _has_function(connection: Connection, schema: str, watch: Watch) -> bool:
     """Another role may own the schema's function, and then only a sound one can be used."""
     found = connection.execute(
         "SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = to_regprocedure(%s)",
         [f"{identifier(schema)}.{ddl.FUNCTION}()"],
     ).fetchone()
-    return found is not None and ddl.is_our_function(found[0])
+    return found is not None and ddl.is_our_function(found[0], watch)
 
 
 def _run(connection: Connection, statements: Sequence[str]) -> None:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from db_triggers import Watch
 from db_triggers.listening.heartbeat import Heartbeat
+from db_triggers.listening.link import Pulse
+from db_triggers.listening.tripwire import Fingerprint
 from db_triggers.state.freshness import Freshness, Server
 from db_triggers.state.rounds import Rounds
 from db_triggers.transports import payload
-from db_triggers.watches import ddl
+from db_triggers.watches import catalog, ddl
 from db_triggers.watches.watch import encode_filter
 from pgfresh import drivers
 from pgfresh.drivers.base import Driver
@@ -148,28 +150,24 @@ class Database:
     def request_round(self):
         return self._rounds.request()
 
-    # As the heartbeat's link, with its connection, prepared statement and transport
+    # As the heartbeat's link
 
-    @property
-    def connection(self):
-        return self
+    async def pulse(self, coverage, since):
+        return await self._reply(Pulse(str(self._catalog.total()), "1:1:", None, ""))
 
-    @property
-    def transports(self):
-        return [self]
+    async def fingerprints(self, names):
+        rows = [Fingerprint(n, self._catalog[t.name], [1], [], [], "") for n, t in enumerate(names, 1)]
+        return await self._reply(rows)
 
-    async def drain(self):
-        pass
+    async def inspect(self, names):
+        return await self._reply(
+            catalog.families(len(names), enumerate((self._inspect(t.name) for t in names), 1))
+        )
 
-    async def prepare(self, *_, name):
-        return self
-
-    async def fetch(self, *arguments):
-        describe = self._catalog.__getitem__ if len(arguments) == 2 else self._inspect
-        rows = list(enumerate(map(describe, arguments[-1]), 1))
+    async def _reply(self, answer):
         self.link.append(REPLY)
         await pause()
-        return rows
+        return answer
 
     def _inspect(self, table):
         trigger = {
@@ -182,7 +180,7 @@ class Database:
         kinds = zip(ddl.TRIGGERS.values(), (5, 17, 9, 32), strict=True)
         return json.dumps(
             {"oid": 1, "schema": "public", "name": table, "kind": "r", "columns": {"id": "integer"}}
-            | {"partition": False, "row_security": False, "reads": None}
+            | {"partition": False, "row_security": False, "role": "named", "parents": [], "log": None}
             | {"triggers": {name: trigger | {"type": kind} for name, kind in kinds}}
         )
 

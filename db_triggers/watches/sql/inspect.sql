@@ -26,21 +26,22 @@ SELECT member.position, json_build_object(
                 WHERE d.classid = 'pg_catalog.pg_trigger'::regclass AND d.objid = t.oid
                   AND d.refclassid = 'pg_catalog.pg_class'::regclass)))
         FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid
-        WHERE t.tgrelid = c.oid AND starts_with(p.proname, 'pgfresh_notify_')),
-    -- For a view, the tables beneath it.
-    'reads', CASE WHEN c.relkind = 'v' THEN ARRAY(
-        WITH RECURSIVE source (oid) AS (
-            SELECT c.oid
-            UNION
-            SELECT d.refobjid FROM source
-            JOIN pg_catalog.pg_class v ON v.oid = source.oid AND v.relkind = 'v'
-            JOIN pg_catalog.pg_rewrite r ON r.ev_class = v.oid
-            JOIN pg_catalog.pg_depend d ON d.classid = 'pg_catalog.pg_rewrite'::regclass AND d.objid = r.oid
-                                       AND d.refclassid = 'pg_catalog.pg_class'::regclass)
-        SELECT b.oid::regclass::text FROM source JOIN pg_catalog.pg_class b USING (oid)
-        WHERE b.relkind <> 'v' ORDER BY 1) END
+        WHERE t.tgrelid = c.oid AND (starts_with(p.proname, 'pgfresh_notify_')
+          OR p.pronamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = 'pgfresh_log'))),
+    'role', member.role,
+    'parents', ARRAY(SELECT inhparent::int8 FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid),
+    -- The code of the log's functions, if the log is there and this role can read it.
+    'log', (
+        SELECT json_object_agg(p.proname, encode(pg_catalog.sha256(pg_catalog.convert_to(
+            regexp_replace(p.prosrc, E'--.*|\\s', '', 'gn'), 'UTF8')), 'hex'))
+        FROM pg_catalog.pg_namespace s
+        JOIN pg_catalog.pg_class l ON l.relnamespace = s.oid AND l.relname = 'changes'
+        JOIN pg_catalog.pg_proc p ON p.pronamespace = s.oid
+         AND p.proname IN ('append_v1', 'unseen_v1', 'read_v1', 'tripwire_v1')
+        WHERE s.nspname = 'pgfresh_log' AND pg_catalog.has_schema_privilege(s.oid, 'USAGE')
+          AND (p.proname <> 'read_v1' OR pg_catalog.has_function_privilege(p.oid, 'EXECUTE')))
 )::text
 FROM member
 JOIN pg_catalog.pg_class c ON c.oid = member.oid
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-ORDER BY member.position, member.depth, c.relname
+ORDER BY member.position, member.role <> 'named', c.relname

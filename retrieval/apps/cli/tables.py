@@ -16,6 +16,7 @@ from db_triggers.listening.link import open_link
 from db_triggers.state.changes import Change
 from db_triggers.transports import payload
 from db_triggers.watches import installation
+from db_triggers.watches.watch import Via
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
 
@@ -54,7 +55,19 @@ _lock_timeout = click.option(
 @click.option(
     "--columns", metavar="A,B", multiple=True, help="Notify for an UPDATE only if it changes these."
 )
-@click.option("--scope", metavar="COLUMN", help="Send this column's value, for @cached(scope=).")
+@click.option(
+    "--scope",
+    metavar="COLUMN",
+    multiple=True,
+    help="Report this column's value, for @cached(scope=). With --via log, repeat it for more columns.",
+)
+@click.option(
+    "--via",
+    type=click.Choice(["notify", "log"], case_sensitive=False),
+    default="notify",
+    show_default=True,
+    help="The change log suits busy tables, and listeners behind a pooler.",
+)
 @click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
 @_sql
 @_lock_timeout
@@ -63,14 +76,15 @@ def install(
     table: str,
     where: tuple[str, ...],
     columns: tuple[str, ...],
-    scope: str | None,
+    scope: tuple[str, ...],
+    via: Via,
     replace: bool,
     sql: bool,
     lock_timeout: float,
 ) -> None:
     """Put a watch on a table, so that functions over it can be cached."""
     names = [_column(name) for group in columns for name in group.split(",")]
-    wanted = Watch(table, where=_parse_where(where), columns=names, scope=scope and _column(scope))
+    wanted = Watch(table, where=_parse_where(where), columns=names, scope=map(_column, scope), via=via)
     if sql:
         _print_sql(call, install_sql(wanted), lock_timeout)
         return

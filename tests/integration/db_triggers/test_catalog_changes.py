@@ -206,7 +206,7 @@ def test_damaged_triggers_stop_the_hits_until_mended(db, listener, caplog, damag
     ("table", "reason"),
     [
         ("plain", "has no watch. Run: pgfresh install public.plain"),
-        ("nested", "is a view. Watch and name the tables that it reads instead: plain, products."),
+        ("nested", "has no watch. Run: pgfresh install public.plain"),
         ("counter", "not a table"),
         ("absent", "does not exist"),
     ],

@@ -83,7 +83,7 @@ def test_what_cannot_be_installed_is_explained(db, superuser_db):
     for watch, message in [
         (Watch("absent"), "There is no table absent"),
         (Watch("north"), "Name its partitioned table"),
-        (Watch("report"), "is a view.*: sales"),
+        (Watch("report"), "is a view.*: public.sales"),
         (Watch("summary"), "needs no watch"),
         (Watch("sales", scope="ID"), "no column 'ID'. It has: id, body"),
         (Watch("sales", where={"id": "one"}), "Correct --where"),

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.names import TableName
 from db_triggers.state.freshness import MAX_SCOPES, Freshness
 from db_triggers.state.rounds import Rounds
@@ -21,7 +20,7 @@ def freshness():
 @pytest.fixture
 def table(freshness):
     table = freshness.track(TableName(None, "t"))
-    freshness.judged(table, Verdict(watch=Watch("t", scope="id"), relations=frozenset({"public.t"})), b"")
+    freshness.judged(table, Verdict(scope_types={"id": "integer"}, relations=frozenset({"public.t"})), b"")
     return table
 
 

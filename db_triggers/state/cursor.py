@@ -1,0 +1,42 @@
+"""How far the change log has been read.
+
+The position is a snapshot, never a row number, since transactions commit in another order than they write.
+"""
+
+import json
+import threading
+
+from db_triggers.state.freshness import Freshness
+
+# The log reports pruned rows under this relation.
+_PRUNED = "0"
+LOST = json.dumps({_PRUNED: ["*"]})
+
+
+class LogCursor:
+    """Several threads may read from the same position at once."""
+
+    def __init__(self, freshness: Freshness) -> None:
+        self.snapshot: str | None = None
+        self._freshness = freshness
+        self._lock = threading.Lock()
+
+    def advance(self, snapshot: str, changes: str | None) -> None:
+        """Applies what `read_v1` returned in `snapshot`, for a position that this cursor has had."""
+        if snapshot == self.snapshot and changes is None:
+            return
+        with self._lock:
+            if self.snapshot is not None and _progress(snapshot) <= _progress(self.snapshot):
+                return
+            for relation, scopes in json.loads(changes or "{}").items():
+                if relation == _PRUNED:
+                    self._freshness.log_lost()
+                else:
+                    self._freshness.logged(int(relation), scopes)
+            self.snapshot = snapshot
+
+
+def _progress(snapshot: str) -> tuple[int, int]:
+    """Orders one server's snapshots: `xmax` only grows, and while it stands, transactions only end."""
+    _, xmax, running = snapshot.split(":")
+    return int(xmax), -len(running.split(",")) if running else 0

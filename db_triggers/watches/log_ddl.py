@@ -1,0 +1,87 @@
+"""The statements that create and remove the change log, and the code that its functions must have."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from db_triggers.names import dollar_quoted, identifier, literal
+from db_triggers.watches import sql
+
+SCHEMA = "pgfresh_log"
+# Listeners trust only functions with this very code, so a change needs a new name and file.
+_SHARED = ["ring_v1", "unseen_v1", "prune_v1", "append_v1", "read_v1", "tripwire_v1"]
+# Without these a change could go unheard. The others only ring and prune.
+_VITAL = ["unseen_v1", "append_v1", "read_v1", "tripwire_v1"]
+
+_TRIGGER_HEAD = (
+    "CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql "
+    "SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS "
+)
+# Spelled as NOTIFY's payload spells it. `concat` uses the type's output function, never a user's cast.
+_SCOPE = (
+    "{label} || CASE WHEN pg_typeof({field}) = ANY ('{{int2,int4,int8,uuid}}'::regtype[]) OR {field} IS NULL "
+    "THEN concat({field}) ELSE left(encode(sha256(convert_to(concat({field}), 'UTF8')), 'hex'), 32) END"
+)
+
+
+def trigger_function(scopes: tuple[str, ...]) -> str:
+    """The qualified name of the function that logs these columns."""
+    return f"{SCHEMA}.{_trigger_name(scopes)}"
+
+
+def _trigger_name(scopes: tuple[str, ...]) -> str:
+    suffix = hashlib.sha256("\0".join(scopes).encode()).hexdigest()[:16] if scopes else "table"
+    return f"record_{suffix}_v1"
+
+
+@lru_cache(maxsize=1024)
+def trigger_source(scopes: tuple[str, ...]) -> str:
+    if not scopes:
+        return sql.read("log/record_table_v1")
+
+    def spell(row: re.Match[str]) -> str:
+        each = (_SCOPE.format(label=literal(f"{c}="), field=f"{row[1]}.{identifier(c)}") for c in scopes)
+        return f"ARRAY[{', '.join(each)}]"
+
+    return re.sub(r"\{(OLD|NEW)\}", spell, sql.read("log/record_v1"))
+
+
+@lru_cache
+def _definition(name: str) -> tuple[str, str]:
+    """A shared function's CREATE statement up to its body, and the body."""
+    head, source, _ = sql.read(f"log/{name}").split("$body$")
+    return head[head.index("CREATE OR REPLACE") :], source
+
+
+def install_sql(scopes: tuple[str, ...]) -> list[str]:
+    """Two statements: one that is the same for every watch, and one for these scope columns."""
+    shared = {name: tuple(map(dollar_quoted, _definition(name))) for name in _SHARED}
+    # A column's name may hold anything, which `literal` hides from drivers that look for placeholders.
+    own = literal(_TRIGGER_HEAD.format(trigger_function(scopes))), literal(trigger_source(scopes))
+    return [_creating(shared), _creating({_trigger_name(scopes): own})]
+
+
+def _creating(functions: Mapping[str, tuple[str, ...]]) -> str:
+    heads, sources = zip(*functions.values(), strict=True)
+    return "DO " + dollar_quoted(
+        f"\nDECLARE\n    storage text := {dollar_quoted(sql.read('log/tables'))};\n"
+        f"    names text[] := ARRAY[{', '.join(map(literal, functions))}];\n"
+        f"    heads text[] := ARRAY[{', '.join(heads)}];\n"
+        f"    sources text[] := ARRAY[{', '.join(sources)}];\n{sql.read('log/install')}"
+    )
+
+
+def uninstall_sql() -> str:
+    return "DO " + dollar_quoted("\n" + sql.read("log/uninstall"))
+
+
+def is_sound(digests: Mapping[str, str] | None) -> bool:
+    """Whether the log's functions, as `inspect.sql` digests them, are ours."""
+    return digests == _digests()
+
+
+@lru_cache
+def _digests() -> dict[str, str]:
+    code = {name: re.sub(r"--.*|\s", "", _definition(name)[1]) for name in _VITAL}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in code.items()}
