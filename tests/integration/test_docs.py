@@ -136,12 +136,16 @@ def test_the_ten_line_example_caches(reader, sql, kb_dsn, page):
     assert reader["price"].stats()["hits"] == 1
     if page == "README.md":
         assert "Parental leave is" in reader["outcome"].context
-    else:
-        engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
-        with engine.begin() as connection, Operations.context(MigrationContext.configure(connection)):
-            reader["upgrade"]()
-            reader["downgrade"]()
-        assert not sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'products'::regclass").fetchall()
+
+
+def test_watches(reader, sql, kb_dsn):
+    sql.execute("CREATE TABLE orders (id int, customer_id int); CREATE TABLE order_lines (LIKE orders)")
+    follow("docs/watches.md", reader, sql, kb_dsn)
+    engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    with engine.begin() as connection, Operations.context(MigrationContext.configure(connection)):
+        reader["upgrade"]()
+        reader["downgrade"]()
+    assert not sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'products'::regclass").fetchall()
 
 
 def test_search_and_its_caches(reader, sql, kb_dsn):

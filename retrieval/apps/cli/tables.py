@@ -32,6 +32,7 @@ def _a_number(_context: object, _option: object, seconds: float) -> float:
     return seconds
 
 
+_tables = click.argument("table", nargs=-1, required=True)
 _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
 _lock_timeout = click.option(
     "--lock-timeout",
@@ -45,16 +46,14 @@ _lock_timeout = click.option(
 
 
 @command()
-@click.argument("table")
+@_tables
 @click.option(
     "--where",
     metavar="COLUMN=VALUE",
     multiple=True,
-    help="Notify only for rows that match; also 'COLUMN IS NULL'. Repeat for more columns or values.",
+    help="Report only rows that match; also 'COLUMN IS NULL'. Repeat for more columns or values.",
 )
-@click.option(
-    "--columns", metavar="A,B", multiple=True, help="Notify for an UPDATE only if it changes these."
-)
+@click.option("--columns", metavar="A,B", multiple=True, help="Report an UPDATE only if it changes these.")
 @click.option(
     "--scope",
     metavar="COLUMN",
@@ -73,7 +72,7 @@ _lock_timeout = click.option(
 @_lock_timeout
 def install(
     call: Invocation,
-    table: str,
+    table: tuple[str, ...],
     where: tuple[str, ...],
     columns: tuple[str, ...],
     scope: tuple[str, ...],
@@ -82,31 +81,47 @@ def install(
     sql: bool,
     lock_timeout: float,
 ) -> None:
-    """Put a watch on a table, so that functions over it can be cached."""
+    """Put a watch on each table, so that functions over it can be cached."""
     names = [_column(name) for group in columns for name in group.split(",")]
-    wanted = Watch(table, where=_parse_where(where), columns=names, scope=map(_column, scope), via=via)
+    scopes = [_column(name) for group in scope for name in _split_scope(group, via)]
+    wanted = [Watch(each, where=_parse_where(where), columns=names, scope=scopes, via=via) for each in table]
     if sql:
-        _print_sql(call, install_sql(wanted), lock_timeout)
+        _print_sql(call, list(dict.fromkeys(s for each in wanted for s in install_sql(each))), lock_timeout)
         return
-    with open_psycopg(Dsn.parse(call.url)) as connection:
-        changed = installation.install(connection, wanted, replace=replace, lock_timeout=lock_timeout)
-    text = f"{wanted.table} is {'now' if changed else 'already'} watched."
-    result(call.as_json, {"table": wanted.table, "changed": changed}, text)
+    with open_psycopg(Dsn.parse(call.url)) as connection, connection.transaction():
+        changed = {
+            each.table: installation.install(connection, each, replace=replace, lock_timeout=lock_timeout)
+            for each in dict.fromkeys(wanted)
+        }
+    _print_outcome(call, changed, "is now watched", "is already watched")
 
 
 @command()
-@click.argument("table")
+@_tables
 @_sql
 @_lock_timeout
-def uninstall(call: Invocation, table: str, sql: bool, lock_timeout: float) -> None:
-    """Remove a table's watch. Functions over it then run uncached."""
+def uninstall(call: Invocation, table: tuple[str, ...], sql: bool, lock_timeout: float) -> None:
+    """Remove each table's watch. Functions over it then run uncached."""
     if sql:
-        _print_sql(call, uninstall_sql(table), lock_timeout)
+        _print_sql(call, [statement for each in table for statement in uninstall_sql(each)], lock_timeout)
         return
-    with open_psycopg(Dsn.parse(call.url)) as connection:
-        changed = installation.uninstall(connection, table, lock_timeout=lock_timeout)
-    text = f"{table} is no longer watched." if changed else f"{table} was not watched."
-    result(call.as_json, {"table": table, "changed": changed}, text)
+    with open_psycopg(Dsn.parse(call.url)) as connection, connection.transaction():
+        changed = {
+            each: installation.uninstall(connection, each, lock_timeout=lock_timeout)
+            for each in dict.fromkeys(table)
+        }
+    _print_outcome(call, changed, "is no longer watched", "was not watched")
+
+
+def _print_outcome(call: Invocation, changed: dict[str, bool], yes: str, no: str) -> None:
+    each = [{"table": table, "changed": did} for table, did in changed.items()]
+    document = each[0] if len(each) == 1 else {"tables": each, "changed": any(changed.values())}
+    result(call.as_json, document, "\n".join(f"{t} {yes if did else no}." for t, did in changed.items()))
+
+
+def _split_scope(given: str, via: Via) -> list[str]:
+    """The log takes `--scope a,b` as `--columns` does. A quoted name may hold a comma."""
+    return given.split(",") if via == "log" and '"' not in given else [given] if given else []
 
 
 def _column(name: str) -> str:
