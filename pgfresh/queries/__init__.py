@@ -1,0 +1,1 @@
+"""Cache the statements that an application already runs, with no list of tables."""

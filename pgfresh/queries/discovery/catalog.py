@@ -1,0 +1,175 @@
+"""Look up the objects that a tree names by oid. Oids stay text, as they are in the tree."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from db_triggers.names import TableName, literal
+from pgfresh.queries.discovery import sql
+from pgfresh.queries.discovery.channel import Channel
+from pgfresh.queries.discovery.findings import UnreadableError
+
+NO_OID = "0"
+_DETERMINISTIC_COLLATIONS = frozenset({NO_OID, "100", "950", "951"})  # none, default, C and POSIX
+
+
+@dataclass(frozen=True)
+class Function:
+    oid: str
+    schema: str
+    name: str
+    built_in: bool
+    temporary: bool
+    volatility: str
+    kind: str
+    language: str
+    changes_context: bool
+    """It runs as its owner, or with settings of its own."""
+    result: str
+    arguments: list[str]
+    source: str
+    body: str | None
+    """The tree of a user's SQL-standard body. Its views and policies are not yet applied."""
+    defaults: str | None
+    extension: str | None
+    steps: list[str]
+    """The functions that an aggregate is made of."""
+
+    def __str__(self) -> str:
+        return str(TableName(None if self.built_in else self.schema, self.name))
+
+
+@dataclass(frozen=True)
+class Operator:
+    oid: str
+    function: str
+    supports: list[str]
+
+
+@dataclass(frozen=True)
+class Type:
+    oid: str
+    name: str
+    kind: str
+    base: str
+    built_in: bool
+    temporary: bool
+    is_array: bool
+    row_of: str | None
+    """The table or view whose row type it is."""
+    parts: list[str]
+    """A domain's base type, an array's or range's element type, or a composite's field types."""
+    checks: list[str]
+    functions: list[str]
+
+
+@dataclass(frozen=True)
+class Relation:
+    oid: str
+    schema: str
+    name: str
+    kind: str
+    built_in: bool
+    temporary: bool
+    row_security: bool
+    reachable: bool
+    columns: dict[str, str]
+    has_unwatchable_child: bool
+    ancestors: list[list[str]]
+
+    @property
+    def table(self) -> TableName:
+        return TableName(self.schema, self.name)
+
+
+@dataclass(frozen=True)
+class Collation:
+    oid: str
+    deterministic: bool
+
+
+Entry = Function | Operator | Type | Relation | Collation
+
+_QUERIES: Mapping[type[Entry], str] = {
+    Function: sql.read("functions"),
+    Operator: sql.read("operators"),
+    Type: sql.read("types"),
+    Relation: sql.read("relations"),
+    Collation: sql.read("collations"),
+}
+_RESOLVE = sql.read("resolve")
+
+
+class Catalog:
+    """Collects the oids that are wanted, and fetches them all in one round trip."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.functions: dict[str, Function] = {}
+        self.operators: dict[str, Operator] = {}
+        self.types: dict[str, Type] = {}
+        self.relations: dict[str, Relation] = {}
+        self.collations: dict[str, Collation] = {}
+        self._channel = channel
+        self._known: dict[type[Entry], dict[str, Any]] = {
+            Function: self.functions,
+            Operator: self.operators,
+            Type: self.types,
+            Relation: self.relations,
+            Collation: self.collations,
+        }
+        self._wanted: dict[type[Entry], set[str]] = {}
+
+    def want(self, kind: type[Entry], oids: Iterable[str]) -> None:
+        needless = _DETERMINISTIC_COLLATIONS if kind is Collation else {NO_OID}
+        for oid in oids:
+            if oid not in needless and oid not in self._known[kind]:
+                self._wanted.setdefault(kind, set()).add(oid)
+
+    def fetch(self) -> list[Entry]:
+        """The entries wanted since the last call."""
+        wanted, self._wanted = list(self._wanted.items()), {}
+        if not wanted:
+            return []
+        query = " UNION ALL ".join(
+            f"SELECT {position}, pg_catalog.to_json(entry) FROM ({_select(kind, oids)}) entry"
+            for position, (kind, oids) in enumerate(wanted)
+        )
+        entries = [
+            wanted[int(position or 0)][0](**json.loads(fields or ""))
+            for position, fields in self._channel.rows(query)
+        ]
+        if len(entries) != sum(len(oids) for _, oids in wanted):
+            raise UnreadableError("it uses an object that was just created or dropped")
+        for entry in entries:
+            self._known[type(entry)][entry.oid] = entry
+        return sorted(entries, key=lambda entry: int(entry.oid))
+
+    def resolve(self, table: TableName) -> str | None:
+        """The oid of the relation that has this name for the application."""
+        values = {":name": literal(table.name), ":schema": literal(table.schema) if table.schema else "NULL"}
+        rows = self._channel.rows(re.sub(":name|:schema", lambda found: values[found[0]], _RESOLVE))
+        return rows[0][0] if rows else None
+
+    def is_deterministic(self, collation: str) -> bool:
+        return collation in _DETERMINISTIC_COLLATIONS or self.collations[collation].deterministic
+
+    def base_type(self, oid: str) -> Type:
+        while self.types[oid].kind == "d":
+            oid = self.types[oid].base
+        return self.types[oid]
+
+    def types_within(self, oids: Iterable[str]) -> Iterator[Type]:
+        """These types and all that they are made of, as far as they have been fetched."""
+        waiting = list(seen := set(oids))
+        while waiting:
+            if found := self.types.get(waiting.pop()):
+                yield found
+                waiting += (new := set(found.parts) - seen)
+                seen |= new
+
+
+def _select(kind: type[Entry], oids: set[str]) -> str:
+    listed = ",".join(str(int(oid)) for oid in sorted(oids))
+    return _QUERIES[kind].replace(":oids", f"'{{{listed}}}'::pg_catalog.oid[]")

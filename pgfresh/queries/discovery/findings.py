@@ -1,0 +1,69 @@
+"""What discovery says about a statement."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from db_triggers.names import TableName
+
+
+@dataclass(frozen=True)
+class Param:
+    """The value of a parameter, counted from 0, or each of its elements."""
+
+    index: int
+    is_array: bool = False
+
+
+Value = Param | int | str | UUID
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    """One place where a table or materialized view is read, with its partitions and children."""
+
+    table: TableName
+    pins: Mapping[str, tuple[Value, ...]]
+    """A row can matter here only if each of these columns equals one of its values. NULL equals none."""
+    kinds: Mapping[str, type] = field(default_factory=dict)
+    """`int`, `str` or `UUID` for each pinned column. An application may send `"07"` for an integer."""
+    ancestors: tuple[TableName, ...] = ()
+    """The tables that it is a partition or child of, nearest first. Its watch may be on one of them."""
+
+
+@dataclass(frozen=True)
+class Reads:
+    """The statement is a pure function of these tables, its parameters and the session's state."""
+
+    occurrences: tuple[Occurrence, ...]
+    """Empty for a statement such as `SELECT 1`, which is pure but usually asks if the server is there."""
+    views: tuple[TableName, ...]
+    relation_oids: Mapping[TableName, int]
+    settings: frozenset[str]
+    """Those that it reads by name or through an extension's operators, in lower case."""
+    clock_parameters: frozenset[int]
+    """Parameters that may be read as a date or time, so that a value such as "now" reads the clock."""
+    witness: str
+    witnessed: str
+    """What the query `witness` gave before the statement was parsed. All this holds while it gives that."""
+    ordered: bool
+    arbitrary: bool
+    """Two correct runs may differ in more than the order of their rows."""
+    limit: Param | int | None = None
+    """The outermost LIMIT, if nothing else makes it arbitrary. A shorter result is then not arbitrary."""
+
+
+@dataclass(frozen=True)
+class Uncacheable:
+    reason: str
+    """A clause that starts with "it", such as "it reads the clock". It holds no value from the statement."""
+    remedy: str | None = None
+    harmless: bool = False
+    """Proven to write nothing, take no row or advisory lock, and leave the session's state alone."""
+    relations: tuple[TableName, ...] = ()
+    witnessed: str | None = None
+    """The value of `WITNESS` for which this holds, if the server was asked."""
+
+
+class UnreadableError(Exception):
+    """The statement cannot be judged at all. The message is the reason."""

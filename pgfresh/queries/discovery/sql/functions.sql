@@ -1,0 +1,19 @@
+SELECT p.oid, n.nspname AS schema, p.proname AS name,
+       p.oid OPERATOR(pg_catalog.<) '16384' AND n.nspname == 'pg_catalog' AS built_in,
+       n.oid == pg_catalog.pg_my_temp_schema() AS temporary,
+       p.provolatile AS volatility, p.prokind AS kind, l.lanname AS language,
+       p.prosecdef OR p.proconfig IS NOT NULL AS changes_context,
+       p.prorettype AS result,
+       COALESCE(p.proallargtypes, p.proargtypes::pg_catalog.oid[]) AS arguments,
+       p.prosrc AS source,
+       CASE WHEN NOT n.nspname == 'pg_catalog' OR p.oid OPERATOR(pg_catalog.>=) '16384' THEN p.prosqlbody END AS body,
+       p.proargdefaults AS defaults,
+       (SELECT e.extname FROM pg_catalog.pg_depend d JOIN pg_catalog.pg_extension e ON e.oid == d.refobjid
+        WHERE d.classid == p.tableoid AND d.objid == p.oid AND d.deptype == 'e') AS extension,
+       COALESCE((SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn,
+                              aggmtransfn, aggminvtransfn, aggmfinalfn]::pg_catalog.oid[]
+                 FROM pg_catalog.pg_aggregate WHERE aggfnoid::pg_catalog.oid == p.oid), '{}') AS steps
+FROM pg_catalog.pg_proc p
+JOIN pg_catalog.pg_namespace n ON n.oid == p.pronamespace
+JOIN pg_catalog.pg_language l ON l.oid == p.prolang
+WHERE p.oid == ANY (:oids)

@@ -1,0 +1,23 @@
+SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
+       c.oid OPERATOR(pg_catalog.<) '16384' AS built_in,
+       c.relpersistence == 't' AS temporary,
+       c.relrowsecurity AS row_security,
+       pg_catalog.has_schema_privilege(n.oid, 'USAGE') AS reachable,
+       -- No trigger sees the value of a virtual column.
+       (SELECT COALESCE(pg_catalog.json_object_agg(attnum, attname), '{}') FROM pg_catalog.pg_attribute
+        WHERE attrelid == c.oid AND attnum OPERATOR(pg_catalog.>) '0' AND NOT attgenerated == 'v') AS columns,
+       (WITH RECURSIVE child (oid) AS (
+            SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent == c.oid
+            UNION SELECT inhrelid FROM child JOIN pg_catalog.pg_inherits ON inhparent == child.oid)
+        SELECT EXISTS (SELECT FROM child JOIN pg_catalog.pg_class m ON m.oid == child.oid
+                       WHERE m.relkind == 'f' OR m.relpersistence == 't')) AS has_unwatchable_child,
+       ARRAY(WITH RECURSIVE parent (oid) AS (
+                 SELECT inhparent FROM pg_catalog.pg_inherits WHERE inhrelid == c.oid
+                 UNION SELECT inhparent FROM parent JOIN pg_catalog.pg_inherits ON inhrelid == parent.oid)
+             SELECT (SELECT ARRAY[s.nspname, m.relname]
+                     FROM pg_catalog.pg_class m JOIN pg_catalog.pg_namespace s ON s.oid == m.relnamespace
+                     WHERE m.oid == parent.oid)
+             FROM parent) AS ancestors
+FROM pg_catalog.pg_class c
+JOIN pg_catalog.pg_namespace n ON n.oid == c.relnamespace
+WHERE c.oid == ANY (:oids)
