@@ -6,45 +6,79 @@ import selectors
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
+from typing import Any, TypeVar, TypeVarTuple
 
 from db_triggers import fork
+from db_triggers.listening import chores
 from db_triggers.listening.reconnecting import CLOSED, ReconnectLoop
 from db_triggers.state.freshness import UNCHECKED, Freshness, TableState
 from db_triggers.state.rounds import Signal
+from db_triggers.threads import OsThread
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 # How long the first calls wait for the listener, so that they can fill the cache.
 WARM_UP = 2.0
 
 
-class _Thread(threading.Thread):
-    def __init__(self, reconnect_loop: ReconnectLoop) -> None:
-        super().__init__(name="pgfresh listener", daemon=True)
+class _EventLoop(asyncio.SelectorEventLoop):
+    """Gives each blocking call, such as a DNS look-up, a real thread. Under gevent, an executor has none."""
+
+    def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
+        outcome: asyncio.Future[T] = self.create_future()
+
+        def report(settle: Callable[[Any], None], value: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self.call_soon_threadsafe(lambda: None if outcome.done() else settle(value))
+
+        def run() -> None:
+            try:
+                report(outcome.set_result, func(*args))
+            except Exception as error:
+                report(outcome.set_exception, error)
+
+        OsThread("pgfresh helper", run)
+        return outcome
+
+
+class _Thread:
+    def __init__(self, reconnect_loop: ReconnectLoop, freshness: Freshness) -> None:
         self.reconnect_loop = reconnect_loop
         self.warm_until = time.monotonic() + WARM_UP
-        # An epoll or kqueue descriptor would be shared with a forked child.
-        self.selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._loop = asyncio.SelectorEventLoop(self.selector)
-        self._task = self._loop.create_task(reconnect_loop.run(), context=contextvars.Context())
+        self._freshness = freshness
+        self._selector: selectors.BaseSelector | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._thread = OsThread("pgfresh listener", self._run)
 
-    def run(self) -> None:
-        try:
+    def _run(self) -> None:
+        # An epoll or kqueue descriptor would be shared with a forked child. The selector and the loop are
+        # made here because gevent ties them to the thread that makes them.
+        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
+        with closing(_EventLoop(self._selector)) as loop:
+            self._chores = loop.create_task(chores.keep_doing(self._freshness))
+            self._task = loop.create_task(self.reconnect_loop.run(), context=contextvars.Context())
             with suppress(asyncio.CancelledError):
-                self._loop.run_until_complete(self._task)
+                loop.run_until_complete(self._task)
             # Cancelled helpers and aborted sockets finish closing on later turns of the loop.
-            while rest := asyncio.all_tasks(self._loop):
+            while rest := asyncio.all_tasks(loop):
                 for task in rest:
                     task.cancel()
-                self._loop.run_until_complete(asyncio.wait(rest))
-            self._loop.run_until_complete(asyncio.sleep(0))
-        finally:
-            self._loop.close()
+                loop.run_until_complete(asyncio.wait(rest))
+            loop.run_until_complete(asyncio.sleep(0))
+
+    def descriptors(self) -> list[int]:
+        watched = self._selector.get_map() if self._selector else None
+        return [key.fd for key in (watched or {}).values()]
 
     def stop(self) -> None:
-        while self.is_alive():  # again, as a driver may turn a cancellation into an error that is retried
-            with suppress(RuntimeError):  # the loop has just closed
-                self._loop.call_soon_threadsafe(self._task.cancel)
-            self.join(0.25)
+        while True:  # again, as a driver may turn a cancellation into an error that is retried
+            if task := self._task:
+                with suppress(RuntimeError):  # the loop has just closed
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+            if self._thread.join(0.25 if task else 0.001):
+                return
 
 
 class ListenerThread:
@@ -62,8 +96,7 @@ class ListenerThread:
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         if self._thread is not None:
-            keys = (self._thread.selector.get_map() or {}).values()
-            fork.abandon(self._thread, [key.fd for key in keys])
+            fork.abandon(self._thread, self._thread.descriptors())
             self._thread = None
 
     @property
@@ -75,9 +108,8 @@ class ListenerThread:
         if self._thread is None and not self._closed:
             with self._lock:
                 if self._thread is None and not self._closed:
-                    thread = _Thread(ReconnectLoop(self._dsn, self.freshness, self._probe_interval))
-                    thread.start()
-                    self._thread = thread
+                    reconnect_loop = ReconnectLoop(self._dsn, self.freshness, self._probe_interval)
+                    self._thread = _Thread(reconnect_loop, self.freshness)
         return self._thread
 
     def open(self) -> ReconnectLoop:
@@ -94,6 +126,8 @@ class ListenerThread:
                 self._thread.stop()
                 self._thread = None
             self.freshness.disconnected(CLOSED)
+        for _ in chores.steps(self.freshness):  # everything is outdated now, and no thread is left to free it
+            pass
 
     def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None:
         thread = self._running()

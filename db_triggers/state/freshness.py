@@ -4,7 +4,6 @@ The generation counts the changes heard. Each table remembers the generation of 
 what was read at generation g still holds if nothing that it depends on changed after g.
 """
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping
@@ -15,6 +14,7 @@ from db_triggers import fork
 from db_triggers.names import TableName
 from db_triggers.state.changes import Change
 from db_triggers.state.tables import UNCHECKED, TableState
+from db_triggers.threads import OsLock
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
 
@@ -67,12 +67,12 @@ class Freshness:
         self._tables = weakref.WeakValueDictionary[TableName, TableState]()
         self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
         self._witnesses = weakref.WeakValueDictionary[str, Witness]()
-        self._lock = threading.Lock()
+        self._lock = OsLock()
         _instances[id(self)] = self
         fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = OsLock()
         self.disconnected(NOT_STARTED)
         for table in self.tables:  # the parent's listener may have been half way through `judged`
             self.judged(table, UNCHECKED, None)

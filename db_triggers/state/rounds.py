@@ -1,23 +1,24 @@
 """Lets any thread ask for a heartbeat, and share it with the others who asked in time."""
 
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+
+from db_triggers.threads import OsFuture, OsLock
 
 Signal = Future[None]
 
 
 def new_signal() -> Signal:
     """A future for many waiters: one that gives up cannot cancel it for the rest."""
-    signal: Signal = Future()
+    signal: Signal = OsFuture()
     signal.set_running_or_notify_cancel()
     return signal
 
 
 class Rounds:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = OsLock()
         self._wake: Callable[[], object] | None = None
         self._next: Signal | None = None
 

@@ -1,13 +1,13 @@
 """How callers wait for the listener. One coroutine serves them all, and only its waiter differs."""
 
 import asyncio
-import concurrent.futures
 import threading
 from collections.abc import Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
 from db_triggers.state.freshness import Freshness, TableState
 from db_triggers.state.rounds import Signal
+from db_triggers.threads import block_on
 
 T = TypeVar("T")
 
@@ -39,8 +39,7 @@ class _Thread:
     """Blocks the thread and never suspends, so that `run_blocking` can run the coroutine."""
 
     async def wait(self, signal: Signal, timeout: float) -> bool:
-        concurrent.futures.wait([signal], timeout)
-        return signal.done()
+        return block_on(signal, timeout)
 
     def stalls(self, thread: int) -> bool:
         return thread == threading.get_ident()

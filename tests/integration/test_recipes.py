@@ -1,16 +1,22 @@
 """The code blocks of docs/recipes.md, put into small projects and run."""
 
+import json
 import os
 import re
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import urlopen
 
 from db_triggers import Watch, install_sql
+from tests.support.waiting import wait_until
 
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 # Each block names its file in its first line.
 BLOCKS = dict(re.findall(r"```python\n# (.+?)\n(.*?)```", PAGE, re.DOTALL))
+DJANGO_RECIPE = {name: source for name, source in BLOCKS.items() if name.startswith("shop/")}
 
 DJANGO_PROJECT = {
     "settings.py": """
@@ -82,6 +88,32 @@ print(listener.status().tables["shop_product"].reason)
 """,
 }
 
+GEVENT_SITE = {
+    "site_wsgi.py": """
+import gevent
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.http import JsonResponse
+from django.urls import path
+
+settings.ROOT_URLCONF, settings.ALLOWED_HOSTS, settings.SECRET_KEY = __name__, ["*"], "test"
+application = get_wsgi_application()
+from shop.models import Product
+from shop.prices import listener, price
+
+def view(request):
+    listener.catch_up()
+    return JsonResponse({"price": price("tea"), "products": Product.objects.count(), **price.stats()})
+
+def busy(request):
+    # This sleep lets no other greenlet run, and outlasts the lease of a listener that is one.
+    gevent.monkey.get_original("time", "sleep")(1.2)
+    return JsonResponse({"serving": listener.status().serving})
+
+urlpatterns = [path("", view), path("busy", busy)]
+""",
+}
+
 APP = """
 import os
 from sqlalchemy import create_engine, make_url, text
@@ -129,7 +161,8 @@ def test_ambient(session, cents):
 """
 
 
-def run(folder, files, dsn, *arguments):
+def project(folder, files, dsn):
+    """Writes the files, and gives the options for a process that runs them."""
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(source)
@@ -138,20 +171,54 @@ def run(folder, files, dsn, *arguments):
         "DJANGO_SETTINGS_MODULE": "settings",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
-    return subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=os.environ | settings, capture_output=True, text=True
-    )
+    return {"cwd": folder, "env": os.environ | settings}
+
+
+def run(folder, files, dsn, *arguments):
+    options = project(folder, files, dsn)
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
 
 
 def test_django(tmp_path, superuser_dsn):  # its test runner creates a database
-    recipe = {name: source for name, source in BLOCKS.items() if name.startswith("shop/")}
-
-    result = run(tmp_path, DJANGO_PROJECT | recipe, superuser_dsn, "use.py")
+    result = run(tmp_path, DJANGO_PROJECT | DJANGO_RECIPE, superuser_dsn, "use.py")
 
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith("450 450 hits: 1\ninside: 1\nrolled back: 450\ncommitted: 475\n")
     assert "Ran 1 test" in result.stderr
     assert "has no watch" in result.stdout
+
+
+def test_django_under_gunicorn_with_gevent(tmp_path, dsn, db):
+    db.execute("CREATE TABLE shop_product AS SELECT 'tea' AS sku, 450 AS price")
+    for statement in install_sql(Watch("shop_product")):
+        db.execute(statement)
+    # By name, so that the listener needs a look-up, which gevent patches too.
+    site = project(
+        tmp_path, DJANGO_PROJECT | DJANGO_RECIPE | GEVENT_SITE, dsn.replace("127.0.0.1", "localhost")
+    )
+
+    with socket.create_server(("127.0.0.1", 0)) as port, (tmp_path / "log").open("w+") as log:
+        command = [sys.executable, "-m", "gunicorn", "-k", "gevent", "-b", f"fd://{port.fileno()}"]
+        url = f"http://127.0.0.1:{port.getsockname()[1]}/"
+
+        def get(path=""):
+            return json.loads(urlopen(url + path, timeout=60).read())
+
+        with subprocess.Popen(
+            [*command, "site_wsgi"], pass_fds=[port.fileno()], stderr=log, **site
+        ) as server:
+            try:
+                wait_until(lambda: get()["hits"])
+                for cents in (475, 500):
+                    db.execute("UPDATE shop_product SET price = %s", [cents])
+                    with ThreadPoolExecutor(8) as clients:
+                        assert {page["price"] for page in clients.map(get, 16 * [""])} == {cents}
+                assert get()["hits"] > 16
+                assert get("busy")["serving"]
+            finally:
+                server.terminate()
+        log.seek(0)
+        assert "Traceback" not in log.read()
 
 
 def test_a_suite_that_rolls_back(tmp_path, dsn, db):

@@ -1,0 +1,71 @@
+"""Threads, locks and signals of the operating system, even where gevent has replaced those of `threading`.
+
+Python keeps one running event loop for each real thread. On a greenlet, the listener's loop would look
+current in every other greenlet, where Django then refuses to query; and a busy request would stall it.
+And between two real threads, gevent's locks now and then lose a wake-up.
+"""
+
+import _thread
+import concurrent.futures
+import sys
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+# For whatever the listener's thread shares with callers. Nothing may wait while it holds one.
+OsLock = _thread.RLock
+
+
+class OsFuture(concurrent.futures.Future[None]):
+    """A future that is guarded by such a lock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._condition = threading.Condition(OsLock())
+
+
+def block_on(signal: concurrent.futures.Future[None], timeout: float) -> bool:
+    """Whether the signal came in time. Under gevent, the other greenlets run meanwhile."""
+    if gevent := _patched_gevent():
+        came, loop = import_module("gevent.event").Event(), gevent.get_hub().loop
+        signal.add_done_callback(lambda _: loop.run_callback_threadsafe(came.set))
+        came.wait(max(0, timeout))
+    else:
+        concurrent.futures.wait([signal], timeout)
+    return signal.done()
+
+
+class OsThread:
+    """A daemon thread, which starts at once."""
+
+    def __init__(self, name: str, target: Callable[[], None]) -> None:
+        self._target = target
+        self._ended = OsFuture()
+        self._thread = None
+        if gevent := _patched_gevent():
+            gevent.monkey.get_original("_thread", "start_new_thread")(self._run, ())
+        else:
+            self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+            self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._target()
+        finally:
+            self._ended.set_result(None)
+            if gevent := _patched_gevent():  # its sockets gave this thread a hub, which holds descriptors
+                gevent.get_hub().destroy(destroy_loop=True)
+
+    def join(self, timeout: float) -> bool:
+        """Whether it has ended."""
+        ended = block_on(self._ended, timeout)
+        if ended and self._thread is not None and not _patched_gevent():
+            self._thread.join()
+        return ended
+
+
+def _patched_gevent() -> Any:
+    """The module, once it has patched `threading`."""
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
