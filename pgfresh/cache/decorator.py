@@ -1,6 +1,7 @@
 """`@cached`: any function over any watched table."""
 
 import inspect
+import keyword
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
@@ -8,10 +9,12 @@ from db_triggers import Listener
 from db_triggers.errors import InputError
 from db_triggers.listening.listener import feed_of
 from db_triggers.names import TableName
-from pgfresh.cache.copies import copy_with, isolate, share
+from pgfresh.cache.copies import copy_with, isolate
 from pgfresh.cache.memo import Memo
-from pgfresh.cache.store import Stats, Store
-from pgfresh.cache.wrapper import build_wrapper, function_name
+from pgfresh.cache.sizes import size_of
+from pgfresh.cache.store import SizedStats, Store
+from pgfresh.cache.tables import tables_of
+from pgfresh.cache.wrapper import build_wrapper, function_name, parameters_of
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -26,7 +29,7 @@ class CachedFunction(Protocol[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
-    def stats(self) -> Stats: ...
+    def stats(self) -> SizedStats: ...
 
     def clear(self) -> None: ...
 
@@ -41,9 +44,10 @@ class CachedFunction(Protocol[P, R_co]):
 
 def cached(
     listener: Listener,
-    *tables: str,
+    *tables: object,
     ttl: float = 60,
     max_entries: int = 512,
+    max_bytes: int = 256 * 2**20,
     connection: str | None = None,
     ignore: str | Iterable[str] = (),
     scope: str | None = None,
@@ -56,11 +60,13 @@ def cached(
 
     Args:
         listener: Hears the database that the function reads.
-        tables: Every table that it reads. Each needs a watch: `pgfresh install TABLE`.
+        tables: Every table or view that it reads: a name, a SQLAlchemy table or model, or a Django model.
+            Each table needs a watch: `pgfresh install TABLE`.
         ttl: Seconds that an entry lives at most.
         max_entries: Entries kept; the least recently used goes first.
-        connection: The argument that holds its SQLAlchemy, asyncpg or psycopg connection. It is left
-            out of the key, and checked so that only committed, current data is cached.
+        max_bytes: Memory that the entries may hold, by an estimate.
+        connection: The argument that holds its SQLAlchemy, asyncpg or psycopg connection, or a path such as
+            `self.session`. It is left out of the key, and checked so that only committed data is cached.
         ignore: Other arguments to leave out of the key, such as `self`.
         scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
             It holds for every table, unless it is `id`, which means the first's, or written `table.column`.
@@ -75,19 +81,31 @@ def cached(
     for option, value in (("vary", vary), ("bypass", bypass)):
         if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
             raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
-    names = [TableName.parse(table) for table in tables]
+    names = list(dict.fromkeys(name for table in tables for name in tables_of(table)))
     scope, unscoped = _parse_scope(scope, names) if scope else (None, [])
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
-    unkeyed = [*ignored, connection] if connection else ignored
-    keeper = copy_with(copy) if callable(copy) else isolate if copy else share
+    holder, *attributes = _parse_path(connection) if connection else [None]
+    unkeyed = [*ignored, holder] if holder and not attributes else ignored
+    keeper = copy_with(copy) if callable(copy) else isolate if copy else copy_with(None)
 
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
-        _check(function, unkeyed, scope)
-        store: Store[Hashable, Any] = Store(max_entries=max_entries, ttl=ttl, clock=feed.freshness.clock)
+        _check(function, unkeyed, holder, scope)
+        store: Store[Hashable, Any] = Store(
+            max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=feed.freshness.clock
+        )
         name = function_name(function)
         wrapper = build_wrapper(
             function,
-            Memo(store, feed, names, name=name, varies=bool(vary), keeper=keeper, unscoped=unscoped),
+            Memo(
+                store,
+                feed,
+                names,
+                name=name,
+                varies=bool(vary),
+                keeper=keeper,
+                sizer=size_of,
+                unscoped=unscoped,
+            ),
             strict=strict,
             unkeyed=unkeyed,
             connection=connection,
@@ -95,10 +113,18 @@ def cached(
             vary=vary,
             bypass=bypass,
         )
-        vars(wrapper).update(stats=store.stats, clear=store.clear)
+        vars(wrapper).update(stats=store.sized_stats, clear=store.clear)
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate
+
+
+def _parse_path(connection: str) -> list[str]:
+    """An argument's name, and the attributes that lead from it to the connection."""
+    path = connection.split(".") if isinstance(connection, str) else [""]
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in path):
+        raise InputError('connection= takes a name, as in connection="session" or connection="self.session".')
+    return path
 
 
 def _parse_scope(scope: str, tables: list[TableName]) -> tuple[str, list[TableName]]:
@@ -115,14 +141,14 @@ def _parse_scope(scope: str, tables: list[TableName]) -> tuple[str, list[TableNa
     return column, [name for name in tables if name != meant]
 
 
-def _check(function: Callable[..., Any], unkeyed: list[str], scope: str | None) -> None:
+def _check(function: Callable[..., Any], unkeyed: list[str], holder: str | None, scope: str | None) -> None:
     if isinstance(function, staticmethod | classmethod | property) or not callable(function):
         raise InputError(f"@cached takes a function. Put it below @{type(function).__name__}.")
     name = function_name(function)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InputError(f"{name} is a generator, which can be read only once. Return a list instead.")
-    parameters = inspect.signature(function).parameters
-    for argument in (*unkeyed, scope):
+    parameters = [parameter.name for parameter in parameters_of(function)]
+    for argument in (*unkeyed, holder, scope):
         if argument is not None and argument not in parameters:
             raise InputError(f"{name} has no argument {argument!r}. It has: {', '.join(parameters)}.")
     if scope in unkeyed:

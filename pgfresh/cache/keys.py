@@ -10,7 +10,7 @@ import datetime
 import enum
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, MappingView
+from collections.abc import Callable, Iterable, MappingView, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -46,6 +46,32 @@ def freeze_argument(value: object, name: str, default: object = _NO_DEFAULT) -> 
         if value is default:  # a sentinel
             return ()
         raise _refusal(name, error) from None
+
+
+def freeze_holder(chain: Sequence[object], name: str) -> object:
+    """Keys an argument that holds the connection by all else that it holds, such as a repository's tenant.
+
+    `chain` starts with the argument, and follows its attributes to the connection.
+    """
+    try:
+        return _freeze_holder(chain[0], chain[1:])
+    except Exception as error:
+        raise _refusal(name, error) from None
+
+
+def _freeze_holder(holder: object, onward: Sequence[object]) -> object:
+    if not onward:
+        return None
+    kind = type(holder)
+    if issubclass(kind, type):
+        return holder
+    if native_base(kind) not in (object, types.SimpleNamespace):
+        raise _NoValueError(kind, "holds more than its attributes")
+    return kind, *[
+        (name, _freeze_holder(part, onward[1:]) if part is onward[0] else _freeze(part, ()))
+        for held in attributes(holder)
+        for name, part in held.items()
+    ]
 
 
 def _refusal(name: str, error: Exception) -> UnkeyableError:

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from types import TracebackType
 from typing import Any, TypeVar
 
 from db_triggers import fork
@@ -65,9 +66,11 @@ class Load:
         self.store = True  # cleared for a sound result that waiters may share, but that is not kept
 
         # For those who waited.
+        self.joined = False
         self.entry: Entry[Any] | None = None
         self.spoiled = False
         self.cancelled = False
+        self.failure: tuple[Exception, TracebackType | None] | None = None
 
     def begin(self, previous: Entry[Any] | None) -> None:
         """Notes the generation. A change heard after this outdates whatever the load reads."""
@@ -172,6 +175,7 @@ class Flights:
         with self._lock:
             leader = self._loads.get(key)
             if leader is not None and leader.worth_joining():
+                leader.joined = True
                 return leader
             if stored():
                 return None

@@ -1,13 +1,14 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
-import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from db_triggers.listening import chores
 from db_triggers.names import TableName
 from db_triggers.state import waiting
 from db_triggers.state.freshness import TableState
@@ -27,6 +28,9 @@ V = TypeVar("V")
 # A leader may be waiting for a lock or a pooled connection that its followers hold.
 JOIN_TIMEOUT = 20.0
 MAX_JOINS = 2
+# After a failed load, those who waited try in turn, since the fault may lie with one caller's connection.
+# A caller that has watched loads fail for this many seconds takes the last error instead of queueing on.
+FAILURE_PATIENCE = 1.0
 
 _enclosing = current_load.get
 _warned: set[tuple[str, str]] = set()
@@ -58,11 +62,15 @@ class Memo(Generic[V]):
         name: str,
         varies: bool = False,
         keeper: Keeper = share,
+        sizer: Callable[[Any, Any], int] | None = None,
         unscoped: Collection[TableName] = (),
     ) -> None:
         """Every load reads `tables`, and may name more with `Load.read`.
 
         A call's scope does not apply to the `unscoped` tables, whatever their watches say.
+
+        `sizer` gives the bytes of a key with what `keeper` kept, for the store's `max_bytes`. With one, dead
+        entries are also freed in the background, so a load cannot count on `Load.previous`.
         """
         self.store = store
         self.feed = feed
@@ -70,6 +78,7 @@ class Memo(Generic[V]):
         self._name = name
         self._varies = varies
         self._keeper = keeper
+        self._sizer = sizer
         self._unscoped = unscoped
         # Tables that loads added, and until when. Holding them keeps them tracked between one load and
         # the next, even if no entry depends on them yet.
@@ -77,6 +86,8 @@ class Memo(Generic[V]):
         self._latest = UNSTAMPED
         self.hit_test = HitTest(store, feed.freshness, _enclosing)
         self._peek = self.hit_test.as_function()
+        if sizer:
+            chores.register(feed.freshness, self._sweep)
 
     def peek(self, key: Hashable) -> Entry[V] | None:
         """The usual hit, with no wait: for a caller that is not strict and is outside a transaction.
@@ -91,7 +102,10 @@ class Memo(Generic[V]):
             admitted = await self._admit(call, load)
             return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
         except BaseException as error:
-            load.cancelled = isinstance(error, asyncio.CancelledError)
+            if not isinstance(error, Exception):  # a cancelled task, or a greenlet's timeout
+                load.cancelled = True
+            elif load.joined:  # only then, as this makes a cycle that keeps the error's frames alive
+                load.failure = error, error.__traceback__
             # An outer function may catch this, or its timeout, and return a fallback not worth keeping.
             if load.parent is not None:
                 load.parent.spoil()
@@ -103,7 +117,7 @@ class Memo(Generic[V]):
         """Whether this caller may use the cache at all."""
         for outer in load.lineage():
             if self._varies and not outer.varies:
-                self._warn("it has vary=, so a cached function that calls it needs vary= too.")
+                self.warn("it has vary=, so a cached function that calls it needs vary= too.")
                 outer.spoiled = True
         if call.bypass:
             return False
@@ -124,13 +138,13 @@ class Memo(Generic[V]):
         for table in tables:
             if reason := objection(table, varies=self._varies):
                 if reason == "row_security":
-                    self._warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
+                    self.warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
                 return reason
         return None
 
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
         flight, joins = (id(self.store), self.store.clears, call.key), 0
-        load.arrived = tick()
+        load.arrived, failing_since = tick(), None
         pins = {call.scope[0]: [call.scope[1]]} if call.scope else None
         while True:
             entry = self.store.find(call.key)
@@ -153,7 +167,14 @@ class Memo(Generic[V]):
             landed = await call.waiter.wait(leader.done, JOIN_TIMEOUT)
             if leader.entry and (await self._stands(leader.entry, call, load) or load.may_take(leader)):
                 return self._serve(leader.entry, load)
-            if not leader.cancelled:
+            if leader.failure:
+                now = time.monotonic()
+                failing_since = now if failing_since is None else failing_since
+                if now - failing_since > FAILURE_PATIENCE and load.may_take(leader):
+                    self.store.count_miss()
+                    error, traceback = leader.failure
+                    raise error.with_traceback(traceback)
+            elif not leader.cancelled:
                 joins = joins + 1 if landed and not leader.spoiled else MAX_JOINS
 
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
@@ -203,7 +224,7 @@ class Memo(Generic[V]):
         try:
             kept, copy = self._keeper(value)
         except UncopyableError as error:
-            self._warn(str(error))
+            self.warn(str(error))
             return value
 
         load.entry = Entry(kept, began + load.ttl, stamp, copy)
@@ -212,18 +233,27 @@ class Memo(Generic[V]):
             latest = self._latest
             same = latest.dependencies == renewed.dependencies
             load.entry.stamp = self._latest = latest if same else renewed
-            self.store.put(call.key, load.entry, clears=clears)
+            self._put(call.key, load.entry, clears)
         return value
+
+    def _put(self, key: Hashable, entry: Entry[V], clears: int) -> None:
+        entry.size = self._sizer(key, entry.value) if self._sizer else 0
+        if entry.size > self.store.max_bytes:
+            self.warn(f"a result is larger than its max_bytes of {self.store.max_bytes:,}. Raise that.")
+        self.store.put(key, entry, clears=clears)
+
+    def _sweep(self) -> Iterator[None]:
+        return self.store.sweep(lambda entry: entry.stamp.outdated())
 
     async def _is_sound(self, value: V, call: Call[V], load: Load) -> bool:
         """Rule 4, for every table that the load read; and that the value is a result at all."""
         guard = None if load.vetted else call.guard
         if guard and not await guard.may_store(self.feed.freshness, list(load.tables)):
             if guard.advice:
-                self._warn(guard.advice)
+                self.warn(guard.advice)
             return False
         if inspect.isawaitable(value):
-            self._warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
+            self.warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
             return False
         return True
 
@@ -232,7 +262,8 @@ class Memo(Generic[V]):
         held = {table: until for table, until in self._added.items() if until > now}
         self._added = held | dict.fromkeys(tables, now + self.store.ttl)
 
-    def _warn(self, reason: str) -> None:
+    def warn(self, reason: str) -> None:
+        """Says once why something is not cached."""
         if (self._name, reason) not in _warned:
             _warned.add((self._name, reason))
             logger.warning("Not caching %s: %s", self._name, reason)

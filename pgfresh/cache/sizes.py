@@ -5,6 +5,7 @@ import gc
 import sys
 import types
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import Any
 
 from pgfresh.cache.kinds import ancestry, per_class
@@ -20,9 +21,9 @@ _FRAMEWORKS = {
 _ALIGNMENT = 8  # the average that the allocator adds to an object
 
 
-def size_of(value: Any) -> int:
+def size_of(*values: Any) -> int:
     """In bytes, counting each object once. It goes level by level, so that most of the work is done in C."""
-    total, seen, level = 0, {}, [value]
+    total, seen, level = 0, {}, list(values)
     while level:
         found = dict(zip(map(id, level), level, strict=True))
         fresh = [part for identity, part in found.items() if identity not in seen]
@@ -37,7 +38,7 @@ def size_of(value: Any) -> int:
                     size, held = measure(part)
                     total += size
                     level += held
-        total += sum(map(sys.getsizeof, ordinary)) + _ALIGNMENT * len(ordinary)
+        total += sum(map(sys.getsizeof, ordinary, repeat(0))) + _ALIGNMENT * len(ordinary)
         level += gc.get_referents(*ordinary)
     return total
 

@@ -46,6 +46,12 @@ class Stamp:
         alone = len(generations) == 1 and renewed[0].feed.freshness is self.freshness
         return Stamp(dict.fromkeys(renewed), self.freshness, renewed[0].generation if alone else -1)
 
+    def outdated(self) -> bool:
+        """Whether it can never stand again. A lapsed lease may yet be renewed, so that does not count."""
+        return self.generation != self.freshness.generation and not all(
+            d.feed.freshness.unchanged(d.table, d.scope, d.generation) for d in self.dependencies
+        )
+
     def feeds(self) -> set[Feed]:
         return {dependency.feed for dependency in self.dependencies}
 

@@ -4,7 +4,7 @@ Python then binds the arguments, so `f(5)` and `f(n=5)` share a key at no cost, 
 no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 
     def wrapper(session, sku):
-        key = (sku if type(sku) in PLAIN else freeze(sku, ...),)
+        key = sku if type(sku) in PLAIN else freeze(sku, ...)
         if idle(session) and <the test in hit.py>:
             return entry.value if entry.copy is None else entry.read()
         return fetch(key, partial(function, session, sku), session, None, False)
@@ -12,17 +12,20 @@ no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from db_triggers.state import waiting
 from pgfresh.cache.guard import Guard
-from pgfresh.cache.keys import PLAIN, freeze_argument
+from pgfresh.cache.keys import PLAIN, UnkeyableError, freeze_argument, freeze_holder
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
 from pgfresh.drivers import idle, sync_waiter
 
 _P = inspect.Parameter
+# The key of a call that runs uncached, under which nothing is ever stored.
+_NO_KEY = object()
 
 
 def build_wrapper(
@@ -36,28 +39,40 @@ def build_wrapper(
     vary: Callable[[], object] | None = None,
     bypass: Callable[[], object] | None = None,
 ) -> Callable[..., Any]:
-    """Only parameter names reach the source text, and `inspect` has checked that they are identifiers."""
-    parameters = list(inspect.signature(function).parameters.values())
+    """Only identifiers reach the source text: the parameters' names, and those that `connection` joins."""
+    parameters = parameters_of(function)
     defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
     bare = inspect.Signature([p.replace(default=_P.empty, annotation=_P.empty) for p in parameters])
 
-    parts = [_key_part(p, function) for p in parameters if p.name not in unkeyed]
+    parts = [_key_part(p, connection) for p in parameters if p.name not in unkeyed]
     if vary:
-        parts.append("_pg_freeze(_pg_vary(), 'The result of vary=')")
-    checks = ["not _pg_skip"] * bool(bypass) + [f"_pg_idle({connection})"] * bool(connection)
+        parts.append("_pg_freeze(_pg_vary(), 'the result of its vary=')")
+    handle = "_pg_handle" if connection else "None"
+    checks = ["not _pg_skip"] * bool(bypass) + [f"_pg_idle({handle})"] * bool(connection)
     is_async = inspect.iscoroutinefunction(function)
     call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
 
     lines = [f"{'async ' * is_async}def _pg_defined{bare}:"]
-    lines.append(f"    _pg_key = ({''.join(f'{part}, ' for part in parts)})")
+    if connection:
+        lines.append(f"    _pg_handle = {connection}")
     if bypass:
         lines.append("    _pg_skip = _pg_bypass()")
+    lines += [
+        "    try:",
+        # A lone part is its own key, since a string remembers its hash and a tuple does not.
+        f"        _pg_key = ({', '.join(parts)})",
+        "    except _pg_unkeyable as _pg_error:",
+        "        _pg_key = _pg_refuse(_pg_error)",
+    ]
     if not strict:
-        lines += memo.hit_test.lines(
-            "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()", checks
-        )
+        result = "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()"
+        lines += memo.hit_test.lines(result, checks)
     skip = "_pg_skip" if bypass else "False"
-    lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {connection}, {scope}, {skip})")
+    lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {handle}, {scope}, {skip})")
+
+    def refuse(error: UnkeyableError) -> object:
+        memo.warn(str(error))
+        return _NO_KEY
 
     wrapper: Any = memo.hit_test.define(
         function_name(function),
@@ -68,6 +83,9 @@ def build_wrapper(
         bypass=bypass,
         idle=idle,
         freeze=freeze_argument,
+        freeze_holder=freeze_holder,
+        unkeyable=UnkeyableError,
+        refuse=refuse,
         plain=PLAIN,
         defaults=defaults,
         type=type,
@@ -95,7 +113,7 @@ def _fetcher(memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None
                 guard=None if handle is None else Guard(handle),
                 scope=(scope, value) if scope else None,
                 strict=strict,
-                bypass=bool(skip),
+                bypass=key is _NO_KEY or bool(skip),
             )
         )
         return lookup if is_async else waiting.run_blocking(lookup)
@@ -103,9 +121,24 @@ def _fetcher(memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None
     return fetch
 
 
-def _key_part(parameter: _P, function: Callable[..., Any]) -> str:
+def parameters_of(function: Callable[..., Any]) -> list[_P]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # Reading the signature evaluates the annotations, whose names may be imported only for type checking.
+        signature = inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    else:
+        signature = inspect.signature(function)
+    return list(signature.parameters.values())
+
+
+def _key_part(parameter: _P, connection: str | None) -> str:
     name = parameter.name
-    label = repr(f"Argument {name!r} of {function_name(function)}")
+    label = repr(f"its argument {name!r}")
+    path = (connection or "").split(".")
+    if path[0] == name:
+        holders = ", ".join(".".join(path[:end]) for end in range(1, len(path)))
+        return f"_pg_freeze_holder([{holders}, _pg_handle], {label})"
     if parameter.kind is _P.VAR_KEYWORD:
         return f"_pg_freeze(_pg_sorted({name}.items()), {label})"
     default = "" if parameter.default is _P.empty else f", _pg_defaults[{name!r}]"

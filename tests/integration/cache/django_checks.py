@@ -1,4 +1,4 @@
-"""Django's objects as arguments and results. `test_shapes.py` runs this on a filled library."""
+"""Django's models as arguments, results and tables. `test_shapes.py` runs this on a filled library."""
 
 import logging
 import os
@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
 from db_triggers import Listener
+from pgfresh.cache.tables import tables_of
 from retrieval.cache import cached
 from tests.support import library
 from tests.support.library.django_site import Author, Book
@@ -60,10 +61,31 @@ def a_lazy_query_set_is_not_stored(listener):
     assert "QuerySet, which is lazy. Make a list" in log.output[0]
 
 
+def models_name_their_tables(listener):
+    class Novel(Book):
+        class Meta:
+            app_label = "library"
+            db_table = 'shop"."Novels'
+
+    class Bestseller(Book):
+        class Meta:
+            app_label = "library"
+            proxy = True
+
+    for model, names in ((Novel, ['shop."Novels"', "books"]), (Bestseller, ["books"])):
+        assert list(dict.fromkeys(map(str, tables_of(model)))) == names
+
+    tags = cached(listener, Book, Book.tags.through, strict=True)(lambda: Book.objects.get(id=1).tags.count())
+    assert (tags(), is_hit(tags)) == (2, True)
+    Book.objects.get(id=1).tags.clear()
+    assert tags() == 0
+
+
 if __name__ == "__main__":
     with Listener(os.environ["DATABASE_URL"], max_staleness=30) as started:
         an_instance_counts_by_what_it_holds(started)
         a_lazy_translation_counts_by_its_text(started)
         prefetches_survive(started)
         a_lazy_query_set_is_not_stored(started)
+        models_name_their_tables(started)
     print("checked")

@@ -15,6 +15,7 @@ from tests.support import library
 from tests.support.library.orm import Author, Book, Tag
 from tests.support.library.shapes import queries
 from tests.support.shop import is_hit, logged, value
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -129,7 +130,7 @@ def test_an_object_that_a_commit_expired_is_not_stored(engine, listener, caplog)
     assert "expire_on_commit=False" in logged(caplog)[0]
 
 
-@pytest.mark.parametrize("copy", [True])
+@pytest.mark.parametrize("copy", [True, False])
 @pytest.mark.parametrize(
     "read",
     [
@@ -146,6 +147,34 @@ def test_a_lazy_result_is_not_stored(engine, listener, caplog, read, copy):
         assert [len(list(function(session))) for _ in range(2)] == [20, 20]
     [warning] = logged(caplog)
     assert "Make a list" in warning
+
+
+def test_a_repository_names_its_model_and_its_own_session(engine, listener):
+    class Books:
+        def __init__(self, session):
+            self.session = session
+
+        @cached(listener, Book, connection="self.session")
+        def title(self, number):
+            return self.session.scalar(select(Book.title).where(Book.id == number))
+
+    with Session(engine) as one, Session(engine) as other:
+        Books(one).title(1)
+        assert is_hit(Books.title, Books(other), 1)
+        other.get(Book, 1).title = "Unsaved"
+        assert (Books(other).title(1), Books(one).title(1)) == ("Unsaved", "The title of book 1")
+
+
+def test_memory_is_freed_after_a_write_with_no_further_call(listener, db):
+    blob = cached(listener, "book_tags")(lambda number: bytes(2_000_000))
+    blob(1), blob(2)
+    assert blob.stats()["bytes"] > 4_000_000
+    db.execute("TRUNCATE book_tags")
+    wait_until(lambda: blob.stats()["bytes"] == 0)
+
+    blob(1)
+    listener.close()
+    assert blob.stats()["size"] == 0
 
 
 def test_django(dsn):

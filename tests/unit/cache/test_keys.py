@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import PureWindowsPath
+from types import SimpleNamespace
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from werkzeug.datastructures import MultiDict
 
 from retrieval.cache import cached
+from tests.support.shop import is_hit, logged
 
 
 class Size(enum.IntEnum):
@@ -124,13 +126,16 @@ def test_a_sentinel_default_needs_no_value(listener):
 @pytest.mark.parametrize(
     "value", [object(), [object()], Box(print), iter(()), (loop := [], loop.append(loop))]
 )
-def test_a_value_known_only_by_identity_is_refused(listener, value):
-    price = cached(listener, "products")(lambda shop: 1)
-    with pytest.raises(TypeError, match=r"Argument 'shop' of .*ignore="):
-        price(value)
+def test_a_value_known_only_by_identity_runs_uncached(listener, value, count, caplog):
+    price = cached(listener, "products")(lambda shop: count())
+    page = cached(listener, "pages")(lambda: price(value))
+    assert [price(value), price(value), page(), page(), price(1), price(1)] == [0, 1, 2, 3, 4, 4]
+    assert price.stats()["bypasses"] == 4
+    [warning] = logged(caplog)
+    assert re.search(r"argument 'shop' .*ignore=", warning)
 
 
-def test_a_method_must_say_that_self_does_not_matter(listener):
+def test_a_method_must_say_that_self_does_not_matter(listener, caplog):
     class Shop:
         @cached(listener, "products")
         def forgetful(self): ...
@@ -147,8 +152,31 @@ def test_a_method_must_say_that_self_does_not_matter(listener):
     class Outlet(Shop):
         pass
 
-    with pytest.raises(TypeError, match=r"'self' of .*Shop\.forgetful.*ignore="):
-        Shop().forgetful()
+    assert not any(is_hit(Shop.forgetful, shop) for shop in [Shop()] * 2)
+    assert re.search(r"Shop\.forgetful: its argument 'self' .*ignore=", logged(caplog)[0])
     assert [Shop().price(1), Shop().price(sku=1)] == [2, 2]
     assert Shop().price.stats()["hits"] == 1
     assert [Shop.name(), Outlet.name()] == ["Shop", "Outlet"]
+
+
+def test_an_argument_that_holds_the_connection_counts_by_all_else(listener, count, caplog):
+    class Repository:
+        def __init__(self, tenant):
+            self.work, self.tenant = SimpleNamespace(session=None), [tenant]
+
+        @cached(listener, "products", connection="self.work.session")
+        def price(self):
+            return count()
+
+        @cached(listener, "products", connection="self.work.session", ignore="self")
+        def currency(self):
+            return count()
+
+    ann = Repository("ann")
+    assert [ann.price(), Repository("ann").price(), Repository("bob").price()] == [0, 0, 1]
+    ann.work.language = "de"
+    assert [ann.price(), ann.price()] == [2, 2]
+    ann.log = object()
+    assert [ann.price(), ann.price(), ann.currency(), Repository("bob").currency()] == [3, 4, 5, 5]
+    [warning] = logged(caplog)
+    assert "argument 'self'" in warning

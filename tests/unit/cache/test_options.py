@@ -1,6 +1,7 @@
 """The options of `cached`, and what it refuses."""
 
 import inspect
+import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -29,6 +30,13 @@ def test_the_wrapper_looks_like_the_function(listener):
     assert (wrapper.__name__, wrapper.__doc__, wrapper.__wrapped__) == ("price", "The price.", price)
 
 
+def test_an_annotation_may_name_what_only_a_type_checker_imports(listener):
+    """From Python 3.14 on, such a name needs no quotes."""
+    annotation, module = "Product" if sys.version_info >= (3, 14) else "'Product'", {}
+    exec(f"def price(product: {annotation}) -> {annotation}: return product", module)
+    assert cached(listener, "products")(module["price"])(1) == 1
+
+
 def test_max_entries_stats_and_clear(listener):
     nothing = cached(listener, "products", max_entries=2)(lambda n: None)
     assert [is_hit(nothing, n) for n in (1, 2, 1, 3, 1, 2)] == [False, False, True, False, True, False]
@@ -39,6 +47,8 @@ def test_max_entries_stats_and_clear(listener):
         "bypasses": 0,
         "size": 2,
         "max_entries": 2,
+        "bytes": pytest.approx(100, abs=99),
+        "max_bytes": 256 * 2**20,
     }
     nothing.clear()
     assert not is_hit(nothing, 2)
@@ -156,6 +166,10 @@ async def tenant(): ...
         (["a b"], {}, abs, "not a table name"),
         (["t"], {"ttl": 0}, abs, "positive number"),
         (["t"], {"max_entries": 0}, abs, "at least 1"),
+        (["t"], {"max_bytes": "1 GB"}, abs, "max_bytes must be a whole number"),
+        ([["a", "b"]], {}, abs, "an argument of its own"),
+        (["t"], {"connection": "x.db()"}, abs, "takes a name"),
+        (["t"], {"connection": "self.db"}, abs, "no argument 'self'"),
         (["t"], {"vary": "tenant"}, abs, "plain function"),
         (["t"], {"bypass": tenant}, abs, "plain function"),
         (["t"], {"connection": "db"}, abs, "no argument 'db'. It has: x"),

@@ -1,5 +1,6 @@
 """Results that are awkward to copy, and those that must not be stored."""
 
+import copy
 import threading
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,7 +99,7 @@ def test_what_cannot_be_unpickled_fails_no_hit(listener, caplog):
     assert "cannot be copied (ValueError)" in logged(caplog)[0]
 
 
-@pytest.mark.parametrize("copy", [True])
+@pytest.mark.parametrize("copy", [True, False, copy.copy])
 @pytest.mark.parametrize(
     ("wrap", "unwrap"),
     [

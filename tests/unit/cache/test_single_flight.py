@@ -78,6 +78,45 @@ async def test_an_error_is_neither_cached_nor_shared(paused):
     assert paused.loads == 2
 
 
+class Failing:
+    """A load that fails a number of times, and notes how many ran at once."""
+
+    def __init__(self, listener, failures, nested):
+        self.failures, self.loads, self.running, self.peak = failures, 0, 0, 0
+        self._query = cached(listener, "products")(self._fail) if nested else self._fail
+        self.call = cached(listener, "products")(self._load)
+
+    async def _fail(self):
+        await asyncio.sleep(0)
+        if self.loads <= self.failures:
+            raise LookupError(self.loads)
+
+    async def _load(self):
+        self.loads, self.running = self.loads + 1, self.running + 1
+        self.peak = max(self.peak, self.running)
+        try:
+            return await self._query()
+        finally:
+            self.running -= 1
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_after_failures_the_waiters_load_one_at_a_time(listener, monkeypatch, nested):
+    monkeypatch.setattr("pgfresh.cache.memo.FAILURE_PATIENCE", 60)
+    failing = Failing(listener, 3, nested)
+    results = await asyncio.gather(*(failing.call() for _ in range(500)), return_exceptions=True)
+    assert [error.args for error in results if error] == [(1,), (2,), (3,)]
+    assert (failing.loads, failing.peak) == (4, 1)
+
+
+async def test_waiters_do_not_queue_for_long_behind_loads_that_keep_failing(listener, monkeypatch):
+    monkeypatch.setattr("pgfresh.cache.memo.FAILURE_PATIENCE", 0)
+    failing = Failing(listener, 500, nested=False)
+    results = await asyncio.gather(*(failing.call() for _ in range(500)), return_exceptions=True)
+    assert [error.args for error in results] == [(1,), *499 * [(2,)]]
+    assert (failing.loads, failing.peak) == (2, 1)
+
+
 async def test_a_waiter_does_not_wait_for_ever(paused, monkeypatch):
     monkeypatch.setattr("pgfresh.cache.memo.JOIN_TIMEOUT", 0.01)
     [stuck] = await paused.callers(1)
