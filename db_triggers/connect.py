@@ -1,5 +1,6 @@
 """Opens connections, and turns the drivers' failures into one line with a remedy."""
 
+import ssl
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -22,20 +23,31 @@ _REMEDIES = {
     "does not support SSL": "Check sslmode in the database URL.",
     "does not exist": "Create it, or correct the database URL.",
 }
+# After these, libpq goes on to the next host. After a wrong password, say, it does not.
+_HOST_UNFIT = (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched)
 _TLS_FILES = {"sslcert", "sslcrl", "sslkey", "sslrootcert"}
 
 
 async def open_asyncpg(dsn: Dsn, *, application_name: str, **options: Any) -> AsyncpgConnection:
-    try:
-        arguments = dsn.asyncpg_arguments()
-        arguments["server_settings"].setdefault("application_name", application_name)
-        connection: AsyncpgConnection = await asyncpg.connect(**arguments, **options)
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-        raise _refusal(dsn, error) from None
-    return connection
+    """Tries the hosts itself, since asyncpg would let one that hangs use up the time for all."""
+    dsn, failure = dsn.resolved(), None
+    for attempt in dsn.attempts():
+        try:
+            arguments = attempt.asyncpg_arguments()
+            arguments["server_settings"].setdefault("application_name", application_name)
+            connection: AsyncpgConnection = await asyncpg.connect(**arguments, **options)
+            return connection
+        except _HOST_UNFIT as error:
+            failure = error
+        except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            raise _refusal(attempt, error) from None
+    assert failure is not None
+    raise _refusal(dsn, failure) from None
 
 
 def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tuple[Any, ...]]:
+    # psycopg applies the timeout to each host only if it sees the hosts, and it reads no service file.
+    dsn = dsn.resolved()
     try:
         # Prepared statements break behind transaction poolers.
         return psycopg.connect(
@@ -53,6 +65,12 @@ def _refusal(dsn: Dsn, error: Exception) -> UnavailableError:
     cause = "timed out" if isinstance(error, TimeoutError) else first_line(error)
     cause = " ".join(cause.rpartition("failed: ")[2].removeprefix("FATAL:").split())
     message = f"Cannot connect to {dsn}: {cause}."
+    unverified = isinstance(error, ssl.SSLError) or "rejected SSL" in cause
+    if unverified and dsn.options.get("channel_binding") == "require":
+        return MisconfiguredError(
+            f"{message} asyncpg cannot enforce channel_binding=require, and verifies the server "
+            "instead. Give sslrootcert the server's certificate authority."
+        )
     if isinstance(error, FileNotFoundError) and (files := sorted(_TLS_FILES & dsn.options.keys())):
         return MisconfiguredError(f"{message} Check {' and '.join(files)} in the database URL.")
     for symptom, remedy in _REMEDIES.items():

@@ -1,48 +1,25 @@
 """Reads any PostgreSQL connection string once, and restates it for each driver."""
 
-import logging
+import random
 import re
-import ssl
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Self
-from urllib.parse import unquote, urlencode
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from db_triggers import libpq
+from db_triggers.asyncpg_arguments import asyncpg_arguments
 from db_triggers.errors import InputError
-
-logger = logging.getLogger("pgfresh")
 
 _EXAMPLE = "Write it as postgresql://user:password@host:5432/database."
 _URL = re.compile(r"(?P<scheme>[\w+]+)://(?P<body>.*?)(?:\?(?P<query>\w+=.*)?)?", re.DOTALL)
 # Options of other clients that say nothing about how to reach the server.
 _FOREIGN = {"pgbouncer", "prepared_statement_cache_size", "statement_cache_size", "connection_limit", "supa"}
-_ASYNCPG_QUERY = [
-    "gsslib",
-    "krbsrvname",
-    "passfile",
-    "service",
-    "ssl_max_protocol_version",
-    "ssl_min_protocol_version",
-    "sslcert",
-    "sslcrl",
-    "sslkey",
-    "sslmode",
-    "sslnegotiation",
-    "sslpassword",
-    "sslrootcert",
-    "target_session_attrs",
-]
-# Security options that asyncpg cannot enforce, with the values that ask for nothing.
-_UNENFORCEABLE = {
-    "gssencmode": {"disable", "prefer"},
-    "require_auth": set(),
-    "requirepeer": set(),
-    "sslcertmode": {"allow"},
-    "sslcrldir": set(),
-}
+# Given as empty, these set aside what a service file or the environment says.
+_CLEARABLE = {"options", "require_auth", "requirepeer", "sslcrldir"}
+_PER_HOST = ("host", "hostaddr", "port")
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 
 
@@ -62,18 +39,24 @@ class Dsn:
         except (psycopg.ProgrammingError, UnicodeError):
             # libpq's message may quote the password.
             raise InputError(f"The database URL cannot be read. {_EXAMPLE}") from None
-        dsn = cls({name: str(value) for name, value in options.items() if value not in (None, "")})
+        dsn = cls({name: str(value) for name, value in options.items() if value or name in _CLEARABLE})
         dsn._check()
         return dsn
 
     def _check(self) -> None:
         ports = [port for port in self._list("port") if port]
         if not all(port.isdecimal() and 0 < int(port) < 65536 for port in ports):
-            raise InputError(f"The port in the database URL is not a number up to 65535. {_EXAMPLE}")
-        if not self.options.get("connect_timeout", "0").isdecimal():
-            raise InputError("connect_timeout in the database URL must be a whole number of seconds.")
+            raise InputError(
+                f"The port in the database URL or PGPORT is not a number up to 65535. {_EXAMPLE}"
+            )
+        if not re.fullmatch(r"\s*[-+]?[0-9]+\s*", self.options.get("connect_timeout", "0")):
+            raise InputError(
+                "connect_timeout in the database URL or PGCONNECT_TIMEOUT must be a whole number of seconds."
+            )
         if self.options.get("sslmode", "prefer") not in _SSL_MODES:
-            raise InputError(f"sslmode in the database URL must be one of {', '.join(_SSL_MODES)}.")
+            raise InputError(
+                f"sslmode in the database URL or PGSSLMODE must be one of {', '.join(_SSL_MODES)}."
+            )
 
     def __str__(self) -> str:
         host = self.options.get("host") or self.options.get("hostaddr") or "the default host"
@@ -83,51 +66,49 @@ class Dsn:
 
     @property
     def timeout(self) -> int:
-        return int(self.options.get("connect_timeout", "0")) or 10
+        """Seconds for each host. With several, the default leaves `Listener.start` time to pass over one."""
+        return max(0, int(self.options.get("connect_timeout", "0"))) or (4 if self._hosts() > 1 else 10)
 
     def _list(self, name: str) -> list[str]:
         return self.options[name].split(",") if name in self.options else []
 
-    def _with_defaults(self) -> dict[str, str]:
-        # Standbys deliver no notifications and take no writes.
-        several = len(self._list("host")) > 1
-        return ({"target_session_attrs": "primary"} if several else {}) | self.options
+    def _hosts(self) -> int:
+        return max(1, len(self._list("host")), len(self._list("hostaddr")))
+
+    def resolved(self) -> "Dsn":
+        """With what libpq would take from a service file and the environment just now, and its defaults."""
+        dsn = Dsn(self.options | libpq.effective_options(self.options))
+        dsn._check()
+        chosen = "target_session_attrs" in self.options or dsn.options["target_session_attrs"] != "any"
+        if dsn._hosts() > 1 and not chosen:
+            dsn.options["target_session_attrs"] = "primary"  # standbys deliver no notifications
+        dsn.options["connect_timeout"] = str(dsn.timeout)
+        return dsn
+
+    def attempts(self) -> list["Dsn"]:
+        """One for each host of a resolved `Dsn`, in the order that libpq would try them."""
+        lists = {name: values for name in _PER_HOST if (values := self._list(name))}
+        hosts = [
+            {name: values[index if len(values) > 1 else 0] for name, values in lists.items()}
+            for index in range(self._hosts())
+        ]
+        if self.options.get("load_balance_hosts") == "random":
+            random.shuffle(hosts)
+        wanted = self.options["target_session_attrs"]
+        passes = ("standby", "any") if wanted == "prefer-standby" else (wanted,)
+        return [
+            Dsn(self.options | host | {"target_session_attrs": kind}) for kind in passes for host in hosts
+        ]
 
     def conninfo(self) -> str:
         """For psycopg."""
-        return make_conninfo("", **(self._with_defaults() | {"connect_timeout": str(self.timeout)}))
+        return make_conninfo("", **self.options)
 
     def asyncpg_arguments(self) -> dict[str, Any]:
-        """For `asyncpg.connect`. Raises rather than drop a security option."""
-        options = self._with_defaults()
-        for name, harmless in _UNENFORCEABLE.items():
-            if name in options and options[name] not in harmless:
-                raise InputError(
-                    f"asyncpg cannot enforce {name}={options[name]}. Remove it from the database URL, "
-                    "and use sslmode=verify-full to authenticate the server."
-                )
-        if options.get("channel_binding") == "require":
-            _warn_of_channel_binding()
-            options["sslmode"] = "verify-full"
-            options.setdefault("sslrootcert", "system")
-        if "hostaddr" in options and options.get("sslmode") == "verify-full":
-            raise InputError("asyncpg cannot verify a host name together with hostaddr. Remove hostaddr.")
-
-        arguments: dict[str, Any] = {}
-        if options.get("sslrootcert") == "system":
-            arguments["ssl"] = _system_context(options)
-            del options["sslrootcert"]
-        hosts, ports = self._list("hostaddr") or self._list("host"), self._list("port")
-        return arguments | {
-            "dsn": "postgresql://?" + urlencode({k: v for k, v in options.items() if k in _ASYNCPG_QUERY}),
-            "host": hosts or None,
-            "port": [int(port or 5432) for port in ports] or None,
-            "user": options.get("user"),
-            "password": options.get("password"),
-            "database": options.get("dbname"),
-            "timeout": self.timeout,
-            "server_settings": {k: options[k] for k in ("application_name", "options") if k in options},
-        }
+        """For `asyncpg.connect`, to one host."""
+        options = self.options | {"password": libpq.password_for(self.options) or ""}
+        given = {name: value for name, value in options.items() if value}
+        return asyncpg_arguments(given) | {"timeout": self.timeout}
 
 
 def _url_options(url: re.Match[str]) -> dict[str, Any]:
@@ -166,23 +147,3 @@ def _unescape(text: str) -> str:
         return unquote(text, errors="strict")
     except UnicodeDecodeError:
         return text  # a bare % that only looks like an escape
-
-
-def _system_context(options: dict[str, str]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    if options.get("ssl_min_protocol_version") == "TLSv1.3":
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-    if "sslcrl" in options:
-        context.load_verify_locations(options["sslcrl"])
-        context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
-    if "sslcert" in options:
-        context.load_cert_chain(options["sslcert"], options.get("sslkey"), options.get("sslpassword"))
-    return context
-
-
-@cache
-def _warn_of_channel_binding() -> None:
-    logger.warning(
-        "asyncpg cannot do channel_binding=require, so it authenticates the server with sslmode=verify-full "
-        "instead. For a private certificate authority, add sslrootcert to the database URL."
-    )

@@ -4,6 +4,7 @@ import logging
 import socket
 import subprocess
 import traceback
+from contextlib import closing, nullcontext
 from urllib.parse import quote
 
 import pytest
@@ -15,7 +16,8 @@ from db_triggers.connect import open_asyncpg, open_psycopg
 from db_triggers.dsn import Dsn
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.apps.local_postgres.account import Account
-from tests.support.shop import connect, value
+from retrieval.repo.engine import make_engine
+from tests.support.shop import connect, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
 PASSWORD = "hunter2 p@ss/w:rd#?%&'\\é"
@@ -123,3 +125,125 @@ def test_a_refusal_gives_one_line_with_a_remedy_and_no_password(parts, caplog, t
             attempt()
         assert "\n" not in str(raised.value)
         assert "hunter2" not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+SESSION = """
+    SELECT current_user::text, current_database()::text, current_setting('search_path'),
+        current_setting('TimeZone'), (SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid())
+"""
+SERVICES = """
+# A comment
+[shop]
+host=127.0.0.1
+port={port}
+user=ann
+password={raw}
+dbname=template1
+options=-csearch_path=service
+sslmode=disable
+
+[paranoid]
+host=127.0.0.1
+require_auth=scram-sha-256
+"""
+
+
+@pytest.fixture
+def environment(parts, tmp_path, monkeypatch):
+    """Sets variables from templates, beside a service file and a password file."""
+    services, passwords = tmp_path / "pg_service.conf", tmp_path / "pgpass"
+    services.write_text(SERVICES.format(**parts), encoding="utf-8")
+    escaped = PASSWORD.replace("\\", "\\\\").replace(":", "\\:")
+    passwords.write_text(f"127.0.0.1:{parts['port']}:*:ann:{escaped}\n", encoding="utf-8")
+    passwords.chmod(0o600)
+
+    def set_all(variables):
+        for name, template in ({"PGSERVICEFILE": str(services)} | variables).items():
+            monkeypatch.setenv(name, template.format(**parts, folder_of_files=tmp_path))
+
+    return set_all
+
+
+@pytest.mark.parametrize(
+    ("template", "variables"),
+    [
+        ("{url}", {"PGOPTIONS": "-csearch_path=other", "PGTZ": "Asia/Tokyo", "PGSSLMODE": "disable"}),
+        ("{url}?options=", {"PGOPTIONS": "-csearch_path=other"}),
+        ("postgresql://", {"PGSERVICE": "shop", "PGDATABASE": "postgres", "PGSSLMODE": "require"}),
+        (
+            "postgresql:///postgres?service=shop",
+            {"PGOPTIONS": "-csearch_path=other", "PGSERVICE": "paranoid"},
+        ),
+        ("service=shop", {"PGSERVICEFILE": "/dev/null", "PGSYSCONFDIR": "{folder_of_files}"}),
+        ("user=ann dbname=postgres", {"PGHOSTADDR": "127.0.0.1", "PGPORT": "{port}", "PGPASSWORD": "{raw}"}),
+        ("postgresql://ann@127.0.0.1:{port}/postgres", {"PGPASSFILE": "{folder_of_files}/pgpass"}),
+        ("{url}", {"PGSSLROOTCERT": "system", "SSL_CERT_FILE": "{trusted}"}),
+        ("{url}", {"PGCHANNELBINDING": "require", "PGSSLROOTCERT": "{trusted}"}),
+        ("{pairs} host={folder}", {"PGSSLMODE": "verify-full"}),
+    ],
+)
+async def test_the_environment_and_service_files_mean_what_they_do_to_libpq(
+    parts, environment, template, variables
+):
+    environment(variables)
+    text = template.format(**parts)
+    with connect(text) as db:
+        expected = db.execute(SESSION).fetchone()
+    with open_psycopg(Dsn.parse(text)) as db:
+        assert db.execute(SESSION).fetchone() == expected
+    engine = make_engine(Dsn.parse(text), behind_pooler=False)
+    try:
+        async with engine.connect() as connection:
+            assert tuple((await connection.exec_driver_sql(SESSION)).one()) == expected
+    finally:
+        await engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("template", "variables", "cause"),
+    [
+        ("{url}", {"PGREQUIREAUTH": "scram-sha-256"}, "cannot enforce require_auth.*PGREQUIREAUTH"),
+        ("{url}?service=paranoid", {}, "cannot enforce require_auth.*service file"),
+        ("{url}", {"PGCHANNELBINDING": "require"}, "cannot enforce channel_binding"),
+        ("{url}", {"PGSSLROOTCERT": "system"}, "certificate"),
+        ("{url}", {"PGSERVICE": "absent"}, 'service "absent" not found'),
+        ("{url}", {"PGCONNECT_TIMEOUT": "soon"}, "PGCONNECT_TIMEOUT"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(parts, environment, template, variables, cause):
+    environment(variables)
+    with pytest.raises(PgfreshError, match=cause), Listener(template.format(**parts)):
+        pass
+
+
+def test_the_listener_follows_the_table_on_the_search_path_of_the_environment(dsn, db, monkeypatch):
+    stock(db)
+    db.execute("CREATE SCHEMA other; SET search_path = other")
+    stock(db)
+    monkeypatch.setenv("PGOPTIONS", "-csearch_path=other")
+    with Listener(dsn, max_staleness=30) as listener:
+        price = reader(listener, db, strict=True)
+        assert warm(price) == 10
+        db.execute("UPDATE products SET price = 11")
+        assert price() == 11
+
+
+async def test_a_host_that_never_answers_uses_up_only_its_own_time(parts):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        hosts = f"127.0.0.1:{mute.getsockname()[1]},127.0.0.1:{parts['port']}"
+        dsn = Dsn.parse(f"postgresql://{parts['login']}@{hosts}/postgres?connect_timeout=1")
+        connection = await open_asyncpg(dsn, application_name="test")
+    try:
+        assert await connection.fetchval("SELECT inet_server_port()") == int(parts["port"])
+    finally:
+        await connection.close()
+
+
+def test_direct_tls_with_the_systems_authorities(parts, environment):
+    environment({"SSL_CERT_FILE": "{trusted}"})
+    with connect(parts["url"]) as db:
+        offered = db.info.server_version >= 170000
+    refused = nullcontext() if offered else pytest.raises(PgfreshError)
+    with refused, closing(Listener(f"{parts['url']}?sslrootcert=system&sslnegotiation=direct")) as listener:
+        listener.start(timeout=10 if offered else 0.5)
+        assert listener.status().serving

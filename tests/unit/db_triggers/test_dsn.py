@@ -52,11 +52,38 @@ def test_a_mistake_is_named_without_the_password(text, message):
 
 @pytest.mark.parametrize(
     "option",
-    ["gssencmode=require", "require_auth=scram-sha-256", "hostaddr=127.0.0.1 sslmode=verify-full"],
+    [
+        *("gssencmode=require", "require_auth=scram-sha-256", "hostaddr=127.0.0.1 sslmode=verify-full"),
+        *("sslcertmode=disable", "sslcrldir=/crls", "requirepeer=postgres host=/run"),
+        *("channel_binding=require host=/run", "channel_binding=require sslmode=disable"),
+    ],
 )
 def test_a_security_option_that_asyncpg_lacks_is_refused(option):
-    with pytest.raises(InputError, match="asyncpg cannot"):
+    with pytest.raises(InputError, match=f"asyncpg cannot .*{option.partition('=')[0]}"):
         Dsn.parse(f"host=db.example {option}").asyncpg_arguments()
+
+
+@pytest.mark.parametrize(
+    "option", ["requirepeer=postgres", "sslcrldir=/crls sslmode=disable", "require_auth=''"]
+)
+def test_one_that_libpq_would_not_apply_either_is_not(option, monkeypatch):
+    monkeypatch.setenv("PGREQUIREAUTH", "md5" if "require_auth" in option else "")
+    assert Dsn.parse(f"host=db.example {option}").resolved().asyncpg_arguments()["host"] == "db.example"
+
+
+def test_hosts_are_tried_as_libpq_would(monkeypatch):
+    def attempts(text):
+        names = ("host", "port", "target_session_attrs")
+        return [" ".join(map(dsn.options.get, names)) for dsn in Dsn.parse(text).resolved().attempts()]
+
+    monkeypatch.setenv("PGHOST", "a,b")
+    assert attempts("port=1,2") == ["a 1 primary", "b 2 primary"]
+    assert attempts("port=1 target_session_attrs=prefer-standby") == [
+        *("a 1 standby", "b 1 standby", "a 1 any", "b 1 any")
+    ]
+    assert len({attempts("load_balance_hosts=random")[0] for _ in range(40)}) == 2
+    with pytest.raises(InputError, match="3 port numbers to 2 hosts"):
+        attempts("port=1,2,3")
 
 
 def test_channel_binding_becomes_full_verification():
