@@ -1,4 +1,4 @@
-"""Prometheus metrics for a knowledge base, a listener and cached functions."""
+"""Prometheus metrics for a knowledge base, a listener, cached functions and cached queries."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from pgfresh.cache.decorator import CachedFunction
 from pgfresh.cache.store import Store
 from pgfresh.cache.ttl_cache import store_of
 from pgfresh.cache.wrapper import function_name
+from pgfresh.queries.handle import AttachedCache, cache_of
 
 try:
     from prometheus_client import registry
@@ -24,6 +25,7 @@ __all__ = ["Collector"]
 
 # Each is exported from zero, since `rate()` overlooks the first value of a new series.
 _REASONS = ("listener", "requested", "row_security", "transaction", "triggers")
+_QUERY_REASONS = ("listener", "requested", "statement", "transaction")
 
 
 class Collector(registry.Collector):
@@ -31,10 +33,14 @@ class Collector(registry.Collector):
 
     Args:
         source: A `KnowledgeBase`, whose layers are all included, or a `Listener`.
-        functions: `@cached` functions. Each is a layer, under its own name.
+        functions: `@cached` functions. Each is a layer, under its own name. The cache of an attached
+            engine is the layer `queries`, a second one `queries_2`, and so on.
     """
 
-    def __init__(self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any]) -> None:
+    def __init__(
+        self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any] | AttachedCache
+    ) -> None:
+        self._queries: dict[str, AttachedCache] = {}
         self._caches: dict[str, Store[Any, Any]] = {}
         self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
         if isinstance(source, Listener):
@@ -49,6 +55,10 @@ class Collector(registry.Collector):
             self._listener = source.listener
             self._caches |= {name: store_of(cache) for name, cache in vars(runtime_of(source).layers).items()}
         for function in functions:
+            if isinstance(function, AttachedCache):
+                name = f"queries_{len(self._queries) + 1}" if self._queries else "queries"
+                self._queries[name], self._caches[name] = function, cache_of(function).store
+                continue
             cache = getattr(getattr(function, "stats", None), "__self__", None)
             if not isinstance(cache, Store):
                 raise InputError(f"Collector takes @cached functions, and {function!r:.60} is not one.")
@@ -59,6 +69,8 @@ class Collector(registry.Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_caches()
         yield from self._of_listener()
+        if self._queries:
+            yield from self._of_audits()
 
     def _of_caches(self) -> Iterator[Metric]:
         hits = CounterMetricFamily("pgfresh_cache_hits", "Lookups answered from memory.", labels=["layer"])
@@ -73,7 +85,8 @@ class Collector(registry.Collector):
         )
         entries = GaugeMetricFamily("pgfresh_cache_entries", "Entries held.", labels=["layer"])
         for layer, cache in self._caches.items():
-            reasons, stats = dict.fromkeys(_REASONS, 0) | cache.bypasses(), cache.stats()
+            known = _QUERY_REASONS if layer in self._queries else _REASONS
+            reasons, stats = dict.fromkeys(known, 0) | cache.bypasses(), cache.stats()
             hits.add_metric([layer], stats["hits"])
             misses.add_metric([layer], stats["misses"])
             evictions.add_metric([layer], stats["evictions"])
@@ -81,6 +94,19 @@ class Collector(registry.Collector):
             for reason, count in reasons.items():
                 bypasses.add_metric([layer, reason], count)
         yield from (hits, misses, evictions, bypasses, entries)
+
+    def _of_audits(self) -> Iterator[Metric]:
+        audited = CounterMetricFamily(
+            "pgfresh_audited_hits", "Hits checked against the database.", labels=["layer"]
+        )
+        wrong = CounterMetricFamily(
+            "pgfresh_audit_mismatches", "Audited hits that were wrong.", labels=["layer"]
+        )
+        for layer, cache in self._queries.items():
+            stats = cache.stats()
+            audited.add_metric([layer], stats["audited"])
+            wrong.add_metric([layer], stats["mismatches"])
+        yield from (audited, wrong)
 
     def _of_listener(self) -> Iterator[Metric]:
         status = self._listener.status()

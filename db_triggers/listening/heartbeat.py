@@ -61,5 +61,5 @@ class Heartbeat:
         if witnesses:
             answers = await self._link.ask([witness.sql for witness in witnesses])
             for witness, answer in zip(witnesses, answers, strict=True):
-                witness.value, witness.asked = answer, True
+                self._freshness.witnessed(witness, answer)
         return self._witnessed_at

@@ -51,6 +51,7 @@ class Witness:
         self.sql = sql
         self.value: str | None = None  # also after an error, and while disconnected
         self.asked = False
+        self.outdates = False  # whether a new answer outdates everything
 
 
 class Freshness:
@@ -97,10 +98,12 @@ class Freshness:
         with self._lock:
             return list(self._tables.values())
 
-    def track_witness(self, sql: str) -> Witness:
+    def track_witness(self, sql: str, *, outdates: bool = False) -> Witness:
         """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
         with self._lock:
-            return self._witnesses.setdefault(sql, Witness(sql))
+            witness = self._witnesses.setdefault(sql, Witness(sql))
+            witness.outdates |= outdates
+            return witness
 
     @property
     def witnesses(self) -> list[Witness]:
@@ -167,6 +170,11 @@ class Freshness:
             for table in self._by_relation.get(relation, ()):
                 for scope in table.scopes_in_log(scopes):
                     self._bump(table, scope)
+
+    def witnessed(self, witness: Witness, answer: str | None) -> None:
+        earlier, witness.value, witness.asked = witness.value, answer, True
+        if witness.outdates and earlier not in (None, answer):
+            self.flush()
 
     def log_lost(self) -> None:
         """Some of the log's rows went unread."""

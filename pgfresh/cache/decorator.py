@@ -61,7 +61,8 @@ def cached(
     Args:
         listener: Hears the database that the function reads.
         tables: Every table or view that it reads: a name, a SQLAlchemy table or model, or a Django model.
-            Each table needs a watch: `pgfresh install TABLE`.
+            Each table needs a watch: `pgfresh install TABLE`. With none, they are learnt from the
+            statements that it runs on attached engines.
         ttl: Seconds that an entry lives at most.
         max_entries: Entries kept; the least recently used goes first.
         max_bytes: Memory that the entries may hold, by an estimate.
@@ -76,8 +77,8 @@ def cached(
         copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
     """
     feed = feed_of(listener)
-    if not tables:
-        raise InputError('Name the tables that the function reads, as in @cached(listener, "products").')
+    if scope and not tables:
+        raise InputError("scope= needs named tables. With none, the rows that matter are learnt too.")
     for option, value in (("vary", vary), ("bypass", bypass)):
         if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
             raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
@@ -105,6 +106,7 @@ def cached(
                 keeper=keeper,
                 sizer=size_of,
                 unscoped=unscoped,
+                naming="named" if tables else "learnt",
             ),
             strict=strict,
             unkeyed=unkeyed,
@@ -112,6 +114,7 @@ def cached(
             scope=scope,
             vary=vary,
             bypass=bypass,
+            learns=not tables,
         )
         vars(wrapper).update(stats=store.sized_stats, clear=store.clear)
         return cast(CachedFunction[P, R], wrapper)

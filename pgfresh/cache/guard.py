@@ -69,11 +69,24 @@ class Guard:
             return True
         if self._driver.pending(self._handle):
             return False
+        followed = self._driver.followed(self._handle) if self.familiar else None
+        question = freshness.server, *((table.name, table.verdict.oid) for table in _unqualified(tables))
+        if followed is not None and all(connection.approved(question) for connection in followed):
+            return True
         probes = await self._probe(tables)
         if not probes or any(_other_tables(probe, freshness, tables) for probe in probes):
             return False
         self.familiar |= idle
-        return idle or not any(probe.written or probe.fixed_snapshot for probe in probes)
+        if not idle and any(probe.written or probe.fixed_snapshot for probe in probes):
+            return False
+        for connection in followed or ():
+            connection.approve(question)
+        return True
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether the ORM could answer from its own memory when the call began, with no statement."""
+        return bool(self._remembered)
 
     async def probe_load(self, tables: Sequence[TableState]) -> bool:
         """For a load that ends its own transaction: call this just before it does. False if it failed."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from db_triggers.state.freshness import Freshness
 from pgfresh.cache.store import Entry, Store
+from pgfresh.cache.units import Horizon
 
 # The lease comes before the generation, as it vouches only for changes counted before it was renewed.
 TEST = """\
@@ -21,6 +22,7 @@ if (
     and {now} < (_pg_freshness := (_pg_stamp := _pg_entry.stamp).freshness).lease
     and _pg_stamp.generation == _pg_freshness.generation
     and _pg_enclosing() is None
+    and not _pg_horizon.behind
 ):
     _pg_entry.used = _pg_tick()
     return {result}
@@ -30,8 +32,9 @@ if (
 class HitTest(NamedTuple):
     store: Store[Any, Any]
     freshness: Freshness
+    horizon: Horizon
     enclosing: Callable[[], object]
-    """Gives the load that the caller is part of, which must be told what a hit depends on."""
+    """Gives the load, unit of work or `uncached` block that the caller is in. Each needs the full lookup."""
 
     def lines(self, result: str, preconditions: list[str]) -> list[str]:
         """For the body of a function that has `_pg_key`."""
@@ -46,6 +49,7 @@ class HitTest(NamedTuple):
             "clock": self.store.clock,
             "tick": self.store.tick,
             "lease_clock": self.freshness.clock,
+            "horizon": self.horizon,
             "enclosing": self.enclosing,
         }
         namespace: dict[str, Any] = {f"_pg_{key}": helper for key, helper in helpers.items()}

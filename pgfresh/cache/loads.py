@@ -1,34 +1,32 @@
 """A load under way: what it has read so far, who waits for it, and which load it is part of."""
 
-import itertools
 import threading
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from db_triggers import fork
 from db_triggers.names import TableName
-from db_triggers.state import waiting
 from db_triggers.state.freshness import UNCHECKED, TableState
 from db_triggers.state.rounds import new_signal
 from db_triggers.state.waiting import Feed, Waiter
+from pgfresh.cache import units
 from pgfresh.cache.stamp import Dependency, Stamp
 from pgfresh.cache.store import Entry
+from pgfresh.cache.units import PLAIN, context, tick
 
 T = TypeVar("T")
 
 # Limits a read to the rows in which each of these columns has one of its values.
 Pins = Mapping[str, Collection[object]]
 
-# Orders the arrivals of callers and the beginnings of loads.
-tick = itertools.count(1).__next__
-current_load: ContextVar["Load | None"] = ContextVar("pgfresh_load", default=None)
+# How a cached function's tables are known: it names them, or they are learnt from its statements.
+Naming = Literal["named", "learnt"]
 
 
 def enclosing_load() -> "Load | None":
     """The load that the caller is part of. A task that one spawned may have outlived it."""
-    load = current_load.get()
+    load = (context.get() or PLAIN).load
     while load is not None and load.done.done():
         load = load.parent
     return load
@@ -43,9 +41,20 @@ def objection(table: TableState, *, varies: bool) -> str | None:
 
 
 class Load:
-    def __init__(self, feed: Feed, *, ttl: float, strict: bool, varies: bool) -> None:
+    def __init__(
+        self,
+        feed: Feed,
+        *,
+        ttl: float,
+        strict: bool,
+        varies: bool,
+        name: str = "",
+        naming: Naming | None = None,
+    ) -> None:
         """`varies` says that the key tells apart the roles or tenants that row security does."""
         self.feed = feed
+        self.name = name
+        self.naming = naming
         self.parent = enclosing_load()
         self.ttl = ttl
         self.strict: bool = strict or (self.parent is not None and self.parent.strict)
@@ -105,11 +114,12 @@ class Load:
     async def run(self, function: Callable[["Load"], Awaitable[T]]) -> T:
         if self.parent is not None:
             self.parent.inherit((), self.ttl)
-        token = current_load.set(self)
+        token = context.set((context.get() or PLAIN)._replace(load=self))
         try:
             return await function(self)
         finally:
-            current_load.reset(token)
+            context.reset(token)
+            units.saw(tick())  # whatever it read, and over whichever connection
 
     def reuse(self, entry: Entry[T]) -> T:
         """Answers with an entry that was shown to be right for this call, which makes it a hit."""
@@ -122,7 +132,7 @@ class Load:
         self.done.set_result(None)
 
     async def catch_up(self, feed: Feed, waiter: Waiter) -> None:
-        await waiting.catch_up(feed, waiter)
+        await units.catch_up(feed, waiter)
         self.caught_up.add(feed)
 
     def may_wait_for(self, leader: "Load", waiter: Waiter) -> bool:

@@ -1,7 +1,6 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
 import inspect
-import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,14 +13,15 @@ from db_triggers.state import waiting
 from db_triggers.state.freshness import TableState
 from db_triggers.state.waiting import Feed, Waiter
 from db_triggers.watches.watch import Watch
+from pgfresh.cache import units
+from pgfresh.cache.advice import warn_once
 from pgfresh.cache.copies import Keeper, UncopyableError, share
 from pgfresh.cache.guard import Guard
 from pgfresh.cache.hit import HitTest
-from pgfresh.cache.loads import Load, current_load, flights, objection, tick
+from pgfresh.cache.loads import Load, Naming, flights, objection
 from pgfresh.cache.stamp import UNSTAMPED
 from pgfresh.cache.store import Entry, Store
-
-logger = logging.getLogger("pgfresh")
+from pgfresh.cache.units import tick
 
 V = TypeVar("V")
 
@@ -32,8 +32,7 @@ MAX_JOINS = 2
 # A caller that has watched loads fail for this many seconds takes the last error instead of queueing on.
 FAILURE_PATIENCE = 1.0
 
-_enclosing = current_load.get
-_warned: set[tuple[str, str]] = set()
+_enclosing = units.context.get
 
 
 @dataclass(slots=True)
@@ -48,6 +47,10 @@ class Call(Generic[V]):
     """A column and its value."""
     strict: bool = False
     bypass: bool = False
+    joins: bool = True
+    """Whether it may wait for another caller's load."""
+    due: int | None = None
+    """The moment after which a hit's catch-up must have begun, if not the one that its unit of work sets."""
 
 
 class Memo(Generic[V]):
@@ -64,6 +67,7 @@ class Memo(Generic[V]):
         keeper: Keeper = share,
         sizer: Callable[[Any, Any], int] | None = None,
         unscoped: Collection[TableName] = (),
+        naming: Naming | None = None,
     ) -> None:
         """Every load reads `tables`, and may name more with `Load.read`.
 
@@ -76,6 +80,7 @@ class Memo(Generic[V]):
         self.feed = feed
         self.tables = [feed.freshness.track(table) for table in tables]
         self._name = name
+        self._naming = naming
         self._varies = varies
         self._keeper = keeper
         self._sizer = sizer
@@ -84,7 +89,7 @@ class Memo(Generic[V]):
         # the next, even if no entry depends on them yet.
         self._added: dict[TableState, float] = {}
         self._latest = UNSTAMPED
-        self.hit_test = HitTest(store, feed.freshness, _enclosing)
+        self.hit_test = HitTest(store, feed.freshness, units.horizon_of(feed), _enclosing)
         self._peek = self.hit_test.as_function()
         if sizer:
             chores.register(feed.freshness, self._sweep)
@@ -97,7 +102,15 @@ class Memo(Generic[V]):
         return self._peek(key)
 
     async def fetch(self, call: Call[V]) -> V:
-        load = Load(self.feed, ttl=self.store.ttl, strict=call.strict, varies=self._varies)
+        load = Load(
+            self.feed,
+            ttl=self.store.ttl,
+            strict=call.strict,
+            varies=self._varies,
+            name=self._name,
+            naming=self._naming,
+        )
+        call.bypass |= (units.context.get() or units.PLAIN).uncached
         try:
             admitted = await self._admit(call, load)
             return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
@@ -161,7 +174,7 @@ class Memo(Generic[V]):
                 leader = flights.join_or_lead(flight, load, partial(self._stored_since, call.key, entry))
             if leader is None:
                 continue
-            if leader is load or not load.may_wait_for(leader, call.waiter):
+            if leader is load or not call.joins or not load.may_wait_for(leader, call.waiter):
                 return await self._lead(call, load)
 
             landed = await call.waiter.wait(leader.done, JOIN_TIMEOUT)
@@ -184,6 +197,12 @@ class Memo(Generic[V]):
         if load.strict:
             for feed in entry.stamp.feeds() - load.caught_up:
                 await load.catch_up(feed, call.waiter)
+        for feed in entry.stamp.feeds():
+            horizon = units.horizon_of(feed)
+            if horizon.caught_up < (units.due(strict=horizon.strict) if call.due is None else call.due):
+                if entry.stamp.renewed() is None:
+                    return False  # no round trip could save it
+                await units.catch_up(feed, call.waiter)
         stamp = entry.stamp.renewed()
         if stamp is not None:
             entry.stamp = stamp
@@ -191,6 +210,7 @@ class Memo(Generic[V]):
 
     def _serve(self, entry: Entry[V], load: Load) -> V:
         self.store.count_hit(entry)
+        units.saw(entry.loaded)
         if load.parent is not None:
             load.parent.inherit(entry.stamp.dependencies, entry.expires - self.store.clock())
         return entry.read()
@@ -228,6 +248,7 @@ class Memo(Generic[V]):
             return value
 
         load.entry = Entry(kept, began + load.ttl, stamp, copy)
+        load.entry.loaded = tick()
         if load.store and (renewed := stamp.renewed()):
             # Most entries of one generation were read from the same tables, and can share a stamp.
             latest = self._latest
@@ -248,6 +269,15 @@ class Memo(Generic[V]):
     async def _is_sound(self, value: V, call: Call[V], load: Load) -> bool:
         """Rule 4, for every table that the load read; and that the value is a result at all."""
         guard = None if load.vetted else call.guard
+        if self._naming == "learnt" and not load.stamp().dependencies:
+            self.warn("it names no table, and read none on an attached engine. Name its tables.")
+            return False
+        if self._naming == "learnt" and guard and guard.holds_objects:
+            self.warn(
+                "its session already held objects, which it may have used with no statement to show it. "
+                "Call it before loading those, or name its tables."
+            )
+            return False
         if guard and not await guard.may_store(self.feed.freshness, list(load.tables)):
             if guard.advice:
                 self.warn(guard.advice)
@@ -257,13 +287,13 @@ class Memo(Generic[V]):
             return False
         return True
 
-    def _hold(self, tables: Iterable[TableState]) -> None:
-        now = self.store.clock()
-        held = {table: until for table, until in self._added.items() if until > now}
-        self._added = held | dict.fromkeys(tables, now + self.store.ttl)
+    def _hold(self, tables: Collection[TableState]) -> None:
+        now, ttl = self.store.clock(), self.store.ttl
+        # For twice as long as an entry lives, so that most loads find nothing to do.
+        if any(self._added.get(table, now) < now + ttl for table in tables):
+            held = {table: until for table, until in self._added.items() if until > now}
+            self._added = held | dict.fromkeys(tables, now + 2 * ttl)
 
     def warn(self, reason: str) -> None:
         """Says once why something is not cached."""
-        if (self._name, reason) not in _warned:
-            _warned.add((self._name, reason))
-            logger.warning("Not caching %s: %s", self._name, reason)
+        warn_once(f"Not caching {self._name}: {reason}")

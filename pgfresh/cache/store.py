@@ -36,7 +36,7 @@ class SizedStats(Stats):
 
 
 class Entry(Generic[V]):
-    __slots__ = ("copy", "expires", "size", "stamp", "used", "value")
+    __slots__ = ("copy", "expires", "loaded", "size", "stamp", "used", "value")
 
     def __init__(
         self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
@@ -47,6 +47,7 @@ class Entry(Generic[V]):
         self.copy = copy
         self.size = 0
         self.used = 0
+        self.loaded = 0  # the moment at which its load ended, for the rule of units
 
     def read(self) -> V:
         return self.value if self.copy is None else self.copy(self.value)

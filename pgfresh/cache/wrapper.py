@@ -21,7 +21,7 @@ from pgfresh.cache.guard import Guard
 from pgfresh.cache.keys import PLAIN, UnkeyableError, freeze_argument, freeze_holder
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
-from pgfresh.drivers import idle, sync_waiter
+from pgfresh.drivers import first_handle, idle, session_states, sync_waiter
 
 _P = inspect.Parameter
 # The key of a call that runs uncached, under which nothing is ever stored.
@@ -38,25 +38,39 @@ def build_wrapper(
     scope: str | None = None,
     vary: Callable[[], object] | None = None,
     bypass: Callable[[], object] | None = None,
+    learns: bool = False,
 ) -> Callable[..., Any]:
-    """Only identifiers reach the source text: the parameters' names, and those that `connection` joins."""
+    """Only identifiers reach the source text: the parameters' names, and those that `connection` joins.
+
+    A function that `learns` its tables takes any argument that holds a connection for its `connection`,
+    and has the state of the sessions that it may use in its key.
+    """
     parameters = parameters_of(function)
     defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
     bare = inspect.Signature([p.replace(default=_P.empty, annotation=_P.empty) for p in parameters])
 
-    parts = [_key_part(p, connection) for p in parameters if p.name not in unkeyed]
+    keyed = {p.name: _key_part(p, connection) for p in parameters if p.name not in unkeyed}
+    if learns and not connection:
+        names = [p.name for p in parameters if p.kind not in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)]
+        connection = f"_pg_first_handle({', '.join(names)})"
+        for name in keyed.keys() & names:
+            keyed[name] = f"_pg_type({name}) if {name} is _pg_handle else {keyed[name]}"
+    parts = [*keyed.values(), *["_pg_states"] * learns]
+    skips = ["_pg_states is None"] * learns + ["_pg_bypass()"] * bool(bypass)
     if vary:
         parts.append("_pg_freeze(_pg_vary(), 'the result of its vary=')")
     handle = "_pg_handle" if connection else "None"
-    checks = ["not _pg_skip"] * bool(bypass) + [f"_pg_idle({handle})"] * bool(connection)
+    checks = ["not _pg_skip"] * bool(skips) + [f"_pg_idle({handle})"] * bool(connection)
     is_async = inspect.iscoroutinefunction(function)
     call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
 
     lines = [f"{'async ' * is_async}def _pg_defined{bare}:"]
     if connection:
         lines.append(f"    _pg_handle = {connection}")
-    if bypass:
-        lines.append("    _pg_skip = _pg_bypass()")
+    if learns:
+        lines.append("    _pg_states = _pg_session_states(_pg_handle)")
+    if skips:
+        lines.append(f"    _pg_skip = {' or '.join(skips)}")
     lines += [
         "    try:",
         # A lone part is its own key, since a string remembers its hash and a tuple does not.
@@ -67,7 +81,7 @@ def build_wrapper(
     if not strict:
         result = "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()"
         lines += memo.hit_test.lines(result, checks)
-    skip = "_pg_skip" if bypass else "False"
+    skip = "_pg_skip" if skips else "False"
     lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {handle}, {scope}, {skip})")
 
     def refuse(error: UnkeyableError) -> object:
@@ -82,6 +96,8 @@ def build_wrapper(
         vary=vary,
         bypass=bypass,
         idle=idle,
+        first_handle=first_handle,
+        session_states=session_states,
         freeze=freeze_argument,
         freeze_holder=freeze_holder,
         unkeyable=UnkeyableError,

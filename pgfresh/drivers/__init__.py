@@ -4,12 +4,14 @@ Each library has a file here, which is imported only when the application passes
 """
 
 import sys
+from collections.abc import Hashable
 from functools import cache
 from importlib import import_module
 
 from db_triggers.errors import InputError
 from db_triggers.state import waiting
 from pgfresh.drivers.base import Driver
+from pgfresh.drivers.followed import in_use
 
 # For each top-level package, the module whose DRIVERS maps that package's class names to drivers.
 LIBRARIES = {
@@ -21,12 +23,19 @@ LIBRARIES = {
 
 
 @cache
-def _driver_for(kind: type) -> Driver:
+def _find_driver(kind: type) -> Driver | None:
     for base in kind.__mro__:
         if module := LIBRARIES.get(base.__module__.partition(".")[0]):
             drivers: dict[str, Driver] = import_module(module).DRIVERS
             if base.__name__ in drivers:
                 return drivers[base.__name__]
+    return None
+
+
+@cache
+def _driver_for(kind: type) -> Driver:
+    if driver := _find_driver(kind):
+        return driver
     raise InputError(
         f"connection= got a {kind.__name__}, not a connection, pool or session of asyncpg, psycopg 3 or "
         "SQLAlchemy. For another library, use ignore=, with a bypass= that is true inside a transaction."
@@ -39,6 +48,23 @@ def driver_for(handle: object) -> Driver:
 
 def idle(handle: object) -> bool:
     return handle is None or _driver_for(type(handle)).idle(handle)  # type: ignore[arg-type]
+
+
+def first_handle(*arguments: object) -> object:
+    """The first that is a connection, a pool or a session, or else `None`."""
+    for argument in arguments:
+        if _find_driver(type(argument)):  # type: ignore[arg-type]
+            return argument
+    return None
+
+
+def session_states(handle: object) -> frozenset[Hashable] | None:
+    """The states of the followed connections that a call may use, or `None` if it must not be cached."""
+    connections = in_use()
+    if handle is not None:
+        connections += driver_for(handle).followed(handle) or ()
+    states = frozenset([connection.settled() for connection in connections])
+    return None if None in states else states
 
 
 def sync_waiter() -> waiting.Waiter:

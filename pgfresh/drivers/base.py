@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pgfresh.drivers.followed import Followed
+
 Rows = list[Sequence[Any]]
 
 
@@ -24,6 +26,10 @@ class Driver:
     def untraceable(self, handle: Any) -> bool:
         """Whether it may have read from a server that `ask` can no longer find."""
         return False
+
+    def followed(self, handle: Any) -> list[Followed] | None:
+        """The connections that it holds, if a query cache follows them all."""
+        return None
 
     async def ask(self, handle: Any, sql: str) -> Rows:
         """Runs `sql` on each server connection in use, and leaves the transaction state as it was."""

@@ -1,7 +1,7 @@
 """SQLAlchemy's engines, connections and sessions, and how to wait inside its greenlets."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import asyncpg
 from psycopg.pq import TransactionStatus
@@ -11,19 +11,29 @@ from sqlalchemy.util import await_only, greenlet_spawn
 from db_triggers.state import waiting
 from db_triggers.state.rounds import Signal
 from pgfresh.drivers.base import Driver, Rows
+from pgfresh.drivers.followed import Followed
+
+T = TypeVar("T")
+
+# The execution option that marks our probes, and the key of a followed connection in the pool's `info`.
+PROBE = "pgfresh_probe"
+SESSION = "pgfresh_session"
 
 
 class _Greenlet:
     """Under an async engine, synchronous code runs in a greenlet, which can yield to the event loop."""
 
     async def wait(self, signal: Signal, timeout: float) -> bool:
-        return await_only(waiting.ASYNCIO.wait(signal, timeout))
+        return self.run(waiting.ASYNCIO.wait(signal, timeout))
+
+    def run(self, awaitable: Awaitable[T]) -> T:
+        return await_only(awaitable)
 
     def stalls(self, thread: int) -> bool:
         return False
 
 
-GREENLET: waiting.Waiter = _Greenlet()
+GREENLET = _Greenlet()
 
 
 class _Engine(Driver):
@@ -48,9 +58,14 @@ class _Connection(_Engine):
             return raw.is_in_transaction()
         return bool(getattr(getattr(raw, "info", None), "transaction_status", TransactionStatus.IDLE))
 
+    def followed(self, handle: Any) -> list[Followed] | None:
+        if handle is None or handle.closed or handle.invalidated or SESSION not in handle.info:
+            return None
+        return [handle.info[SESSION][0]]
+
     def query(self, handle: Any, sql: str) -> Rows:
         idle = self.idle(handle)
-        rows: Rows = handle.exec_driver_sql(sql).all()
+        rows: Rows = handle.exec_driver_sql(sql, execution_options={PROBE: True}).all()
         if idle:
             handle.rollback()
         return rows
@@ -82,6 +97,10 @@ class _Session(_Engine):
             for target in targets
             for row in (_Connection() if hasattr(target, "in_transaction") else _Engine()).query(target, sql)
         ]
+
+    def followed(self, handle: Any) -> list[Followed] | None:
+        held = [_Connection().followed(each) for each in self._used(handle).union(self._borrowed(handle))]
+        return None if None in held else [connection for each in held for connection in each or ()]
 
     def _used(self, handle: Any) -> set[Any]:
         transaction = handle.get_transaction()
@@ -117,6 +136,9 @@ class _Wrapper(Driver):
 
     def untraceable(self, handle: Any) -> bool:
         return self.driver.untraceable(self.unwrap(handle))
+
+    def followed(self, handle: Any) -> list[Followed] | None:
+        return self.driver.followed(self.unwrap(handle))
 
     async def ask(self, handle: Any, sql: str) -> Rows:
         return await self.driver.ask(self.unwrap(handle), sql)

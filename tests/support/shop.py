@@ -118,4 +118,4 @@ def listener(listen):
 @pytest.fixture(autouse=True)
 def fresh_warnings(monkeypatch):
     """A process gives each piece of advice once, and tests share function names."""
-    monkeypatch.setattr("pgfresh.cache.memo._warned", set())
+    monkeypatch.setattr("pgfresh.cache.advice._warned", set())

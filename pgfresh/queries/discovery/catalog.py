@@ -133,7 +133,7 @@ class Catalog:
         if not wanted:
             return []
         query = " UNION ALL ".join(
-            f"SELECT {position}, pg_catalog.to_json(entry) FROM ({_select(kind, oids)}) entry"
+            f"SELECT {position}, pg_catalog.to_json(e)::pg_catalog.text FROM ({_select(kind, oids)}) e"
             for position, (kind, oids) in enumerate(wanted)
         )
         entries = [

@@ -61,6 +61,11 @@ def strings(sql: str) -> list[str]:
     return ["".join(parts) for parts in found]
 
 
+def placeholders_in(sql: str) -> int:
+    """How many of $1, $2 and so on stand by themselves, outside strings, names and comments."""
+    return sum(token == ("symbol", "$") for token in _tokens(sql))
+
+
 def _tokens(sql: str) -> Iterator[tuple[str, str]]:
     position = 0
     while match := _TOKEN.match(sql, position):

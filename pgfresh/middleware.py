@@ -1,0 +1,39 @@
+"""Makes each web request one unit of work."""
+
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+
+from pgfresh.cache import units
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class ASGIMiddleware:
+    """With FastAPI or Starlette: `app.add_middleware(pgfresh.ASGIMiddleware)`."""
+
+    def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        # A WebSocket lives too long to be one unit. Outside a unit, each transaction is one.
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        with units.fresh():
+            await self._app(scope, receive, send)
+
+
+class WSGIMiddleware:
+    """With Flask: `app.wsgi_app = pgfresh.WSGIMiddleware(app.wsgi_app)`.
+
+    The unit ends when the application returns, so a streamed body is made outside it.
+    """
+
+    def __init__(self, app: Callable[[Any, Any], Iterable[bytes]]) -> None:
+        self._app = app
+
+    def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        with units.fresh():
+            return self._app(environ, start_response)

@@ -1,0 +1,153 @@
+"""A statement's placeholders and values: what goes into the key, and what discovery is shown. No I/O."""
+
+import datetime
+import enum
+import ipaddress
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from pgfresh.queries.discovery.lexing import placeholders_in
+from pgfresh.queries.wires import Binding
+
+MAX_DEPTH = 32
+MISMATCH = "its parameters do not match its placeholders"
+
+_PERCENT = re.compile(r"%(?:\((?P<name>[^)]+)\))?(?P<format>.?)", re.DOTALL)
+# Equal values of these types are sent alike.
+_EXACT = frozenset({str, bool, type(None), bytes, UUID, datetime.date, datetime.timedelta})
+_ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
+
+
+class UnusableError(Exception):
+    """The statement cannot be keyed or examined with these parameters. The message is the reason."""
+
+
+class Template(NamedTuple):
+    """A statement with $1, $2 and so on, and where to find each value among the caller's."""
+
+    sql: str
+    sources: tuple[str | int, ...] | None
+    """`None` if the caller's values are already in order."""
+
+    @classmethod
+    def parse(cls, sql: str, binding: Binding, *, has_values: bool) -> "Template":
+        if binding is Binding.NUMBERED:
+            return cls(sql, None)
+        if not has_values:  # the drivers then leave percent signs alone
+            return cls(sql, ())
+        sources: list[str | int] = []
+
+        def number(match: re.Match[str]) -> str:
+            name = match["name"]
+            if match["format"] == "%" and name is None:
+                return "%"
+            if match["format"] != "s":
+                raise UnusableError("it has a placeholder other than %s")
+            if binding is Binding.SERVER and name in sources:  # psycopg sends a repeated name once
+                return f"${sources.index(name) + 1}"
+            sources.append(len(sources) if name is None else name)
+            return f"${len(sources)}"
+
+        numbered = _PERCENT.sub(number, sql)
+        # A literal that lands inside a string or a name becomes part of it, which a parameter would not.
+        if binding is Binding.CLIENT and placeholders_in(numbered) != len(sources):
+            raise UnusableError("it has a placeholder inside a string, a name or a comment")
+        return cls(numbered, tuple(sources))
+
+    def values(self, given: Any) -> Sequence[object]:
+        """A mistake is left for the driver to report."""
+        if self.sources is None:
+            if given is None or isinstance(given, tuple | list):
+                return given or ()
+        elif not self.sources:
+            if not given or isinstance(given, Mapping):
+                return ()
+        elif isinstance(self.sources[0], str):
+            if isinstance(given, dict) and all(source in given for source in self.sources):
+                return [given[source] for source in self.sources]
+        elif isinstance(given, tuple | list) and self.sources == tuple(range(len(given))):
+            return given
+        raise UnusableError(MISMATCH)
+
+
+def describe(values: Sequence[object], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
+    """The values' shapes, which decide their SQL types, and tokens that tell apart values of one shape."""
+    shapes: list[Hashable] = []
+    tokens: list[Hashable] = []
+    shape: Any
+    token: Any
+    for value in values:
+        kind = type(value)
+        if kind in _EXACT:
+            shape, token = kind, value
+        elif isinstance(value, int) and kind is int:
+            shape, token = _width(value), value
+        else:
+            shape, token = _describe_other(value, depth)
+        shapes.append(shape)
+        tokens.append(token)
+    return tuple(shapes), tuple(tokens)
+
+
+def _width(number: int | Decimal) -> int:
+    """The bits of the narrowest integer type that holds it, or 0."""
+    if -(2**15) <= number < 2**15:
+        return 16
+    return 32 if -(2**31) <= number < 2**31 else 64 if -(2**63) <= number < 2**63 else 0
+
+
+def _describe_other(value: Any, depth: int) -> tuple[Any, Any]:
+    kind = type(value)
+    if depth > MAX_DEPTH:
+        raise UnusableError("it has a parameter that is nested too deeply")
+    if kind is list or kind is tuple:
+        shapes, tokens = describe(value, depth + 1)
+        return (kind, frozenset(shapes)), (shapes, tokens)
+    if kind is datetime.datetime or kind is datetime.time:
+        return (kind, value.tzinfo is None), value.isoformat()
+    if kind is Decimal:  # 1.0 equals 1.00, but does not print alike
+        return (kind, _width(value) if value.as_tuple().exponent == 0 else None), str(value)
+    if kind is float or isinstance(value, _ADDRESSES):
+        return kind, repr(value)
+    if kind is bytearray or kind is memoryview:
+        return kind, bytes(value)
+    if isinstance(value, enum.Enum):
+        return kind, value
+    if isinstance(value, int | str | UUID) and not getattr(value, "__dict__", None):
+        plain = str.__str__(value) if isinstance(value, str) else int(value)
+        return (kind, isinstance(value, int) and _width(value)), plain
+    if kind.__module__.startswith(("psycopg.", "psycopg2.", "django.db.backends.")):
+        if kind.__name__ in ("Json", "Jsonb"):
+            return kind, _json(value)
+        if kind.__name__ == "Binary":
+            return kind, bytes(value.obj if hasattr(value, "obj") else value.adapted)
+    raise UnusableError(f"it has a parameter of type {kind.__name__}")
+
+
+def _json(wrapper: Any) -> Hashable:
+    """The text that will be sent or, if the connection chooses how to write it, the document itself."""
+    try:
+        if hasattr(wrapper, "adapted"):
+            return str(wrapper.dumps(wrapper.adapted))
+        return wrapper.dumps(wrapper.obj) if wrapper.dumps else _document(wrapper.obj, 0)
+    except (TypeError, ValueError, RecursionError):
+        raise UnusableError("it has a parameter that is not valid JSON") from None
+
+
+def _document(part: object, depth: int) -> Hashable:
+    if depth > MAX_DEPTH:
+        raise UnusableError("it has a parameter that is nested too deeply")
+    if type(part) is dict:
+        return dict, tuple(_document(item, depth + 1) for item in part.items())
+    if type(part) is list or type(part) is tuple:
+        return list, tuple(_document(item, depth + 1) for item in part)
+    return describe([part], depth)
+
+
+def pin_value(value: object) -> object:
+    """The number inside one of psycopg's wrappers, in which Django sends integers."""
+    wrapped = isinstance(value, int) and type(value).__module__.startswith("psycopg")
+    return int(value) if wrapped else value  # type: ignore[call-overload]

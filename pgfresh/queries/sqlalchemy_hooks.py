@@ -1,0 +1,136 @@
+"""Puts a query cache between a SQLAlchemy engine and its driver.
+
+The hooks replace methods of the engine's own dialect object. Events would not do: SQLAlchemy has none for
+after a commit, nor for a ping.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sqlalchemy import Engine, event
+
+from pgfresh.cache import units
+from pgfresh.drivers.sqlalchemy import PROBE, SESSION
+from pgfresh.queries.cache import QueryCache
+from pgfresh.queries.session import Effect, Session
+from pgfresh.queries.wires import wire_for
+
+
+class Hooks:
+    def __init__(self, engine: Engine, cache: QueryCache) -> None:
+        self._engine = engine
+        self._cache = cache
+        # By the DB-API connection's id. The pool's record owns a session, and drops it with the connection.
+        self._sessions = WeakValueDictionary[int, Session]()
+        self._hooks: dict[str, Callable[..., Any]] = {
+            "do_execute": self._execute,
+            "do_execute_no_params": self._execute_without_parameters,
+            "do_executemany": self._execute_many,
+            "do_commit": partial(self._end, True),
+            "do_rollback": partial(self._end, False),
+            "do_commit_twophase": self._commit_two_phase,
+            "do_ping": self._ping,
+        }
+        self._replaced: dict[str, Any] = {}
+
+    def install(self) -> None:
+        dialect = self._engine.dialect
+        self._replaced = {name: vars(dialect)[name] for name in self._hooks.keys() & vars(dialect).keys()}
+        for name, hook in self._hooks.items():
+            setattr(dialect, name, partial(hook, getattr(dialect, name)))
+        event.listen(self._engine, "checkin", self._checkin)
+
+    def remove(self) -> bool:
+        """Returns whether the hooks were still there."""
+        if not self._hooks:
+            return False
+        event.remove(self._engine, "checkin", self._checkin)
+        for name in self._hooks:
+            delattr(self._engine.dialect, name)
+        vars(self._engine.dialect).update(self._replaced)
+        for session in list(self._sessions.values()):
+            session.abandon()
+        self._hooks = {}
+        return True
+
+    def _session(self, context: Any) -> Session | None:
+        if context is None:
+            return None
+        pooled = context.root_connection.connection
+        session = self._sessions.get(id(pooled.dbapi_connection))
+        if session is None:
+            try:
+                info = pooled.info
+            except NotImplementedError:  # the dialect is inspecting its first connection
+                return None
+            session = self._cache.session(wire_for(pooled.driver_connection, pooled.dbapi_connection))
+            # With the connection, so that its id is not used again while the session lives.
+            info[SESSION] = session, pooled.dbapi_connection
+            self._sessions[id(pooled.dbapi_connection)] = session
+        return session
+
+    def _execute(self, execute: Any, cursor: Any, sql: str, parameters: Any, context: Any = None) -> None:
+        self._answer(partial(execute, cursor, sql, parameters, context), cursor, sql, parameters, context)
+
+    def _execute_without_parameters(self, execute: Any, cursor: Any, sql: str, context: Any = None) -> None:
+        self._answer(partial(execute, cursor, sql, context), cursor, sql, None, context)
+
+    def _answer(self, run: Callable[[], None], cursor: Any, sql: str, parameters: Any, context: Any) -> None:
+        session = self._session(context)
+        if session is None:
+            run()
+        elif context.execution_options.get(PROBE):
+            session.notice_other_traffic()
+            session.run(run, Effect.NOTHING)
+        elif context.is_crud or context.isddl:
+            self._cache.pass_through(session, run, Effect.WRITE)
+        elif cursor is not context.cursor or _is_server_side(cursor):
+            self._cache.pass_through(session, run)
+        elif replay := self._cache.execute(session, sql, parameters, cursor, run):
+            context.cursor = replay
+
+    def _execute_many(
+        self, execute: Any, cursor: Any, sql: str, parameters: Any, context: Any = None
+    ) -> None:
+        run = partial(execute, cursor, sql, parameters, context)
+        if session := self._session(context):
+            self._cache.pass_through(session, run, Effect.WRITE)
+        else:
+            run()
+
+    def _end(self, committed: bool, end: Any, connection: Any) -> None:
+        session = self._sessions.get(id(getattr(connection, "dbapi_connection", connection)))
+        if session:
+            session.notice_other_traffic()
+        try:
+            end(connection)
+        finally:
+            if session:
+                session.after_transaction(committed=committed)
+            elif committed:
+                units.committed()
+
+    def _commit_two_phase(self, commit: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            commit(*args, **kwargs)
+        finally:
+            units.committed()
+
+    def _ping(self, ping: Any, connection: Any) -> Any:
+        session = self._sessions.get(id(connection))
+        if session is None:
+            return ping(connection)
+        session.notice_other_traffic()
+        return session.run(partial(ping, connection), Effect.NOTHING)
+
+    def _checkin(self, connection: Any, _record: object) -> None:
+        if session := self._sessions.get(id(connection)):
+            session.released()
+        else:  # it was used through the driver alone, or was lost, perhaps in the middle of a commit
+            units.committed()
+
+
+def _is_server_side(cursor: Any) -> bool:
+    return bool(getattr(cursor, "server_side", False) or getattr(cursor, "name", None))

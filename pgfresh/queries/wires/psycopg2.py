@@ -1,0 +1,153 @@
+"""psycopg2, which writes values into the statement and has no way to send a bare Parse."""
+
+import datetime
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+from uuid import UUID
+
+from psycopg.postgres import types as builtin_types
+from psycopg2 import extensions
+
+from db_triggers.state import waiting
+from pgfresh.queries.discovery import Parsed
+from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire, as_text
+from pgfresh.queries.wires.literals import number_type
+
+_STATUSES = {
+    extensions.TRANSACTION_STATUS_IDLE: Status.IDLE,
+    extensions.TRANSACTION_STATUS_INTRANS: Status.OPEN,
+}
+_LEVELS = {
+    extensions.ISOLATION_LEVEL_READ_UNCOMMITTED: "read uncommitted",
+    extensions.ISOLATION_LEVEL_READ_COMMITTED: "read committed",
+    extensions.ISOLATION_LEVEL_REPEATABLE_READ: "repeatable read",
+    extensions.ISOLATION_LEVEL_SERIALIZABLE: "serializable",
+}
+_SENDING = ("execute", "executemany", "callproc", "copy_from", "copy_to", "copy_expert")
+_CASTS: list[tuple[Any, str]] = [
+    (bool, "bool"),
+    (UUID, "uuid"),
+    (datetime.timedelta, "interval"),
+    (bytes | bytearray | memoryview | extensions.Binary, "bytea"),
+]
+# The driver gives a notice as one text, in the language of the server's messages.
+_NOTICE = re.compile(r"[^:\n]*:\s+(?P<message>[^\n]*)\n[^:\n]*:\s+(?P<detail>.*)", re.DOTALL)
+_UTILITY_TREE = re.compile(r"\(\s*\{QUERY\s+:commandType\s+[56]\b")
+
+
+def _counting(base: type) -> Any:
+    """A cursor class that counts what its cursors send, as the connection itself cannot be observed."""
+
+    def counted(method: Callable[..., Any]) -> Callable[..., Any]:
+        def send(*args: Any, **kwargs: Any) -> Any:
+            counting.pgfresh_traffic += 1
+            return method(*args, **kwargs)
+
+        return send
+
+    methods = {name: counted(getattr(base, name)) for name in _SENDING}
+    counting: Any = type(base.__name__, (base,), methods | {"pgfresh_traffic": 0})
+    return counting
+
+
+class _Wire(Wire):
+    EMPTY_PARAMETERS_ARE_NONE = True
+    waiter = waiting.THREAD
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        if not hasattr(connection.cursor_factory, "pgfresh_traffic"):
+            connection.cursor_factory = _counting(connection.cursor_factory or extensions.cursor)
+        self._counter = connection.cursor_factory
+
+    def status(self) -> Status:
+        if self._connection.closed or self._connection.cursor_factory is not self._counter:
+            return Status.UNUSABLE
+        return _STATUSES.get(self._connection.get_transaction_status(), Status.UNUSABLE)
+
+    def autocommit(self) -> bool:
+        return bool(self._connection.autocommit)
+
+    def isolation(self) -> str | None:
+        return _LEVELS.get(self._connection.isolation_level)
+
+    def backend_pid(self) -> int:
+        return int(self._connection.get_backend_pid())
+
+    def traffic(self) -> int:
+        return int(self._counter.pgfresh_traffic)
+
+    def binding(self, cursor: Any) -> Binding:
+        return Binding.CLIENT
+
+    def types(self, cursor: Any, values: Sequence[object]) -> list[int]:
+        return [_literal_type(value) for value in values]
+
+    def rows(self, sql: str) -> list[tuple[str | None, ...]]:
+        idle = self.status() is Status.IDLE
+        try:
+            with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
+                cursor.execute(sql)
+                return [as_text(row) for row in cursor]
+        finally:
+            if idle:
+                self._connection.rollback()
+
+    def run(self, sql: str) -> None:
+        with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
+            cursor.execute(sql)
+
+    def parse(self, sql: str, types: Sequence[int]) -> Parsed:
+        name = f"pgfresh_{secrets.token_hex(8)}"
+        declared = f"({', '.join(map(_type_name, types))})" if types else ""
+        theirs, self._connection.notices = self._connection.notices, []
+        try:
+            self.run(f"PREPARE {name}{declared} AS {sql}\n; DEALLOCATE {name}")
+        finally:
+            texts, self._connection.notices = self._connection.notices, theirs
+        notices = [(found["message"], found["detail"]) for text in texts if (found := _NOTICE.match(text))]
+        return Parsed([notice for notice in notices if not _UTILITY_TREE.match(notice[1])])
+
+    def begin(self) -> None:
+        if self.autocommit():  # otherwise the driver begins with the next command
+            super().begin()
+
+    def rollback(self) -> None:
+        if self.autocommit():
+            super().rollback()
+        else:
+            self._connection.rollback()
+
+
+def _literal_type(value: object) -> int:
+    if value is None:
+        return 0
+    adapter = type(extensions.adapt(value))
+    if adapter is extensions.AsIs or not adapter.__module__.startswith(("psycopg2", "django.db.backends.")):
+        raise UnknownAdapterError
+    if isinstance(value, tuple):  # a list of values in the statement, which no parameter can stand for
+        raise UnknownAdapterError
+    if isinstance(value, list):
+        elements = [_literal_type(element) or builtin_types["text"].oid for element in value]
+        return builtin_types[max(elements)].array_oid if elements else 0
+    if number := number_type(value):
+        return number
+    if isinstance(value, datetime.datetime | datetime.time):
+        name = "timestamp" if isinstance(value, datetime.datetime) else "time"
+        return builtin_types[name + "tz" * (value.tzinfo is not None)].oid
+    if isinstance(value, datetime.date):
+        return builtin_types["date"].oid
+    return next((builtin_types[name].oid for kind, name in _CASTS if isinstance(value, kind)), 0)
+
+
+def _type_name(oid: int) -> str:
+    if not oid:
+        return "pg_catalog.unknown"
+    info = builtin_types[oid]
+    return f'pg_catalog."{info.name}"' + "[]" * (oid == info.array_oid)
+
+
+def make_wire(connection: Any, _adapter: object) -> Wire:
+    return _Wire(connection)

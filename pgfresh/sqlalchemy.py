@@ -1,0 +1,135 @@
+"""Caches a SQLAlchemy engine's queries, in one line: `pgfresh.sqlalchemy.attach(engine)`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from sqlalchemy import CHAR, Column, Connection, Engine, Enum, Integer, MetaData, String, TypeDecorator, Uuid
+
+from db_triggers import Listener, Watch
+from db_triggers.errors import InputError
+from pgfresh.cache.tables import tables_of
+from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
+from pgfresh.queries.handle import AttachedCache
+from pgfresh.queries.installing import install_missing, log_watch
+from pgfresh.queries.sqlalchemy_hooks import Hooks
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+__all__ = ["AttachedCache", "attach", "declare", "install"]
+
+_DRIVERS = ("psycopg", "psycopg2", "asyncpg")
+_attached: WeakSet[object] = WeakSet()
+
+
+def attach(
+    engine: "Engine | AsyncEngine",
+    *,
+    listener: Listener | str | Callable[[], str] | None = None,
+    strict: bool = True,
+    audit: float = 0.0,
+    max_bytes: int = DEFAULT_MAX_BYTES,
+    ttl: float = DEFAULT_TTL,
+    pure: Mapping[str, Iterable[object]] | None = None,
+) -> AttachedCache:
+    """Answers the engine's pure reads of watched tables from memory. It connects on first use.
+
+    Args:
+        engine: Sync or async, on psycopg 3, psycopg2 or asyncpg.
+        listener: A listener to share, or the URL for a new one. By default that is the engine's URL.
+        strict: If false, a unit of work saves its one round trip, and may miss other processes' writes
+            for up to the listener's `max_staleness`.
+        audit: The share of hits, from 0 to 1, that are checked against the database.
+        max_bytes: Memory that the results may hold, by an estimate.
+        ttl: Seconds that a result is kept at most.
+        pure: Your own SQL functions whose results depend only on their arguments and on the listed
+            tables, as in `{"tax_rate": ["taxes"]}`.
+    """
+    sync = getattr(engine, "sync_engine", engine)
+    if not isinstance(sync, Engine):
+        raise InputError(f"attach takes an Engine or an AsyncEngine, not {type(engine).__name__}.")
+    dialect = sync.dialect
+    if dialect.name != "postgresql" or dialect.driver not in _DRIVERS:
+        raise InputError(
+            f"This engine is {dialect.name}+{dialect.driver}. Use PostgreSQL with {', '.join(_DRIVERS)}."
+        )
+    if dialect in _attached:
+        raise InputError("This engine already has a cache. Keep what attach returned, or detach it first.")
+
+    hearing = listener if isinstance(listener, Listener) else Listener(listener or _url(sync))
+    cache = QueryCache(hearing, strict=strict, audit=audit, max_bytes=max_bytes, ttl=ttl, pure=pure)
+    hooks = Hooks(sync, cache)
+    hooks.install()
+    _attached.add(dialect)
+
+    def detach() -> None:
+        if hooks.remove():
+            _attached.discard(dialect)
+            cache.close()
+            if hearing is not listener:
+                hearing.close()
+
+    return AttachedCache(cache, hearing, detach)
+
+
+def _url(engine: Engine) -> str:
+    if not (engine.url.host or engine.url.database or engine.url.query):
+        raise InputError("The engine's URL names no database. Pass its URL as listener=.")
+    return engine.url.render_as_string(hide_password=False)
+
+
+def declare(metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch]:
+    """Has Alembic's autogenerate keep a log watch on each table, scoped by its primary and foreign keys.
+
+    Call it after the models are defined. `exclude` takes names, tables or models.
+    """
+    from db_triggers import alembic  # importing it extends Alembic, which only those who use that want
+
+    watches = _watches(metadata, exclude)
+    alembic.declare(metadata, *watches)
+    return watches
+
+
+def install(bind: Engine | Connection, metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch]:
+    """Installs those watches now, on each table that exists and has none, and returns them.
+
+    With an async connection: `await connection.run_sync(install, metadata)`.
+    """
+    if isinstance(bind, Engine):
+        with bind.begin() as connection:
+            return install(connection, metadata, exclude=exclude)
+    if not isinstance(bind, Connection):
+        raise InputError(
+            f"install takes an Engine or a Connection, not {type(bind).__name__}. "
+            "With an async one, write: await connection.run_sync(install, metadata)"
+        )
+
+    def execute(sql: str) -> Iterable[Any]:
+        result = bind.exec_driver_sql(sql, execution_options={"no_parameters": True})
+        return result.all() if result.returns_rows else ()
+
+    return install_missing(execute, _watches(metadata, exclude))
+
+
+def _watches(metadata: MetaData, exclude: Iterable[object]) -> list[Watch]:
+    if not isinstance(metadata, MetaData):
+        raise InputError(f"Expected a MetaData, such as Base.metadata, not {metadata!r:.60}.")
+    tables = {tables_of(table)[0]: table for table in metadata.tables.values()}
+    left_out = {
+        name for each in ([exclude] if isinstance(exclude, str) else exclude) for name in tables_of(each)
+    }
+    if unknown := sorted(map(str, left_out - tables.keys())):
+        raise InputError(f"exclude names {', '.join(unknown)}, which the metadata does not have.")
+    watches = []
+    for name, table in tables.items():
+        if name not in left_out and not getattr(table, "is_view", False):
+            keys = [*table.primary_key, *(column for column in table.columns if column.foreign_keys)]
+            watches.append(log_watch(name, (str(column.name) for column in keys if _can_scope(column))))
+    return watches
+
+
+def _can_scope(column: Column[Any]) -> bool:
+    """Only for these types does a query's parameter spell a value as the trigger does."""
+    kind = column.type.impl_instance if isinstance(column.type, TypeDecorator) else column.type
+    return isinstance(kind, Integer | Uuid | String) and not isinstance(kind, Enum | CHAR)
