@@ -1,4 +1,4 @@
-"""A price lookup on FastAPI and SQLAlchemy, cached until the shop's products change."""
+"""A price lookup on FastAPI and SQLAlchemy, whose queries are cached until their rows change."""
 
 import os
 from collections.abc import AsyncIterator
@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException
-from sqlalchemy import make_url, select
+from sqlalchemy import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from pgfresh import Listener, cached
+import pgfresh.sqlalchemy
 
 DATABASE_URL = os.environ["DATABASE_URL"]
 
 engine = create_async_engine(make_url(DATABASE_URL).set(drivername="postgresql+psycopg"))
-listener = Listener(DATABASE_URL)
+cache = pgfresh.sqlalchemy.attach(engine)
 
 
 class Base(DeclarativeBase):
@@ -30,11 +30,6 @@ class Product(Base):
     price_cents: Mapped[int]
 
 
-@cached(listener, "products", ttl=300, connection="session", scope="shop_id")
-async def price_of(session: AsyncSession, shop_id: int, sku: str) -> int | None:
-    return await session.scalar(select(Product.price_cents).filter_by(shop_id=shop_id, sku=sku))
-
-
 async def new_session() -> AsyncIterator[AsyncSession]:
     async with AsyncSession(engine) as session:
         yield session
@@ -42,22 +37,23 @@ async def new_session() -> AsyncIterator[AsyncSession]:
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-    async with listener:  # optional: a wrong URL then stops the app from starting
+    async with cache.listener:  # optional: a wrong URL then stops the app from starting
         yield
     await engine.dispose()
 
 
 app = FastAPI(lifespan=lifespan)
+app.add_middleware(pgfresh.ASGIMiddleware)  # a request makes one round trip, however many queries it has
 
 
 @app.get("/shops/{shop_id}/prices/{sku}")
 async def price(shop_id: int, sku: str, session: Annotated[AsyncSession, Depends(new_session)]):
-    cents = await price_of(session, shop_id, sku)
-    if cents is None:
+    product = await session.get(Product, (shop_id, sku))
+    if product is None:
         raise HTTPException(404, "No such product")
-    return {"price_cents": cents, "worker": os.getpid()}
+    return {"price_cents": product.price_cents, "worker": os.getpid()}
 
 
 @app.get("/stats")
 async def stats():
-    return {"serving": listener.status().serving, **price_of.stats()}
+    return {"serving": cache.listener.status().serving, **cache.stats(), "busiest": cache.report(5)}

@@ -17,7 +17,7 @@ from alembic.operations import Operations
 from click.testing import CliRunner
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import declarative_base
+from sqlalchemy.orm import Session, declarative_base
 
 from db_triggers import Listener
 from retrieval import KnowledgeBase
@@ -136,6 +136,20 @@ def test_the_ten_line_example_caches(reader, sql, kb_dsn, page):
     assert reader["price"].stats()["hits"] == 1
     if page == "README.md":
         assert "Parental leave is" in reader["outcome"].context
+
+
+def test_queries(reader, sql, kb_dsn):
+    run_pgfresh("pgfresh install products --via log")
+    follow("docs/queries.md", reader, sql, kb_dsn)
+    try:
+        reader["cache"].listener.start()
+        for _ in range(2):
+            with Session(reader["engine"]) as session:
+                assert reader["menu"](session) == ["tea"]
+        assert reader["menu"].stats()["hits"] == 1
+    finally:
+        reader["cache"].detach()
+        reader["engine"].dispose()
 
 
 def test_watches(reader, sql, kb_dsn):

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from db_triggers import Watch, install_sql
+from pgfresh import Watch, install_sql
 from tests.support.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -60,7 +60,7 @@ def test_every_worker_serves_hits_and_follows_a_plain_sql_write(app, dsn, db, tm
     command, workers = APPS[app]
     for statement in [
         (EXAMPLES / "schema.sql").read_text(),
-        *install_sql(Watch("products", scope="shop_id")),
+        *install_sql(Watch("products", via="log", scope="shop_id")),
     ]:
         db.execute(statement)
 

@@ -162,7 +162,7 @@ async def tenant(): ...
 @pytest.mark.parametrize(
     ("tables", "options", "function", "message"),
     [
-        ([], {}, abs, "Name the tables"),
+        ([], {"scope": "x"}, abs, "needs named tables"),
         (["a b"], {}, abs, "not a table name"),
         (["t"], {"ttl": 0}, abs, "positive number"),
         (["t"], {"max_entries": 0}, abs, "at least 1"),
