@@ -28,7 +28,7 @@ ROUNDS = 300
 SIZE, TTL = 512, 3600
 ARGUMENTS = [(f"sku-{n}", n) for n in range(100)]
 IN_PROCESS, OVER_A_SOCKET = ARGUMENTS * 10, ARGUMENTS[:20]
-TARGET = 1.0
+TARGET = 0.7
 BASELINE = "cachebox, TTL"
 
 

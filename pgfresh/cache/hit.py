@@ -24,7 +24,7 @@ if (
     and _pg_enclosing() is None
     and not _pg_horizon.behind
 ):
-    _pg_entry.used = _pg_tick()
+    _pg_entry.used = _pg_next(_pg_ticks)
     return {result}
 """
 
@@ -47,7 +47,8 @@ class HitTest(NamedTuple):
         helpers |= {
             "find": self.store.glance,
             "clock": self.store.clock,
-            "tick": self.store.tick,
+            "next": next,
+            "ticks": self.store.ticks,
             "lease_clock": self.freshness.clock,
             "horizon": self.horizon,
             "enclosing": self.enclosing,

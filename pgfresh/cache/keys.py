@@ -159,8 +159,8 @@ def _freezer(kind: type) -> Freezer:
         return lambda row, path: (kind, _pairs(row.items(), path))
     if issubclass(kind, MappingView):
         return lambda view, path: (kind, _each(view, path))
-    if "django.ModelState" in names:
-        return _object_freezer(kind, _no_content)
+    if "django.ModelState" in names:  # the rest of it only says how related rows are fetched
+        return lambda state, path: (kind, state.db, state.adding, _freeze(state.fields_cache, path))
     # Two objects that their class tells apart may hold the same, as two sentinels do.
     if kind.__eq__ is object.__eq__:
         raise _NoValueError(kind, "is compared by identity")

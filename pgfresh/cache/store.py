@@ -74,7 +74,7 @@ class Store(Generic[K, V]):
         # A hit has no time for a lock or a method call, so it uses these two directly. It marks its entry
         # with the next tick, which both counts the hit and records the order of use.
         self.glance: Callable[[Any], Entry[V] | None] = self._entries.get
-        self.tick = itertools.count().__next__
+        self.ticks = itertools.count()
         self._ticks_without_a_hit = 0
         self._by_use: list[tuple[int, K]] = []  # a heap, which learns of hits only when it evicts
         self._lock = OsLock()  # re-entrant, as dropping an entry may run a finaliser that uses the cache
@@ -142,7 +142,7 @@ class Store(Generic[K, V]):
             del dropped
 
     def count_hit(self, entry: Entry[V]) -> None:
-        entry.used = self.tick()
+        entry.used = next(self.ticks)
 
     def count_miss(self, *, bypassed: str | None = None) -> None:
         with self._lock:
@@ -172,7 +172,7 @@ class Store(Generic[K, V]):
 
     def _tick_without_a_hit(self) -> int:
         self._ticks_without_a_hit += 1
-        return self.tick()
+        return next(self.ticks)
 
     def _remove(self, key: K) -> None:
         if entry := self._entries.pop(key, None):

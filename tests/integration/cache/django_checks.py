@@ -9,8 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
 from db_triggers import Listener
+from pgfresh import cached
 from pgfresh.cache.tables import tables_of
-from retrieval.cache import cached
 from tests.support import library
 from tests.support.library.django_site import Author, Book
 from tests.support.shop import is_hit

@@ -156,9 +156,10 @@ async def test_own_writes_are_seen_and_never_cached(price, dsn, db, listener, ki
 
 @pytest.mark.parametrize("kind", TRANSACTIONAL)
 async def test_an_older_snapshot_neither_fills_nor_hits(price, dsn, db, listener, kind):
-    old = with_parts(dsn, options=r"-c default_transaction_isolation=repeatable\ read")
-    async with opened(kind, old) as handle, opened("psycopg", dsn) as current:
+    async with opened(kind, dsn) as handle, opened("psycopg", dsn) as current:
         await begin(handle)
+        as_statement = sa.text if type(handle).__module__.startswith("sqlalchemy") else str
+        await done(handle.execute(as_statement("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")))
         assert await run(handle, PRICE) == 10
         db.execute("UPDATE products SET price = 11")
         await listener.acatch_up()

@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import create_engine, inspect, select, text
 from sqlalchemy.orm import Session, defer, selectinload
 
-from retrieval.cache import cached
+from pgfresh import cached
 from tests.support import library
 from tests.support.library.orm import Author, Book, Tag
 from tests.support.library.shapes import queries

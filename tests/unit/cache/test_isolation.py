@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from retrieval.cache import cached
+from pgfresh import cached
 
 Pair = namedtuple("Pair", "left right")
 

@@ -7,7 +7,7 @@ import pytest
 
 from db_triggers.listening import chores
 from db_triggers.listening.listener import feed_of
-from retrieval.cache import cached, invalidate_cache
+from pgfresh import cached, invalidate_cache
 from tests.support.shop import is_hit, logged
 from tests.support.waiting import wait_until
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from retrieval.cache import cached
+from pgfresh import cached
 from tests.support.shop import logged
 
 
