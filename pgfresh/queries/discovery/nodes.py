@@ -11,6 +11,8 @@ RELATION, SUBQUERY, JOIN, FUNCTION, VALUES, CTE, GROUP = "0", "1", "2", "3", "5"
 # The values of `jointype`.
 INNER, LEFT, FULL, RIGHT = "0", "1", "2", "3"
 
+FIRST_USER_OID = 16384
+
 _SELECT = "1"
 _NAME_TYPE = "19"
 _TABLEOID = -6
@@ -90,7 +92,7 @@ def objection(node: Node) -> Uncacheable | None:
         if node.has("rowMarks") or node.has("hasForUpdate"):
             return Uncacheable("it locks rows")
     if node.kind == "TABLESAMPLECLAUSE":
-        return Uncacheable("it uses TABLESAMPLE", harmless=int(node["tsmhandler"]) < 16384)
+        return Uncacheable("it uses TABLESAMPLE", harmless=int(node["tsmhandler"]) < FIRST_USER_OID)
     if node.kind == "SQLVALUEFUNCTION" and reads_clock(node):
         return Uncacheable("it reads the clock", "Pass the date or time as a parameter.", harmless=True)
     if node.kind == "VAR" and is_system_column(node):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from db_triggers.names import TableName
 from pgfresh.queries.discovery import datatypes, functions, nodes, tree
-from pgfresh.queries.discovery.catalog import Catalog, Collation, Function, Operator, Relation, Type
+from pgfresh.queries.discovery.catalog import NO_OID, Catalog, Collation, Function, Operator, Relation, Type
 from pgfresh.queries.discovery.channel import Channel, rewritten
 from pgfresh.queries.discovery.findings import Uncacheable, UnreadableError
 from pgfresh.queries.discovery.tree import Item, Node
@@ -39,7 +39,7 @@ class Survey:
                 if isinstance(entry, Function | Type | Relation) and entry.temporary:
                     self._object(Uncacheable(f"it uses {entry.name}, which is temporary", harmless=True))
                 if isinstance(entry, Function):
-                    self._follow_function(entry)
+                    self.follow_function(entry)
                 elif isinstance(entry, Operator):
                     self.catalog.want(Function, [entry.function, *entry.supports])
                 elif isinstance(entry, Type):
@@ -79,10 +79,7 @@ class Survey:
                 self.catalog.want(Type, made + _oids(node, shape.passes))
                 self.catalog.want(Function, _oids(node, shape.functions))
                 self.catalog.want(Collation, _oids(node, shape.collations))
-                # A built-in operator has a built-in function, which the node names or which only compares.
-                self.catalog.want(
-                    Operator, (oid for oid in _oids(node, shape.operators) if int(oid) >= 16384)
-                )
+                self.catalog.want(Operator, _operators_to_follow(node, shape))
             if node.kind == "FUNCEXPR" and node["funcid"] in _CURRENT_SETTING:
                 self.note_setting(node.children("args")[0])
             elif node.fields.get("opfuncid") in _CURRENT_SETTING:
@@ -117,7 +114,7 @@ class Survey:
             self._visit([tree.parse(check) for check in datatype.checks], self.borrowed)
         return bool(new)
 
-    def _follow_function(self, function: Function) -> None:
+    def follow_function(self, function: Function) -> None:
         if function.built_in:
             self._object(functions.built_in_objection(function))
             return
@@ -182,7 +179,7 @@ def relations_in(found: Iterable[Node]) -> list[str]:
     return [
         node["relid"]
         for node in found
-        if node.kind == "RANGETBLENTRY" and node.fields.get("relid", "0") != "0"
+        if node.kind == "RANGETBLENTRY" and node.fields.get("relid", NO_OID) != NO_OID
     ]
 
 
@@ -208,3 +205,9 @@ def opaque_function(function: Function) -> Uncacheable | None:
 
 def _oids(node: Node, names: str) -> list[str]:
     return [oid for name in names.split() for oid in node.oids(name)]
+
+
+def _operators_to_follow(node: Node, shape: nodes.Shape) -> list[str]:
+    """A built-in operator only compares, or the node names its function. The rewriter's nodes name none."""
+    unnamed = node.fields.get("opfuncid") == NO_OID
+    return [oid for oid in _oids(node, shape.operators) if unnamed or int(oid) >= nodes.FIRST_USER_OID]

@@ -100,9 +100,9 @@ class Terms:
         # `= ALL` is true of every row when its array is empty.
         if node.kind != "OPEXPR" and not (node.kind == "SCALARARRAYOPEXPR" and node.has("useOr")):
             return False
-        function = self._catalog.functions[node["opfuncid"]]
+        function = self._catalog.functions.get(node["opfuncid"])
         exact = self._catalog.is_deterministic(node["inputcollid"])
-        return function.built_in and function.name in EQUALITIES and exact
+        return function is not None and function.built_in and function.name in EQUALITIES and exact
 
     def column(self, node: Node, scope: Scope) -> tuple[Column, type] | None:
         """The column whose unchanged value the expression is, and its kind."""
@@ -187,8 +187,10 @@ def source_of(query: Node, index: str) -> Node:
     return source
 
 
+def is_complete(values: list[Value | None]) -> bool:
+    return bool(values) and None not in values
+
+
 def _pinned(column: Column, kind: type, values: list[Value | None]) -> Facts:
-    known = [value for value in values if value is not None]
-    if not known or len(known) < len(values):
-        return Facts()
-    return Facts({column: Pin(kind, tuple(dict.fromkeys(known)))})
+    known = tuple(dict.fromkeys(value for value in values if value is not None))
+    return Facts({column: Pin(kind, known)} if is_complete(values) else {})

@@ -10,7 +10,7 @@ MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 250
 
 _TOKEN = re.compile(
-    r"(?P<datum>\d+\s\[\s[-\d\s]*\])|[(){}]|(?:\\.|[^ \n\t(){}\\])+|\\",
+    r"(?P<datum>\d+\s\[\s(?:-?\d+\s)*+\])|[(){}]|(?:\\.|[^ \n\t(){}\\])+|\\",
     re.DOTALL | re.ASCII,
 )
 _LINE_BYTES = 78

@@ -1,0 +1,121 @@
+"""Run generated queries between generated writes, and check discovery's predictions against the results."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import psycopg
+
+from db_triggers.names import TableName
+from pgfresh.queries.discovery import TREE_SETTINGS, Param, Reads, discover, mentions_clock
+from tests.support.query_channel import PsycopgChannel
+from tests.support.query_generator import DECLARED, SCHEMA, TABLES, TENANT, Generator
+
+_DECLARED = {name: [TableName.parse(table) for table in tables] for name, tables in DECLARED.items()}
+
+
+class Change(NamedTuple):
+    rows: list
+    """The table and the contents of each row that came or went."""
+    setting: str | None = None
+
+
+class Case(NamedTuple):
+    sql: str
+    values: list
+    changed_by: list
+    spared_by: list
+
+
+class _Remembering(PsycopgChannel):
+    """The catalog stays as it is during a trial, so each question goes to the server once."""
+
+    def __init__(self, connection):
+        super().__init__(connection)
+        self._answers = {}
+
+    def parse(self, sql, types):
+        if sql not in self._answers:
+            with self.connection.transaction(force_rollback=True):
+                self.connection.execute(f"{TREE_SETTINGS}; SET LOCAL debug_print_rewritten = on")
+                self._answers[sql] = super().parse(sql, types)
+        return self._answers[sql]
+
+    def rows(self, sql):
+        if sql not in self._answers:
+            self._answers[sql] = super().rows(sql)
+        return self._answers[sql]
+
+
+class Trial:
+    """`observer` is a superuser's connection to the same database, as it must see past the policies."""
+
+    def __init__(self, connection, observer, seed, *, queries, impure, writes):
+        self.connection, self._observer = connection, observer
+        self._channel = _Remembering(connection)
+        generator = Generator(seed)
+        connection.execute(";".join(["SET jit = off", "SET synchronous_commit = off", *SCHEMA]))
+        for statement in generator.rows():
+            self._execute(*statement.numbered)
+        connection.execute("ANALYZE " + ", ".join(TABLES))
+        made = [generator.small_query() for _ in range(queries * 2 // 3)]
+        made += [generator.query() for _ in range(queries // 3)]
+        self.pure = [Case(*query.numbered, [], []) for query in made]
+        self.impure = [Case(*generator.impure_query().numbered, [], []) for _ in range(impure)]
+
+        connection.prepared_max = queries + 100
+        connection.execute("SET plan_cache_mode = force_generic_plan")
+        rows, results = self._rows(), self._results()
+        for step in range(writes):
+            if setting := TENANT if step % 15 == 14 else None:
+                connection.execute(f"SET {TENANT} = '{'xX'[step % 2]}'")
+            elif step % 15 == 7:
+                connection.execute("UPDATE orders SET id = id")
+            else:
+                self._execute(*generator.write().numbered)
+            rows_before, results_before, rows, results = rows, results, self._rows(), self._results()
+            differing = (rows - rows_before) + (rows_before - rows)
+            change = Change([(table, dict(row)) for table, row in differing], setting)
+            for case, old, new in zip(self.pure + self.impure, results_before, results, strict=True):
+                (case.spared_by if old == new else case.changed_by).append(change)
+
+    def _execute(self, sql, values, prepare=False):
+        return psycopg.RawCursor(self.connection).execute(sql, values, prepare=prepare)
+
+    def _rows(self):
+        query = " UNION ALL ".join(f"SELECT '{name}', to_json(t) FROM {name} t" for name in TABLES)
+        return Counter((name, tuple(row.items())) for name, row in self._observer.execute(query))
+
+    def _results(self):
+        with self.connection.pipeline():
+            cursors = [self._execute(case.sql, case.values, prepare=True) for case in self.pure]
+            cursors += [self._execute(case.sql, case.values) for case in self.impure]
+        return [Counter(cursor.fetchall()) for cursor in cursors]
+
+    def discover(self, case):
+        return discover(self._channel, case.sql, (), _DECLARED)
+
+    def misses(self, cases):
+        """Each query that a cache would have served stale, with the change that it would have missed."""
+        for case in cases:
+            if case.changed_by and isinstance(reads := self.discover(case), Reads):
+                missed = (change for change in case.changed_by if not outdates(change, reads, case.values))
+                yield from ((case.sql, case.values, change) for change in missed)
+
+
+def outdates(change, reads, values):
+    if change.setting in reads.settings or any(mentions_clock(values[i]) for i in reads.clock_parameters):
+        return True
+    return any(
+        table in [name.name for name in (occurrence.table, *occurrence.ancestors)]
+        and all(_is_among(row[column], pinned, values) for column, pinned in occurrence.pins.items())
+        for table, row in change.rows
+        for occurrence in reads.occurrences
+    )
+
+
+def _is_among(value, pinned, values):
+    allowed = []
+    for pin in pinned:
+        given = values[pin.index] if isinstance(pin, Param) else pin
+        allowed += given if isinstance(pin, Param) and pin.is_array else [given]
+    return value is not None and str(value) in map(str, allowed)
