@@ -17,7 +17,7 @@ def main() -> int:
         # Embedded once, for the benchmarks that search it.
         scifact = [data / "scifact", "--database-url", create_database(server.url, "scifact")]
         runs = [
-            *([name] for name in ("hit", "shapes", "latency", "writes", "memory", "chaos")),
+            *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
             ["quality", *scifact, "--target", "0.73"],
             ["quality", data / "cmrc2018", "--target", "0.97"],
             ["survival", *scifact],
