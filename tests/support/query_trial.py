@@ -8,7 +8,8 @@ import psycopg
 from db_triggers.names import TableName
 from pgfresh.queries.discovery import TREE_SETTINGS, Param, Reads, discover, mentions_clock
 from tests.support.query_channel import PsycopgChannel
-from tests.support.query_generator import DECLARED, SCHEMA, TABLES, TENANT, Generator
+from tests.support.query_generator import Generator
+from tests.support.query_schema import DECLARED, SCHEMA, TABLES, TENANT
 
 _DECLARED = {name: [TableName.parse(table) for table in tables] for name, tables in DECLARED.items()}
 
