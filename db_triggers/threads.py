@@ -44,6 +44,7 @@ class OsThread:
         self._ended = OsFuture()
         self._thread = None
         if gevent := _patched_gevent():
+            gevent.get_hub()  # two threads that each make a first hub deadlock on its imports
             gevent.monkey.get_original("_thread", "start_new_thread")(self._run, ())
         else:
             self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -53,9 +54,11 @@ class OsThread:
         try:
             self._target()
         finally:
-            self._ended.set_result(None)
-            if gevent := _patched_gevent():  # its sockets gave this thread a hub, which holds descriptors
+            # Its sockets gave this thread a hub, which holds descriptors. That goes first, since the
+            # interpreter crashes if it exits while a hub is being destroyed.
+            if gevent := _patched_gevent():
                 gevent.get_hub().destroy(destroy_loop=True)
+            self._ended.set_result(None)
 
     def join(self, timeout: float) -> bool:
         """Whether it has ended."""
