@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.listening.link import open_link
+from db_triggers.listening.link import DirectLink
+from db_triggers.listening.opening import open_link
 from db_triggers.names import TableName
 from db_triggers.state.freshness import SERVER_COLUMNS, Server
-from db_triggers.watches import catalog
+from db_triggers.watches import catalog, sql
 from db_triggers.watches.installation import Connection, inspect
 from db_triggers.watches.watch import Watch
 
@@ -18,6 +19,9 @@ PROBES = 5
 # The queue is all but empty while every listener keeps up.
 QUEUE_WARNING = 0.001
 QUEUE_FAILURE = 0.5
+# The log keeps some 16,000 rows, and the dead ones of a minute or so.
+LOG_ROWS_WARNING = 500_000
+LOG_BYTES_WARNING = 1_000_000_000
 
 
 class Check(NamedTuple):
@@ -27,17 +31,23 @@ class Check(NamedTuple):
     """For a warning or a failure, it ends with the remedy."""
 
 
+POOLED = Check(
+    "pooler", "ok", "The listener is behind a transaction pooler, so it serves only watches via the log."
+)
+
+
 def check_server(connection: Connection, listener: Dsn) -> Iterator[Check]:
     [(standby, usage, *identity)] = connection.execute(
         f"SELECT pg_is_in_recovery(), pg_notification_queue_usage(), {SERVER_COLUMNS}"
     )
-    if standby:
-        yield Check(
-            "standby", "failed", "What is read from a standby is never cached. Use the primary's URL."
-        )
-    else:
+    delivery = asyncio.run(_check_delivery(listener, None if standby else Server(*identity)))
+    if not standby:
         yield Check("standby", "ok", "This is a primary.")
-    yield from asyncio.run(_check_delivery(listener, None if standby else Server(*identity)))
+    elif delivery[0].status == "ok":
+        yield Check("standby", "ok", "This is a standby. What it returns is cached once it has caught up.")
+    else:
+        yield Check("standby", "failed", "This is a standby. Set LISTENER_DATABASE_URL to its primary.")
+    yield from delivery
 
     queue = f"The notification queue is {usage:.2%} full."
     if usage < QUEUE_WARNING:
@@ -54,7 +64,7 @@ def check_server(connection: Connection, listener: Dsn) -> Iterator[Check]:
 async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
     try:
         async with open_link(dsn, lambda _: None) as link:
-            latency = statistics.median([await link.notify.probe(dsn) for _ in range(PROBES)])
+            latencies = [await link.notify.probe(dsn) for _ in range(PROBES) if isinstance(link, DirectLink)]
     except PgfreshError as error:
         return [Check("delivery", "failed", str(error))]
     except TimeoutError:
@@ -62,6 +72,9 @@ async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
     if reader is not None and reader != link.server:
         elsewhere = "The listener is on another server or database. Correct LISTENER_DATABASE_URL."
         return [Check("delivery", "failed", elsewhere)]
+    if link.pooled:
+        return [Check("delivery", "ok", "The change log is read with each heartbeat."), POOLED]
+    latency = statistics.median(latencies)
     return [
         Check(
             "delivery", "ok", f"A notification from another connection arrives in {latency * 1000:.2f} ms."
@@ -70,7 +83,34 @@ async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
     ]
 
 
-def check_watches(connection: Connection, names: Sequence[TableName], needed: Sequence[Watch]) -> list[Check]:
+def check_log(connection: Connection) -> Iterator[Check]:
+    """Nothing, unless the database has a change log."""
+    for size, owner, readable, exposed, used in connection.execute(sql.read("log/health").encode()):
+        detail = f"It takes {size / 1e6:.1f} MB."
+        rows = 0
+        if readable:
+            [(rows,)] = connection.execute("SELECT count(*) FROM pgfresh_log.changes")
+            detail = f"Rows: {rows:,}, in {size / 1e6:.1f} MB."
+        if exposed:
+            remedy = "; ".join(exposed)
+            yield Check("log", "failed", f"Other roles can write to it. As {owner}, run: {remedy}")
+        elif not used:
+            yield Check(
+                "log", "warning", "No watch uses it. To remove it, run: DROP SCHEMA pgfresh_log CASCADE"
+            )
+        elif rows > LOG_ROWS_WARNING:
+            remedy = f"SERIALIZABLE writers cannot prune it, so run a listener as {owner}."
+            yield Check("log", "warning", f"{detail} {remedy}")
+        elif size > LOG_BYTES_WARNING:
+            remedy = "End any old transaction in pg_stat_activity, then run: VACUUM FULL pgfresh_log.changes"
+            yield Check("log", "warning", f"{detail} {remedy}")
+        else:
+            yield Check("log", "ok", detail)
+
+
+def check_watches(
+    connection: Connection, names: Sequence[TableName], needed: Sequence[Watch], *, pooled: bool = False
+) -> list[Check]:
     """Every installed watch, the tables in `names`, and that each of `needed` is covered."""
     expected = {TableName.parse(watch.table): watch for watch in needed}
     installed = [TableName(*row) for row in connection.execute(catalog.WATCHED.encode())]
@@ -78,7 +118,7 @@ def check_watches(connection: Connection, names: Sequence[TableName], needed: Se
     checks: dict[TableName, Check] = {}
     for name, family in zip(tables, inspect(connection, tables), strict=True):
         table = family[0].table if family else name
-        verdict = catalog.demanding(catalog.judge(name, family), expected.get(name))
+        verdict = catalog.demanding(catalog.judge(name, family, pooled=pooled), expected.get(name))
         checks.setdefault(table, _check_watch(table, verdict))
     return list(checks.values())
 
@@ -89,4 +129,4 @@ def _check_watch(table: TableName, verdict: catalog.Verdict) -> Check:
         return Check(name, "failed", verdict.problem)
     if verdict.row_security:
         return Check(name, "warning", "It has row-level security. Give cached functions over it a vary=.")
-    return Check(name, "ok", repr(watch) if watch else "REFRESH is noticed without a watch.")
+    return Check(name, "ok", repr(watch) if watch else "It is a view, which is followed without a watch.")

@@ -4,23 +4,27 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
+from db_triggers.listening.express import Express
 from db_triggers.listening.heartbeat import BEATS_PER_LEASE, Heartbeat
-from db_triggers.listening.link import Link, open_link
+from db_triggers.listening.link import Link
+from db_triggers.listening.opening import open_link
 from db_triggers.state.freshness import Freshness, TableState
 from db_triggers.state.rounds import Rounds, new_signal
-from db_triggers.transports.notify import UndeliveredError
+from db_triggers.transports import log
+from db_triggers.transports.notify import DeliveryError
 
 logger = logging.getLogger("pgfresh")
 
 FIRST_BACKOFF = 0.05
 MAX_BACKOFF = 4.0
 MIN_HEARTBEAT_TIMEOUT = 3.0
+# Writes that come close behind a bell ring none of their own, so the log is read once more after this long.
+AFTER_BELL = 0.025
 CLOSED = "The listener is closed."
 
 
@@ -55,27 +59,42 @@ class ReconnectLoop:
 
     async def _run_link(self) -> None:
         freshness, wake = self._freshness, asyncio.Event()
-        async with open_link(Dsn.parse(self._dsn()), freshness.changed, wake.set) as link:
+        rung = False
+        heartbeat: Heartbeat | None = None
+
+        def ring() -> None:
+            nonlocal rung
+            if heartbeat is not None and "log" in heartbeat.coverage.ways:
+                rung = True
+                wake.set()
+
+        async with open_link(Dsn.parse(self._dsn()), freshness.changed, ring) as link:
             link.connection.add_termination_listener(lambda _: wake.set())
             heartbeat = Heartbeat(link, freshness, self._report)
             self.rounds.open(partial(asyncio.get_running_loop().call_soon_threadsafe, wake.set))
             freshness.connected(link.server)
             await self._beat(heartbeat)
+            freshness.shortcut = express = Express(link, heartbeat, freshness, self.rounds)
             self._listening()
 
-            probes = asyncio.create_task(self._keep_probing(link))
+            tending = asyncio.create_task(express.tend(self._dsn))
+            probes = asyncio.create_task(self._keep_probing(link, heartbeat))
             probes.add_done_callback(lambda _: wake.set())
+            pause = interval = freshness.max_staleness / BEATS_PER_LEASE
             try:
                 while True:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(freshness.max_staleness / BEATS_PER_LEASE):
-                            await wake.wait()
+                    timer = asyncio.get_running_loop().call_later(pause, wake.set)
+                    await wake.wait()
+                    timer.cancel()
                     wake.clear()
+                    pause, rung = min(interval, AFTER_BELL) if rung else interval, False
                     if probes.done():
                         await probes  # raises, so that no heartbeat vouches for a lossy link
                     await self._beat(heartbeat)
             finally:
                 probes.cancel()
+                tending.cancel()
+                express.close()
 
     async def _beat(self, heartbeat: Heartbeat) -> None:
         with self.rounds.round():
@@ -87,13 +106,15 @@ class ReconnectLoop:
                 self._freshness.disconnected(str(_explain(error)))
                 raise
 
-    async def _keep_probing(self, link: Link) -> None:
+    async def _keep_probing(self, link: Link, heartbeat: Heartbeat) -> None:
         while True:
             await asyncio.sleep(self._probe_interval * random.uniform(0.75, 1.25))
             try:
                 dsn = Dsn.parse(await asyncio.to_thread(self._dsn))
                 await link.verify(dsn)
-            except UndeliveredError:
+                if "log" in heartbeat.coverage.ways:
+                    await log.prune_if_neglected(dsn)
+            except DeliveryError:
                 raise
             except Exception as error:  # a server with no connection to spare says nothing about delivery
                 logger.debug("The delivery probe could not be sent: %s", first_line(error))

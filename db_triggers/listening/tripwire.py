@@ -25,7 +25,7 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Coverage:
-    """What the tracked tables' fingerprints were made from, and the ways in which those tables report."""
+    """What the tracked tables' fingerprints were made from, and how the sound ones report."""
 
     relations: tuple[int, ...] = ()
     functions: tuple[int, ...] = ()
@@ -41,7 +41,9 @@ class Coverage:
             functions=tuple(sorted({oid for row in found.values() for oid in row.functions or ()})),
             types=tuple(sorted({oid for row in found.values() for oid in row.types or ()})),
             names=tuple(sorted({t.name.name for t in tables if _may_be_taken(t, found.get(t))})),
-            ways=frozenset(way for table in tables for way in table.verdict.ways),
+            ways=frozenset(
+                way for table in tables if not table.verdict.problem for way in table.verdict.ways
+            ),
         )
 
     def select(self, columns: str) -> str:

@@ -4,9 +4,9 @@ The position is a snapshot, never a row number, since transactions commit in ano
 """
 
 import json
-import threading
 
 from db_triggers.state.freshness import Freshness
+from db_triggers.threads import OsLock
 
 # The log reports pruned rows under this relation.
 _PRUNED = "0"
@@ -19,7 +19,7 @@ class LogCursor:
     def __init__(self, freshness: Freshness) -> None:
         self.snapshot: str | None = None
         self._freshness = freshness
-        self._lock = threading.Lock()
+        self._lock = OsLock()
 
     def advance(self, snapshot: str, changes: str | None) -> None:
         """Applies what `read_v1` returned in `snapshot`, for a position that this cursor has had."""

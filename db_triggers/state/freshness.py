@@ -8,15 +8,19 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from db_triggers import fork
 from db_triggers.names import TableName
 from db_triggers.state.changes import Change
+from db_triggers.state.replicas import Replicas
 from db_triggers.state.tables import UNCHECKED, TableState
 from db_triggers.threads import OsLock
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
+
+if TYPE_CHECKING:
+    from db_triggers.state.waiting import Shortcut
 
 __all__ = ["SERVER_COLUMNS", "UNCHECKED", "Freshness", "Server", "TableState", "Witness", "flush_all"]
 
@@ -50,7 +54,6 @@ class Witness:
     def __init__(self, sql: str) -> None:
         self.sql = sql
         self.value: str | None = None  # also after an error, and while disconnected
-        self.asked = False
         self.outdates = False  # whether a new answer outdates everything
 
 
@@ -68,6 +71,10 @@ class Freshness:
         self._tables = weakref.WeakValueDictionary[TableName, TableState]()
         self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
         self._witnesses = weakref.WeakValueDictionary[str, Witness]()
+        self._additions = 0
+        self.new_witnesses = weakref.WeakSet[Witness]()  # not asked yet over this link
+        self.replicas = Replicas()
+        self.shortcut: Shortcut | None = None  # set while a link is open
         self._lock = OsLock()
         _instances[id(self)] = self
         fork.register(self._after_fork)
@@ -75,8 +82,6 @@ class Freshness:
     def _after_fork(self) -> None:
         self._lock = OsLock()
         self.disconnected(NOT_STARTED)
-        for table in self.tables:  # the parent's listener may have been half way through `judged`
-            self.judged(table, UNCHECKED, None)
 
     # What readers ask
 
@@ -87,7 +92,10 @@ class Freshness:
         """
         name = TableName.parse(table.table) if isinstance(table, Watch) else table
         with self._lock:
-            state = self._tables.setdefault(name, TableState(name))
+            state = self._tables.get(name)
+            if state is None:
+                state = self._tables[name] = TableState(name)
+                self._additions += 1
             if isinstance(table, Watch) and state.needed is None:
                 state.needed, state.verdict = table, demanding(state.verdict, table)
                 self._bump(state, None)
@@ -98,12 +106,25 @@ class Freshness:
         with self._lock:
             return list(self._tables.values())
 
+    @property
+    def roster(self) -> tuple[int, int]:
+        """Changes whenever `tables` does, and costs the same however many there are."""
+        return self._additions, len(self._tables)
+
     def track_witness(self, sql: str, *, outdates: bool = False) -> Witness:
         """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
         with self._lock:
-            witness = self._witnesses.setdefault(sql, Witness(sql))
+            witness = self._witnesses.get(sql)
+            if witness is None:
+                witness = self._witnesses[sql] = Witness(sql)
+                self.new_witnesses.add(witness)
             witness.outdates |= outdates
             return witness
+
+    def ask_again(self, witness: Witness) -> None:
+        """Has the very next heartbeat repeat the witness, even if it is not due."""
+        with self._lock:
+            self.new_witnesses.add(witness)
 
     @property
     def witnesses(self) -> list[Witness]:
@@ -138,16 +159,20 @@ class Freshness:
     # What the listener reports
 
     def connected(self, server: Server) -> None:
-        """A new link is open. Whatever was written before it went unheard."""
-        self.flush()
+        """A new link is open. Earlier writes went unheard, and it may hear less than the last one did."""
+        for table in self.tables:
+            self.judged(table, UNCHECKED, None)
         self.server = server
         self.outage = None
 
     def disconnected(self, reason: str) -> None:
         self.lease = float("-inf")
         self.outage = reason
-        for witness in self.witnesses:
-            witness.value, witness.asked = None, False
+        self.shortcut = None
+        with self._lock:
+            for witness in self._witnesses.values():
+                witness.value = None
+                self.new_witnesses.add(witness)
         self.flush()
 
     def renew(self, sent_at: float) -> None:
@@ -172,9 +197,11 @@ class Freshness:
                     self._bump(table, scope)
 
     def witnessed(self, witness: Witness, answer: str | None) -> None:
-        earlier, witness.value, witness.asked = witness.value, answer, True
-        if witness.outdates and earlier not in (None, answer):
-            self.flush()
+        with self._lock:
+            earlier, witness.value = witness.value, answer
+            self.new_witnesses.discard(witness)
+            if witness.outdates and earlier not in (None, answer):
+                self.flush()
 
     def log_lost(self) -> None:
         """Some of the log's rows went unread."""

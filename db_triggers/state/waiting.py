@@ -1,6 +1,7 @@
 """How callers wait for the listener. One coroutine serves them all, and only its waiter differs."""
 
 import asyncio
+import select
 import threading
 from collections.abc import Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
@@ -15,6 +16,9 @@ T = TypeVar("T")
 class Waiter(Protocol):
     async def wait(self, signal: Signal, timeout: float) -> bool:
         """Whether the signal came in time."""
+
+    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
+        """Whether the socket became readable in time, or with `write`, writable."""
 
     def stalls(self, thread: int) -> bool:
         """Whether work on that thread stands still while this waits."""
@@ -31,6 +35,22 @@ class _Asyncio:
             mirror.cancel()
         return signal.done()
 
+    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[bool] = loop.create_future()
+
+        def settle(ready: bool) -> None:
+            if not outcome.done():
+                outcome.set_result(ready)
+
+        (loop.add_writer if write else loop.add_reader)(socket, settle, True)
+        timer = loop.call_later(timeout, settle, False)
+        try:
+            return await outcome
+        finally:
+            timer.cancel()
+            (loop.remove_writer if write else loop.remove_reader)(socket)
+
     def stalls(self, thread: int) -> bool:
         return False
 
@@ -40,6 +60,11 @@ class _Thread:
 
     async def wait(self, signal: Signal, timeout: float) -> bool:
         return block_on(signal, timeout)
+
+    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
+        poll = select.poll()  # gevent replaces this with one that lets other greenlets run
+        poll.register(socket, select.POLLOUT if write else select.POLLIN)
+        return bool(poll.poll(timeout * 1000))
 
     def stalls(self, thread: int) -> bool:
         return thread == threading.get_ident()
@@ -58,6 +83,11 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("A synchronous call tried to await.")
+
+
+class Shortcut(Protocol):
+    async def catch_up(self, waiter: Waiter) -> bool:
+        """Tries to catch up without the listener's thread, and says whether it has."""
 
 
 class Feed(Protocol):
@@ -82,6 +112,12 @@ async def warm_up(feed: Feed, tables: Iterable[TableState], waiter: Waiter) -> N
 
 async def catch_up(feed: Feed, waiter: Waiter) -> None:
     """Returns once no entry that an earlier commit outdated can be served."""
+    freshness = feed.freshness
+    began, shortcut = freshness.clock(), freshness.shortcut
+    # Only a round of the listener's renews a lease that has run out.
+    if shortcut is not None and began < freshness.lease and await shortcut.catch_up(waiter):
+        return
     signal = feed.request_round()
-    if signal is not None and not await waiter.wait(signal, feed.freshness.max_staleness):
-        feed.freshness.flush()  # with no answer, assume that everything changed
+    patience = max(0.0, began + freshness.max_staleness - freshness.clock())
+    if signal is not None and not await waiter.wait(signal, patience):
+        freshness.flush()  # with no answer, assume that everything changed

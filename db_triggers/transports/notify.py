@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from db_triggers.connect import AsyncpgConnection
 from db_triggers.dsn import Dsn
@@ -24,11 +24,15 @@ FIRST_VERSION_WITHOUT_BARRIER = 19
 
 UNDELIVERED = (
     "Notifications do not reach the listener: a pooler in transaction mode, such as PgBouncer, or a proxy "
-    "drops them. Give the listener a direct URL (LISTENER_DATABASE_URL)."
+    "drops them. Give the listener a direct URL (LISTENER_DATABASE_URL), or watch with --via log."
 )
 
 
-class UndeliveredError(MisconfiguredError):
+class DeliveryError(MisconfiguredError):
+    """A link does not deliver notifications as it was taken to."""
+
+
+class UndeliveredError(DeliveryError):
     """A notification was committed and did not arrive."""
 
 
@@ -39,25 +43,22 @@ class NotifyTransport:
         self._probe_channel = f"pgfresh_probe_{secrets.token_hex(8)}"
         self._expected: dict[str, asyncio.Event] = {}
 
-    @classmethod
-    async def open(cls, connection: AsyncpgConnection, dsn: Dsn, report: Report) -> Self:
-        transport = cls(connection, report)
-        await transport.listen(dsn)
-        return transport
-
-    async def listen(self, dsn: Dsn) -> None:
+    async def listen(self, dsn: Dsn) -> bool:
+        """Whether notifications arrive. If so, those of all later commits are reported."""
         # asyncpg calls these before the query that follows them returns. A hop through a queue would not.
         async with asyncio.timeout(dsn.timeout):
-            await self._connection.add_listener(payload.CHANNEL, self._notified)
             await self._connection.add_listener(self._probe_channel, self._echoed)
-        await self.verify(dsn)
+        try:
+            await self.probe(dsn)
+        except UndeliveredError:
+            return False  # a pooler's backend would pass the real channel's messages to its other clients
+        async with asyncio.timeout(dsn.timeout):
+            await self._connection.add_listener(payload.CHANNEL, self._notified)
+        return True
 
     async def drain(self) -> None:
         if self._connection.get_server_version().major >= FIRST_VERSION_WITHOUT_BARRIER:
             await self._echo(self._connection, None)
-
-    async def verify(self, dsn: Dsn) -> None:
-        await self.probe(dsn)
 
     async def probe(self, dsn: Dsn) -> float:
         """Sends a notification from a second connection, and returns how long it took to arrive.

@@ -4,12 +4,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from db_triggers.names import TableName, literal
 from db_triggers.watches import log_ddl, sql
 from db_triggers.watches.ddl import TRIGGERS, is_our_function
 from db_triggers.watches.watch import (
+    Via,
     Watch,
     compared_columns,
     covers,
@@ -72,7 +74,7 @@ class Verdict:
     """The scope columns that every one of those tables reports."""
     row_security: bool = False
     ways: frozenset[str] = frozenset()
-    """The `via` of each of their watches."""
+    """The `via` of each of their watches that can be heard."""
 
 
 def arguments(tables: Sequence[TableName]) -> tuple[list[str | None], list[str]]:
@@ -97,14 +99,18 @@ def families(count: int, rows: Iterable[Any]) -> list[list[Relation]]:
     return grouped
 
 
-def judge(name: TableName, family: Sequence[Relation]) -> Verdict:
+def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) -> Verdict:
+    """`pooled` says that the reader hears no notifications."""
     if not family:
         return Verdict(f"{name} does not exist. Check the name, the database and the search_path.")
     root = family[0]
     watches = [watch for member in family if (watch := member.watch)]
-    problems = (_problem(_lineage(table, family)) for table in _sources(family))
+    problems = (
+        _problem(_lineage(table, family), "log" if pooled else "notify") for table in _sources(family)
+    )
+    unheard = (_unheard(watch) for watch in watches if pooled and watch.via == "notify")
     return Verdict(
-        problem=next(filter(None, problems), None),
+        problem=next(filter(None, chain(problems, unheard)), None),
         watch=root.watch,
         oid=root.oid,
         schema=root.schema,
@@ -116,7 +122,15 @@ def judge(name: TableName, family: Sequence[Relation]) -> Verdict:
             if all(column in scope_columns(watch) for watch in watches)
         },
         row_security=any(member.row_security for member in family if member.role != "child"),
-        ways=frozenset(watch.via for watch in watches),
+        ways=frozenset(watch.via for watch in watches if not pooled or watch.via == "log"),
+    )
+
+
+def _unheard(watch: Watch) -> str:
+    logged = Watch(watch.table, where=watch.where, columns=watch.columns, scope=watch.scope, via="log")
+    return (
+        f"{watch.table} reports by NOTIFY, which does not reach a listener behind a transaction pooler. "
+        f"Give the listener a direct URL, or run: {install_command(logged)}"
     )
 
 
@@ -135,9 +149,9 @@ def _lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
     return list(found.values())
 
 
-def _problem(lineage: Sequence[Relation]) -> str | None:
+def _problem(lineage: Sequence[Relation], via: Via) -> str | None:
     # A materialized view changes only by REFRESH, which the fingerprint shows.
-    return None if lineage[0].kind == "m" else unwatchable(lineage) or _unwatched(lineage)
+    return None if lineage[0].kind == "m" else unwatchable(lineage) or _unwatched(lineage, via)
 
 
 def demanding(verdict: Verdict, needed: Watch | None) -> Verdict:
@@ -163,9 +177,10 @@ def unwatchable(family: Sequence[Relation]) -> str | None:
     return None
 
 
-def _unwatched(family: Sequence[Relation]) -> str | None:
+def _unwatched(family: Sequence[Relation], via: Via) -> str | None:
+    """`via` is the way to recommend for a table that has no watch."""
     root = family[0]
-    watch = root.watch or Watch(str(root.table))
+    watch = root.watch or Watch(str(root.table), via=via)
     for member in family:
         if fault := trigger_fault(member, on_table(watch, member.table)):
             if root.partition:

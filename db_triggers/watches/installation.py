@@ -113,6 +113,11 @@ def _changing(connection: Connection, name: TableName, lock_timeout: float) -> I
             "Try again when it has ended, or raise --lock-timeout."
         ) from None
     except psycopg.errors.InsufficientPrivilege as error:
+        if "pgfresh_log" in str(error) or "for database" in str(error):
+            raise PgfreshError(
+                f"Cannot watch {name} via the log: {first_line(error)}. The schema pgfresh_log belongs to "
+                "one role. Connect as a member of it, or have an administrator create it for you."
+            ) from None
         raise PgfreshError(
             f"Cannot change the triggers of {name}: {first_line(error)}. "
             "Connect as its owner, or give the owner the output of --sql."

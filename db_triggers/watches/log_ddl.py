@@ -10,9 +10,9 @@ from db_triggers.watches import sql
 
 SCHEMA = "pgfresh_log"
 # Listeners trust only functions with this very code, so a change needs a new name and file.
-_SHARED = ["ring_v1", "unseen_v1", "prune_v1", "append_v1", "read_v1", "tripwire_v1"]
-# Without these a change could go unheard. The others only ring and prune.
-_VITAL = ["unseen_v1", "append_v1", "read_v1", "tripwire_v1"]
+# Without the vital ones a change could go unheard. The others only ring and prune.
+_VITAL = ["unseen_v1", "append_v1", "read_v1", "tripwire_v1", "residue_v1"]
+_SHARED = ["ring_v1", "prune_v1", *_VITAL]
 
 _TRIGGER_HEAD = (
     "CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql "
@@ -51,7 +51,8 @@ def trigger_source(scopes: tuple[str, ...]) -> str:
 def _definition(name: str) -> tuple[str, str]:
     """A shared function's CREATE statement up to its body, and the body."""
     head, source, _ = sql.read(f"log/{name}").split("$body$")
-    return head[head.index("CREATE OR REPLACE") :], source
+    residue = sql.read("residue").format(functions="functions", types="types", names="names")
+    return head[head.index("CREATE OR REPLACE") :], source.replace("{residue}", residue.rstrip())
 
 
 def install_sql(scopes: tuple[str, ...]) -> list[str]:

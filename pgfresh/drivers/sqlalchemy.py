@@ -29,6 +29,9 @@ class _Greenlet:
     def run(self, awaitable: Awaitable[T]) -> T:
         return await_only(awaitable)
 
+    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
+        return await_only(waiting.ASYNCIO.ready(socket, timeout, write=write))
+
     def stalls(self, thread: int) -> bool:
         return False
 

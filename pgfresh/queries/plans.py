@@ -135,7 +135,7 @@ class Planner:
 
     def _have_checked(self, wire: Wire) -> None:
         """Waits for a heartbeat that checks new tables, and the catalog as it is now."""
-        self.catalog.asked = False
+        self._feed.freshness.ask_again(self.catalog)
         if signal := self._feed.request_round():
             waiting.run_blocking(wire.waiter.wait(signal, self._feed.freshness.max_staleness))
 

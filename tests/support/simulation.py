@@ -155,6 +155,11 @@ class Database:
     async def pulse(self, coverage, since):
         return await self._reply(Pulse(str(self._catalog.total()), "1:1:", None, ""))
 
+    pooled = False
+
+    async def arm(self, coverage, pulse):
+        return pulse.tripwire
+
     async def fingerprints(self, names):
         rows = [Fingerprint(n, self._catalog[t.name], [1], [], [], "") for n, t in enumerate(names, 1)]
         return await self._reply(rows)

@@ -109,9 +109,13 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
             yield Check("connection", "failed", f"PostgreSQL {version} is too old. Upgrade to 14 or later.")
             return
         yield Check("connection", "ok", f"PostgreSQL {version}, {dsn}.")
-        yield from checks.check_server(connection, listener)
+        server = list(checks.check_server(connection, listener))
+        yield from server
+        yield from checks.check_log(connection)
         revision = migrations.revision(call.url)
-        watches = checks.check_watches(connection, tables, _NEEDED if revision else ())
+        watches = checks.check_watches(
+            connection, tables, _NEEDED if revision else (), pooled=checks.POOLED in server
+        )
         yield from watches
         if revision:
             yield _check_indexing(connection)

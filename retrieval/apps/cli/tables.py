@@ -1,26 +1,24 @@
 """Commands for watching your own tables."""
 
-import asyncio
 import math
 import re
 from datetime import datetime
-from typing import Any
 
 import click
 
 from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
-from db_triggers.errors import InputError, UnavailableError
-from db_triggers.listening.link import open_link
+from db_triggers.errors import InputError
+from db_triggers.listening.link import Link
+from db_triggers.listening.tail import tail
 from db_triggers.state.changes import Change
-from db_triggers.transports import payload
+from db_triggers.transports.payload import CHANNEL
 from db_triggers.watches import installation
 from db_triggers.watches.watch import Via
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
 
-HEARTBEAT_SECONDS = 2.0
 _NULL_TEST = re.compile(r"(.+?)\s+is\s+null", re.IGNORECASE)
 # SQL in --where is refused: read as a plain value, it would match no row and the watch would never fire.
 _LOOKS_LIKE_SQL = re.compile(r"""^['"(]|['"]$|[,=]|\s(and|or)\s|^null$""", re.IGNORECASE)
@@ -152,29 +150,24 @@ def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> 
 
 @command()
 async def watch(call: Invocation) -> None:
-    """Show notifications as they come. With --json, one object a line."""
+    """Show changes as they come, by NOTIFY and through the log. With --json, one object a line."""
+    dsn = Dsn.parse(call.listener_url)
 
-    def show(_connection: object, _pid: int, _channel: str, message: Any) -> None:
-        now, change = datetime.now().astimezone(), payload.parse(message)
+    def show(change: Change | None, payload: str | None) -> None:
+        now = datetime.now().astimezone()
         what = "everything" if change is None else change.table
         if change and change.column:
             what += f" {change.column}={change.value}"
         fields = change._asdict() if change else dict.fromkeys(Change._fields)
-        document = {"time": now.isoformat(), **fields, "payload": message}
+        via = "log" if payload is None else "notify"
+        document = {"time": now.isoformat(), **fields, "payload": payload, "via": via}
         result(call.as_json, document, f"{now:%H:%M:%S.%f}"[:-3] + f"  {one_line(what)}")
 
-    dsn = Dsn.parse(call.listener_url)
-    async with open_link(dsn, lambda _: None) as link:
-        await link.connection.add_listener(payload.CHANNEL, show)  # for the payloads as they were sent
-        tell(f"Listening on {payload.CHANNEL} in {dsn}. Ctrl-C stops.")
-        while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            try:
-                await link.connection.execute("SELECT", timeout=dsn.timeout)
-            except Exception:  # the driver has a different error for each way to lose a connection
-                raise UnavailableError(
-                    "The connection was lost. Run this again once the server is up."
-                ) from None
+    def ready(link: Link) -> None:
+        ways = "to the change log alone, through a pooler," if link.pooled else f"on {CHANNEL} and to any log"
+        tell(f"Listening {ways} in {dsn}. Ctrl-C stops.")
+
+    await tail(dsn, show, ready)
 
 
 COMMANDS = [install, uninstall, watch]

@@ -19,7 +19,7 @@ from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import logged
 
 
-@pytest.mark.parametrize("pooled", [False])
+@pytest.mark.parametrize("pooled", [False, True])
 def test_one_line_is_enough_and_detach_undoes_it(app, pooled):
     with pgbouncer(app.dsn) as url, closing_engine(engine_for(url if pooled else app.dsn)) as app.engine:
         app.cache = pgfresh.sqlalchemy.attach(app.engine)

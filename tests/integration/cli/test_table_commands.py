@@ -101,3 +101,41 @@ def test_watch_shows_notifications_until_it_is_interrupted(bare_cli, dsn, db):
             process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read().strip()) == (130, "")
     assert [(line["table"], line["value"]) for line in seen] == [("public.products", "2"), (None, None)]
+
+
+def test_several_tables_change_together_or_not_at_all(run, dsn, db):
+    db.execute("CREATE TABLE a (id int, b_id int); CREATE TABLE b (id int, b_id int); CREATE TABLE c (n int)")
+    flags = ["--via", "log", "--scope", "id", "--scope", "b_id"]
+    assert "c has no column 'id'" in run(dsn, "install", "a", "c", *flags, status=1).stderr
+    assert "--via log" in run(dsn, "install", "a", *flags[2:], status=1).stderr
+    assert run(dsn, "install", "a", "b", *flags).stdout == "a is now watched.\nb is now watched.\n"
+    db.execute(run("unusable", "install", "a", "b", *flags, "--sql").stdout)
+    assert not run(dsn, "install", "a", "b", "--via", "log", "--scope", "id,b_id", "--json")["changed"]
+    assert run(dsn, "uninstall", "a", "c", "--json")["tables"] == [
+        {"table": "a", "changed": True},
+        {"table": "c", "changed": False},
+    ]
+
+
+def test_doctor_reports_on_the_log_and_on_what_a_pooler_hides(run, dsn, db):
+    stock(db, via="log")
+    db.execute("UPDATE products SET price = 0; CREATE TABLE other (id int)")
+    with pgbouncer(dsn) as pooled:
+        assert "Rows: 1," in run(pooled, "doctor").stdout
+        run(pooled, "install", "other")
+        assert "--via log" in failures(run(pooled, "doctor", "--json", status=1))["watch public.other"]
+    db.execute("GRANT DELETE ON pgfresh_log.changes TO PUBLIC")
+    db.execute(failures(run(dsn, "doctor", "--json", status=1))["log"].partition("run: ")[2])
+    assert run(dsn, "doctor", "--json")["ok"]
+
+
+def test_watch_shows_the_log_without_its_bell(bare_cli, dsn, db):
+    stock(db, via="log", scope=["id", "shop_id"])
+    with bare_cli.start("watch", DATABASE_URL=dsn) as process:
+        try:
+            assert "Listening" in process.stderr.readline()
+            db.execute("UPDATE products SET price = 1 WHERE id = 2")
+            seen = [process.stdout.readline().split(maxsplit=1)[1] for _ in range(2)]
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert seen == ["public.products id=2\n", "public.products shop_id=2\n"]

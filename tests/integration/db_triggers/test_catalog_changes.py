@@ -33,7 +33,14 @@ def sales(db):
 
 
 @pytest.mark.parametrize(
-    "watch", [{}, {"scope": "region"}, {"columns": ["amount"], "where": {"region": [1, 2, 3, 4, 5]}}]
+    "watch",
+    [
+        {},
+        {"scope": "region"},
+        {"columns": ["amount"], "where": {"region": [1, 2, 3, 4, 5]}},
+        {"via": "log", "scope": ["region", "body"]},
+        {"via": "log", "columns": ["amount"], "where": {"region": [1, 2, 3, 4, 5]}},
+    ],
 )
 def test_writes_straight_into_any_partition_are_heard(sales, db, listener, watch):
     installation.install(db, Watch("sales", **watch), replace=True)
@@ -224,16 +231,19 @@ def test_what_is_not_watched_is_not_cached(products, db, listener, caplog, table
     assert reason in warning
 
 
-def test_triggers_survive_dump_and_restore(own_server, listen, tmp_path):
+@pytest.mark.parametrize("via", ["notify", "log"])
+def test_triggers_survive_dump_and_restore(own_server, listen, tmp_path, via):
     def run(program, *arguments):
         subprocess.run([own_server.bin / program, "-d", own_server.url, *arguments], check=True)
 
     dump, watch = tmp_path / "dump", {"where": {"status": "published"}, "columns": ["price"], "scope": "id"}
+    watch["via"] = via
     with connect(own_server.url) as db, listen(own_server.url, max_staleness=30) as listener:
         stock(db, **watch)
         db.execute("CREATE TABLE bodies (body json) PARTITION BY LIST ((body::text))")
         db.execute("CREATE TABLE any_body PARTITION OF bodies DEFAULT")
         installation.install(db, Watch("bodies"))
+        db.execute("INSERT INTO products (id) VALUES (3)")  # so that the dump has rows of the log
         run("pg_dump", "--format=custom", "--file", dump)
         db.execute("UPDATE products SET price = 11; DROP TABLE bodies")
         read = reader(listener, db)

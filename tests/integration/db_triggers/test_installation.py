@@ -4,11 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers import PgfreshError, Watch
+from db_triggers import PgfreshError, Watch, install_sql
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from db_triggers.watches.installation import inspect, install, uninstall
 from tests.support.shop import connect, stock, value
+from tests.support.waiting import wait_until
 
 
 def installed(db):
@@ -71,6 +72,26 @@ def test_several_processes_may_install_at_once(dsn, db):
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(attempt, range(4))) == [False, False, False, True]
+
+
+@pytest.mark.parametrize("via", ["notify", "log"])
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
+def test_two_transactions_may_run_a_first_install_at_once(dsn, db, via, isolation):
+    db.execute("CREATE TABLE products (id int); CREATE TABLE other (id int)")
+    watches = [Watch(table, scope="id", via=via) for table in ("products", "other")]
+
+    def begin(connection, watch):
+        for statement in [f"BEGIN ISOLATION LEVEL {isolation}", *install_sql(watch)]:
+            connection.execute(statement)
+
+    with connect(dsn) as first, connect(dsn) as second, ThreadPoolExecutor(1) as pool:
+        begin(first, watches[0])
+        waiting = pool.submit(begin, second, watches[1])
+        wait_until(lambda: value(db, "SELECT pg_blocking_pids(%s)", second.info.backend_pid))
+        first.execute("COMMIT")
+        waiting.result()
+        second.execute("COMMIT")
+    assert [install(db, watch) for watch in watches] == [False, False]
 
 
 def test_what_cannot_be_installed_is_explained(db, superuser_db):

@@ -9,7 +9,7 @@ import pytest
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError, UnavailableError
-from db_triggers.listening.link import open_link
+from db_triggers.listening.opening import open_link
 from db_triggers.transports import notify
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm

@@ -250,6 +250,11 @@ def ignore_the_fingerprint(suspects, freshness, fingerprints):
     return suspects(freshness, {t: f for t, f in fingerprints.items() if t.verdict is UNCHECKED})
 
 
+@around(Freshness, "connected")
+def keep_verdicts_over_a_gap(connected, freshness, server):
+    freshness.server, freshness.outage = server, None
+
+
 @around(Freshness, "_bump")
 def forget_scopes_silently(bump, freshness, table, scope):
     flushed_at = table.flushed_at
@@ -291,7 +296,7 @@ WITHOUT = {
     "lease in the wrapper": (hit, "TEST", hit.TEST.replace("{now}", "-1e999")),
     "lease in fetch": (Freshness, "leased", lambda _: True),
     "lease from the time of sending": (Freshness, "renew", lambda f, _: setattr(f, "lease", f.clock() + 1)),
-    "flush after a gap": (Freshness, "flush", lambda _: None),
+    "flush after a gap": [(Freshness, "flush", lambda _: None), keep_verdicts_over_a_gap],
     "fingerprint": ignore_the_fingerprint,
     "verdict": trust_any_verdict,
     "checking the triggers of an added table": trust_added_tables,
@@ -310,6 +315,8 @@ WITHOUT = {
 
 @pytest.mark.parametrize("guard", WITHOUT)
 def test_without_any_one_guard_the_promise_breaks(monkeypatch, guard):
-    monkeypatch.setattr(*WITHOUT[guard])
+    patches = WITHOUT[guard]
+    for patch in patches if isinstance(patches, list) else [patches]:
+        monkeypatch.setattr(*patch)
     with pytest.raises(BrokenPromiseError):
         walk(SEEDS)

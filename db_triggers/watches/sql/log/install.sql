@@ -33,10 +33,11 @@ BEGIN
             WHERE n.nspname = 'pgfresh_log' AND p.proname = names[i]::name AND p.prosrc = sources[i]);
         BEGIN
             EXECUTE heads[i] || pg_catalog.quote_literal(sources[i]);
-            -- All of it belongs to the log's owner, also where a member of that role or a superuser adds to it.
+            -- Only readers' functions are open to all. Each belongs to the log's owner, whoever adds it.
             FOR statement IN
                 WITH made AS (
-                    SELECT p.oid::regprocedure AS name, p.proowner, p.proname IN ('read_v1', 'tripwire_v1') AS open,
+                    SELECT p.oid::regprocedure AS name, p.proowner,
+                           p.proname IN ('read_v1', 'tripwire_v1', 'residue_v1') AS open,
                            coalesce(p.proacl, pg_catalog.acldefault('f', p.proowner)) AS acl
                     FROM pg_catalog.pg_proc p
                     WHERE p.pronamespace = 'pgfresh_log'::regnamespace AND p.proname = names[i]::name)

@@ -5,8 +5,14 @@ CREATE OR REPLACE FUNCTION pgfresh_log.read_v1(since pg_snapshot) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
-    reader name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+    reader name;
 BEGIN
+    -- The usual case, and much cheaper to find out than the query below is to start.
+    PERFORM FROM pgfresh_log.changes WHERE xid >= pg_snapshot_xmin(since) LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    reader := coalesce(nullif(current_setting('role'), 'none'), session_user);
     RETURN (
         SELECT json_object_agg(relation, CASE WHEN scopes <> '{*}' AND (
             SELECT bool_or(has_table_privilege(reader, c.oid, 'SELECT')

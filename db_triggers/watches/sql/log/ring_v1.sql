@@ -1,5 +1,5 @@
 -- Tells listeners to read the log now. Commits that notify queue for one lock, so the bell is rung by one
--- writer at a time, and after a burst of 250 only once in 4 ms. The payload names a table that nobody
+-- writer at a time, and after a burst of 300 only once in 10 ms. The payload names a table that nobody
 -- caches, so that a listener which knows only NOTIFY outdates nothing.
 CREATE OR REPLACE FUNCTION pgfresh_log.ring_v1() RETURNS boolean
 LANGUAGE plpgsql AS $body$
@@ -9,7 +9,7 @@ DECLARE
     ignored text;
 BEGIN
     -- An allowance that is spent further ahead than it can be means that the clock was set back.
-    IF spent - moment BETWEEN 1000 AND 2000 THEN
+    IF spent - moment BETWEEN 3000 AND 4000 THEN
         RETURN false;
     END IF;
     IF lower(current_setting('pgfresh.bell', true)) IN ('off', 'false', 'no', '0') THEN
@@ -24,7 +24,7 @@ BEGIN
         RETURN false;
     END IF;
     ignored := setval(to_regclass('pgfresh_log.bell'),
-                      CASE WHEN spent - moment BETWEEN 0 AND 1000 THEN spent ELSE moment END + 4);
+                      CASE WHEN spent - moment BETWEEN 0 AND 3000 THEN spent ELSE moment END + 10);
     ignored := pg_notify('kb_published', '{"v": 1, "table": "pgfresh_log.changes"}');
     RETURN true;
 END

@@ -17,7 +17,7 @@ BEGIN
         RETURN;
     END IF;
     DROP FUNCTION IF EXISTS pgfresh_log.append_v1, pgfresh_log.unseen_v1, pgfresh_log.ring_v1,
-        pgfresh_log.prune_v1, pgfresh_log.read_v1, pgfresh_log.tripwire_v1;
+        pgfresh_log.prune_v1, pgfresh_log.read_v1, pgfresh_log.tripwire_v1, pgfresh_log.residue_v1;
     DROP TABLE IF EXISTS pgfresh_log.changes, pgfresh_log.marks;
     DROP SEQUENCE IF EXISTS pgfresh_log.bell;
     -- A schema that an administrator made for this role could not be made again.

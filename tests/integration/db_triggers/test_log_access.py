@@ -1,0 +1,99 @@
+"""What other roles can and cannot do with the log."""
+
+import json
+
+import psycopg
+import pytest
+
+from db_triggers import PgfreshError, Watch
+from db_triggers.watches import installation
+from tests.support.shop import connect, reader, stock, value, warm
+from tests.support.urls import with_parts
+
+# A role that every server has, and that has no rights on tables.
+STRANGER = "pg_signal_backend"
+
+
+@pytest.fixture
+def stranger_dsn(superuser_dsn, db):
+    db.execute(f"GRANT USAGE, CREATE ON SCHEMA public TO {STRANGER}")
+    return with_parts(superuser_dsn, options=f"-crole={STRANGER}")
+
+
+@pytest.fixture
+def stranger(stranger_dsn):
+    with connect(stranger_dsn) as connection:
+        yield connection
+
+
+def heard(connection, db, write):
+    since = value(connection, "SELECT pg_current_snapshot()::text")
+    db.execute(write)
+    return list(json.loads(value(connection, "SELECT pgfresh_log.read_v1(%s::pg_snapshot)", since)).values())
+
+
+def test_writers_and_listeners_need_no_new_privilege(db, stranger, stranger_dsn, listen):
+    stock(db, via="log", scope="id")
+    db.execute(f"GRANT SELECT, UPDATE ON products TO {STRANGER}")
+    read = reader(listen(stranger_dsn, max_staleness=30), db, strict=True)
+    warm(read)
+    stranger.execute("UPDATE products SET price = 11")
+    assert read() == 11
+
+
+def test_scopes_go_only_to_those_who_can_read_every_row(db, stranger):
+    db.execute("""
+        CREATE TABLE sales (id int) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF sales DEFAULT
+    """)
+    installation.install(db, Watch("sales", via="log", scope="id"))
+    write = "INSERT INTO sales VALUES (7)"
+    assert heard(stranger, db, write) == [["*"]]
+    db.execute(f"GRANT SELECT ON sales TO {STRANGER}")
+    assert heard(stranger, db, write) == [["id=7"]]
+    db.execute("ALTER TABLE sales ENABLE ROW LEVEL SECURITY")
+    assert heard(stranger, db, write) == [["*"]]
+
+
+def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stranger):
+    for kind in ("TABLES", "FUNCTIONS", "SEQUENCES"):
+        db.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO {STRANGER}")
+    try:
+        stock(db, via="log")
+    finally:
+        for kind in ("TABLES", "FUNCTIONS", "SEQUENCES"):
+            db.execute(f"ALTER DEFAULT PRIVILEGES REVOKE ALL ON {kind} FROM {STRANGER}")
+    stranger.execute("CREATE TABLE mine (id int)")
+    for statement in (
+        "TABLE pgfresh_log.changes",
+        "DELETE FROM pgfresh_log.changes",
+        "DELETE FROM pgfresh_log.marks",
+        "SELECT setval('pgfresh_log.bell', 1)",
+        "SELECT pgfresh_log.append_v1(1, '{*}')",
+        "SELECT pgfresh_log.prune_v1(1)",
+        "CREATE TRIGGER t AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION pgfresh_log.record_table_v1()",
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            stranger.execute(statement)
+    with pytest.raises(PgfreshError, match="belongs to"):
+        installation.install(stranger, Watch("mine", via="log"))
+
+
+@pytest.mark.parametrize("notes", ["garbage", " {oid}/id=1(0,1)", " {oid}/id=*(0,1) {oid}/*(x)"])
+def test_a_writer_cannot_hide_a_write_by_setting_the_triggers_notes(db, notes):
+    stock(db, via="log", scope="id")
+    db.execute("UPDATE products SET price = 11 WHERE id = 1")
+    oid = value(db, "SELECT 'products'::regclass::oid")
+    db.execute("SELECT set_config(%s, %s, false)", [f"pgfresh.logged_{oid % 61}", notes.format(oid=oid)])
+    assert heard(db, db, "UPDATE products SET price = 12 WHERE id = 1") in ([["id=1"]], [["*"]])
+
+
+def test_the_trigger_runs_no_cast_of_a_scope_columns_type(db):
+    db.execute("""
+        CREATE TYPE size AS ENUM ('small'); CREATE TABLE shirts (size size); CREATE SEQUENCE casts;
+        CREATE FUNCTION spell(size) RETURNS text LANGUAGE sql AS $$ SELECT nextval('public.casts')::text $$;
+        CREATE CAST (size AS text) WITH FUNCTION spell AS IMPLICIT
+    """)
+    installation.install(db, Watch("shirts", via="log", scope="size"))
+    [[scope]] = heard(db, db, "INSERT INTO shirts VALUES ('small')")
+    assert scope.startswith("size=")
+    assert not value(db, "SELECT is_called FROM casts")

@@ -1,0 +1,112 @@
+"""A listener whose only URL is a real PgBouncer in transaction mode."""
+
+import os
+import signal
+from contextlib import ExitStack, suppress
+
+import psycopg
+import pytest
+
+from db_triggers import Watch
+from db_triggers.transports import notify
+from db_triggers.watches import installation
+from pgfresh import cached
+from tests.support.pgbouncer import pgbouncer
+from tests.support.shop import connect, is_hit, reader, stock, value, warm
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def pooler(dsn, db):
+    """It hands out three backends in turn."""
+    stock(db, via="log", scope="id")
+    with pgbouncer(dsn, server_round_robin=1, default_pool_size=3) as url:
+        with ExitStack() as stack:
+            for _ in range(3):
+                client = stack.enter_context(connect(url, autocommit=False))
+                client.execute("SELECT")
+                stack.callback(client.commit)
+        yield url
+
+
+def test_it_serves_log_watches_and_says_which_others_it_cannot(pooler, db, listen):
+    db.execute("CREATE TABLE other (id int)")
+    installation.install(db, Watch("other"))
+    with listen(pooler, max_staleness=30) as listener:
+        read, other = reader(listener, db, strict=True), reader(listener, db, table="other")
+        for price in range(30):
+            db.execute("UPDATE products SET price = %s", [price])
+            assert read() == price
+            assert is_hit(read)
+        assert not any(is_hit(other) for _ in range(3))
+        assert listener.status().tables["other"].reason.endswith("pgfresh install public.other --via log")
+        assert listener.status().reconnects == 0
+
+    with connect(pooler) as client:
+        for _ in range(3):
+            assert value(client, "SELECT count(*) FROM pg_listening_channels()") == 0
+            assert value(client, "SHOW enable_seqscan") == "on"
+
+
+def test_it_notices_what_no_trigger_reports(pooler, db, listen):
+    db.execute("CREATE TYPE size AS ENUM ('small'); ALTER TABLE products ADD size size DEFAULT 'small'")
+    read = reader(
+        listen(pooler, max_staleness=0.4), db, "SELECT price || size::text FROM products WHERE id = 1"
+    )
+    for change, shown in [
+        ("ALTER TABLE products ALTER price TYPE int USING price + 1", "11small"),
+        ("ALTER TYPE size RENAME VALUE 'small' TO 'S'", "11S"),
+        ("ALTER TABLE products DISABLE TRIGGER USER; UPDATE products SET price = 12", "12S"),
+    ]:
+        warm(read)
+        db.execute(change)
+        wait_until(lambda shown=shown: read() == shown)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_switching_ways_serves_nothing_stale(pooler, dsn, db, listen, pooled):
+    db.execute("CREATE TABLE other (id int)")
+    installation.install(db, Watch("other", via="log"))
+    read = reader(listen(pooler if pooled else dsn, max_staleness=30), db, strict=True)
+    for price, via in enumerate(["notify", "log"] * 3):
+        for _ in range(8):
+            read()
+        installation.install(db, Watch("products", via=via, scope="id"))
+        db.execute("UPDATE products SET price = %s", [price])
+        assert read() == price
+
+
+def test_a_crash_that_empties_the_log_behind_the_pooler_is_noticed(own_server, listen):
+    with connect(own_server.url) as db:
+        stock(db, via="log")
+    answer = 10
+    with pgbouncer(own_server.url, server_login_retry=0) as url, listen(url, max_staleness=300) as listener:
+        read = cached(listener, "products")(lambda: answer)
+        warm(read)
+        with connect(own_server.url) as db:
+            db.execute("UPDATE products SET price = 11")
+            answer, started = 11, value(db, "SELECT pg_postmaster_start_time()")
+            os.kill(db.info.backend_pid, signal.SIGKILL)
+
+        def recovered():
+            with suppress(psycopg.OperationalError), connect(url) as db:
+                empty = not value(db, "SELECT count(*) FROM pgfresh_log.changes")
+                return empty and value(db, "SELECT pg_postmaster_start_time()") == started
+
+        wait_until(recovered)
+        listener.catch_up()
+        assert read() == 11
+
+
+def test_a_link_that_drops_notifications_serves_the_log_until_they_arrive(db, proxy, listen, monkeypatch):
+    monkeypatch.setattr(notify, "DELIVERY_TIMEOUT", 0.3)
+    stock(db)
+    db.execute("CREATE TABLE other (id int)")
+    installation.install(db, Watch("other", via="log"))
+    proxy.drop_notifications = True
+    listener = listen(proxy.url, probe_interval=0.05)
+    notified, logged = reader(listener, db), reader(listener, db, table="other")
+    warm(logged)
+    assert not any(is_hit(notified) for _ in range(3))
+    proxy.drop_notifications = False
+    warm(notified)
