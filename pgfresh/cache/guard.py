@@ -1,15 +1,19 @@
 """Committed data only: whether a caller's connection sees what every other connection sees."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from db_triggers.errors import first_line
 from db_triggers.names import literal
 from db_triggers.state.freshness import SERVER_COLUMNS, Freshness, Server, TableState
+from db_triggers.state.replicas import REPLAYED, Position
+from pgfresh.cache.stamp import Dependency
 from pgfresh.drivers import driver_for
 
 logger = logging.getLogger("pgfresh")
+
+_REPLAY_SQL = f"SELECT {SERVER_COLUMNS}, {REPLAYED}"
 
 
 class Probe(NamedTuple):
@@ -55,15 +59,20 @@ class Guard:
         """If not, even an idle connection is probed before a hit, and this is set once that went well."""
         self.advice: str | None = None
         """Why the result was not stored, if that will keep happening until someone acts."""
+        self.lagging = False
+        """Set if the result was not stored because its standby is not yet known to have caught up."""
         self._handle = handle
         self._driver = driver_for(handle)
         self._loads_objects = loads_objects
         self._remembered: set[str] = set()
         self._after: list[Probe] | None = None
+        self._replayed_before: Mapping[str, Position] = {}
+        self._replayed: dict[str, str] = {}  # what each standby answered to the latest probe
 
     async def may_hit(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
         if self._loads_objects:
             self._remembered = self._driver.remembered_tables(self._handle)
+        self._replayed_before = freshness.replicas.replayed
         idle = self._driver.idle(self._handle)
         if idle and self.familiar:
             return True
@@ -76,6 +85,7 @@ class Guard:
         probes = await self._probe(tables)
         if not probes or any(_other_tables(probe, freshness, tables) for probe in probes):
             return False
+        self._replayed_before = {**self._replayed_before, **self._observe(freshness)}
         self.familiar |= idle
         if not idle and any(probe.written or probe.fixed_snapshot for probe in probes):
             return False
@@ -93,8 +103,13 @@ class Guard:
         self._after = await self._probe(tables)
         return bool(self._after)
 
-    async def may_store(self, freshness: Freshness, tables: Sequence[TableState]) -> bool:
-        """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation."""
+    async def may_store(
+        self, freshness: Freshness, tables: Sequence[TableState], dependencies: Sequence[Dependency] = ()
+    ) -> bool:
+        """A fixed snapshot is no objection here: as `may_hit` passed, it is younger than the generation.
+
+        With the load's `dependencies`, a standby need not have replayed the changes to other scopes.
+        """
         if self._driver.pending(self._handle):
             return False
         if self._after is None and self._driver.untraceable(self._handle):
@@ -106,10 +121,13 @@ class Guard:
         probes = await self._probe(tables) if self._after is None else self._after
         if not probes or any(probe.written for probe in probes):
             return False
-        if any(p.standby or Server(p.database, p.started) != freshness.server for p in probes):
+        self.lagging = False
+        read = [(d.table, d.scope) for d in dependencies if d.table in tables] or [(t, None) for t in tables]
+        needed = freshness.replicas.needed(max((t.last_change(scope) for t, scope in read), default=0))
+        if not all(self._is_ours(probe, freshness, needed) for probe in probes):
             self.advice = (
-                "it read from a standby, or another server or database than the listener's. "
-                "Load from the primary that the listener is connected to."
+                "it read from another server or database than the listener's. "
+                "Load from the primary that the listener is connected to, or from a standby of it."
             )
         elif any(_other_tables(probe, freshness, tables) for probe in probes):
             self.advice = "its search_path finds other tables than the listener's. Name each with its schema."
@@ -120,12 +138,35 @@ class Guard:
                 "its session already held objects of a watched table or a view, which the ORM does not "
                 "refresh. Call it before loading those, or after session.expire_all()."
             )
-        return self.advice is None
+        elif self.lagging and self._replayed_before:  # the first sight of a standby proves nothing
+            self.advice = (
+                "it read from a standby that is not known to have replayed the latest change. "
+                "Its results are stored whenever it is."
+            )
+        return self.advice is None and not self.lagging
+
+    def _is_ours(self, probe: Probe, freshness: Freshness, needed: Position | None) -> bool:
+        """Whether it is the listener's server, or may be a standby of it. Notes a standby that lags."""
+        if not probe.standby:
+            return Server(probe.database, probe.started) == freshness.server
+        before, after = self._replayed_before.get(probe.started), self._observe(freshness).get(probe.started)
+        # The position before the load is the proof. That after it is lower only if the standby crashed.
+        self.lagging |= not (needed and before and after and before.reaches(needed) and after.reaches(needed))
+        foreign = needed and after and needed.cluster != after.cluster
+        return not foreign and (freshness.server is None or probe.database == freshness.server.database)
+
+    def _observe(self, freshness: Freshness) -> dict[str, Position]:
+        return {name: freshness.replicas.observe(name, answer) for name, answer in self._replayed.items()}
 
     async def _probe(self, tables: Sequence[TableState]) -> list[Probe]:
         try:
             rows = await self._driver.ask(self._handle, probe_sql(tables, self._remembered))
-            return [Probe(*row) for row in rows]
+            probes = [Probe(*row) for row in rows]
+            # A query of its own, which spares those on a primary its cost and the rights that it needs.
+            standbys = any(probe.standby for probe in probes)
+            rows = await self._driver.ask(self._handle, _REPLAY_SQL) if standbys else []
+            self._replayed = {started: answer for _, started, answer in rows}
+            return probes
         except Exception as error:  # an aborted transaction, say; the function itself will report it
             logger.debug("A connection could not be probed: %s", first_line(error))
             return []

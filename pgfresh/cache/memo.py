@@ -278,7 +278,11 @@ class Memo(Generic[V]):
                 "Call it before loading those, or name its tables."
             )
             return False
-        if guard and not await guard.may_store(self.feed.freshness, list(load.tables)):
+        if guard and not await guard.may_store(
+            self.feed.freshness, list(load.tables), load.stamp().dependencies
+        ):
+            if guard.lagging:
+                self.feed.request_round()  # which reads the position that the standby has to reach
             if guard.advice:
                 self.warn(guard.advice)
             return False

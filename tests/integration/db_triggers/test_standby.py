@@ -1,4 +1,4 @@
-"""A real standby: it delivers no notifications, and what is read from it is not stored."""
+"""A real standby: it delivers no notifications, and what is read from it is stored once it has caught up."""
 
 from contextlib import closing
 
@@ -7,14 +7,16 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.orm import Session
 
-from db_triggers import Listener
+from db_triggers import Listener, Watch
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError
+from db_triggers.watches import installation
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.cache import cached
 from tests.support.shop import PRICE, connect, is_hit, logged, reader, stock, value, warm
 from tests.support.standby import standby
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def test_of_several_hosts_the_primary_is_chosen(lagging):
         assert warm(reader(listener, db)) == 11
 
 
-def test_a_load_from_a_standby_is_not_stored(lagging, listener, caplog):
+def test_a_load_from_a_lagging_standby_is_not_stored(lagging, listener, caplog):
     price = cached(listener, "products", connection="db")(lambda db: value(db))
     with connect(lagging.url) as replica, connect(lagging.primary.url) as primary:
         assert [price(replica), price(replica), price(primary)] == [10, 10, 11]
@@ -81,3 +83,38 @@ def test_a_session_that_routes_reads_to_a_standby_is_found_out(lagging, listener
     with Routing(primary) as routing, Session(primary) as direct:
         assert [price(routing), price(direct)] == [10, 11]
         assert is_hit(price, direct)
+
+
+@pytest.mark.parametrize("via", ["notify", "log"])
+def test_a_standby_that_has_replayed_what_was_heard_fills_the_cache(own_server, via):
+    with connect(own_server.url) as primary, Listener(own_server.url, max_staleness=30) as listener:
+        stock(primary, scope="id", via=via)
+        primary.execute("CREATE TABLE other (id int)")
+        installation.install(primary, Watch("other", via=via))
+        with standby(own_server) as replica, connect(replica.url) as db:
+
+            @cached(listener, "products", connection="db", scope="id", strict=True)
+            def price(db, id):  # noqa: A002 - named after the scope column
+                return value(db, "SELECT price FROM products WHERE id = %s", id)
+
+            def flushed_and_warm(row):
+                primary.execute("SELECT pg_current_xact_id()")  # a commit, which sends the WAL on
+                return is_hit(price, db, row) and price(db, row)
+
+            assert wait_until(lambda: flushed_and_warm(1)) == 10
+            replica.pause()
+            primary.execute("SET synchronous_commit = off")
+            primary.execute("UPDATE products SET price = 11 WHERE id = 1; INSERT INTO other VALUES (1)")
+            primary.execute("RESET synchronous_commit")
+            assert [is_hit(price, db, 1) for _ in range(5)] == [False] * 5
+            assert warm(price, db, 2) == 20  # its scope has not changed since the standby stopped
+            replica.resume()
+            assert wait_until(lambda: flushed_and_warm(1)) == 11
+
+
+def test_a_standby_of_another_cluster_is_never_trusted(lagging, own_server, caplog):
+    with connect(own_server.url) as primary, connect(lagging.url) as db, Listener(own_server.url) as listener:
+        stock(primary)
+        price = cached(listener, "public.products", connection="db", strict=True)(lambda db: value(db))
+        assert not any(is_hit(price, db) for _ in range(5))
+    assert "another server" in logged(caplog)[-1]
