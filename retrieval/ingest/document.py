@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from decimal import Decimal
-from typing import Any, Literal, get_args
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, get_args
 from uuid import UUID
 
 from db_triggers.errors import InputError
@@ -32,6 +33,7 @@ class Document:
 
     Postgres refuses NUL and lone surrogates, so the first is dropped and the second becomes U+FFFD, except
     in a key, which must stay as given. `attributes` is copied; dates, UUIDs and decimals become strings.
+    A key that is an integer or a UUID becomes a string too, and a title of `None` an empty one.
     """
 
     key: str
@@ -42,7 +44,24 @@ class Document:
     attributes: Mapping[str, Any] = field(default_factory=dict, hash=False)
     format: Format = "markdown"
 
+    if TYPE_CHECKING:
+        # The arguments are of wider types than the fields that they become.
+        def __init__(
+            self,
+            key: str | int | UUID,
+            title: str | None,
+            text: str,
+            *,
+            entity_type: str = ...,
+            attributes: Mapping[str, Any] = ...,
+            format: Format = ...,  # noqa: A002
+        ) -> None: ...
+
     def __post_init__(self) -> None:
+        if isinstance(self.key, Integral | UUID) and not isinstance(self.key, bool):
+            object.__setattr__(self, "key", str(self.key))
+        if self.title is None:
+            object.__setattr__(self, "title", "")
         check_name("key", self.key, MAX_KEY)
         check_name("entity type", self.entity_type, MAX_ENTITY_TYPE)
         _check_string("title", self.title, MAX_TITLE)

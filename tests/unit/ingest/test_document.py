@@ -1,6 +1,7 @@
 """A document holds only what Postgres can store."""
 
 import datetime
+from uuid import UUID
 
 import pytest
 
@@ -14,6 +15,11 @@ def test_nul_and_lone_surrogates_are_made_storable():
     assert document.attributes == {"x": ["\ufffd"]}
 
 
+def test_a_row_of_a_table_makes_a_document():
+    assert Document(7, None, "x") == Document("7", "", "x")
+    assert Document(UUID(int=1), "t", "x").key == "00000000-0000-0000-0000-000000000001"
+
+
 def test_attributes_are_copied_as_json():
     given = {"tags": ["a"], "on": datetime.date(2024, 5, 1), 3: (1, None)}
     document = Document("k", "t", "", attributes=given)
@@ -25,7 +31,7 @@ def test_attributes_are_copied_as_json():
     ("fields", "message"),
     [
         ({"key": " "}, "empty"),
-        ({"key": 7}, "string"),
+        ({"key": 7.5}, "string"),
         ({"key": "k" * 501}, "500"),
         ({"key": "a\0"}, "control character"),
         ({"title": "t" * 1001}, "1,000"),
