@@ -17,7 +17,7 @@ from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep, DerivedValues
 from retrieval.ingest.document import MAX_KEY, check_name
 from retrieval.ingest.preparing import Preparer
-from retrieval.ingest.readers import ReadOptions
+from retrieval.ingest.readers import FileReader, ReadOptions
 from retrieval.ingest.report import IngestReport
 from retrieval.ingest.run import Ingest
 from retrieval.ingest.sources import Input, sources
@@ -192,7 +192,8 @@ class KnowledgeBase:
         if embedder and not pgvector:
             run.report.notes.append(vectors.NO_PGVECTOR)
         try:
-            return await run.run(sources(inputs, source, options, progress))
+            with FileReader(options, progress) as reader:
+                return await run.run(sources(inputs, source, reader))
         finally:
             await self._runtime.catch_up()
 

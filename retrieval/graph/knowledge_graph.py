@@ -24,7 +24,7 @@ from retrieval.graph.storage.memory import memory_of
 from retrieval.graph.storage.walker import Budget, Opener, Walker, snapshot
 from retrieval.graph.teaching import files, verifying, warming
 from retrieval.ingest.document import Problem
-from retrieval.ingest.readers import ReadOptions
+from retrieval.ingest.readers import Note, ReadOptions
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.repo.engine import transaction
 from retrieval.runtime import runtime_of
@@ -44,10 +44,23 @@ class GraphReport:
     failed: int = 0
     problems: list[Problem] = field(default_factory=list)
     """The first hundred. Each prints as one line with its file, line, cause and remedy."""
+    notes: list[str] = field(default_factory=list)
+    """What was guessed, such as a file's encoding, or that its first row is no header."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A report that an older release pickled lacks the newer fields."""
+        vars(self).update(vars(GraphReport()) | state)
 
     @property
     def ok(self) -> bool:
         return not self.failed
+
+
+def _tell(report: GraphReport, finding: Problem | Note) -> None:
+    if isinstance(finding, Problem):
+        _fail(report, finding)
+    elif len(report.notes) < MAX_PROBLEMS:
+        report.notes.append(str(finding))
 
 
 def _fail(report: GraphReport, problem: Problem) -> None:
@@ -159,7 +172,7 @@ class KnowledgeGraph:
 
         Each has `text` and `relations`, and perhaps `topic` and `answers`. Bad ones do not raise.
         """
-        records: Iterable[files.Record | Problem]
+        records: Iterable[files.Record | Problem | Note]
         if isinstance(examples, str | os.PathLike):
             found = files.read_examples(Path(examples), ReadOptions(encoding=encoding).encoding)
             records = await asyncio.to_thread(lambda: list(found))
@@ -172,8 +185,8 @@ class KnowledgeGraph:
         async with self._walker() as walker:
             relations = set(await walker.relations())
             for record in records:
-                if isinstance(record, Problem):
-                    _fail(report, record)
+                if isinstance(record, Problem | Note):
+                    _tell(report, record)
                     continue
                 try:
                     verified.append(
@@ -205,8 +218,8 @@ class KnowledgeGraph:
         def triples() -> Iterator[Triple]:
             for path in paths:
                 for item in files.read_triples(Path(path), encoding):
-                    if isinstance(item, Problem):
-                        _fail(report, item)
+                    if isinstance(item, Problem | Note):
+                        _tell(report, item)
                     else:
                         yield item
 

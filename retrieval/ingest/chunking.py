@@ -1,28 +1,29 @@
 """Cuts a document into chunks along its headings, so that an edit changes few of them."""
 
 import hashlib
-import re
-import zlib
-from collections.abc import Callable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from db_triggers.errors import InputError
+from retrieval.ingest.cutting import Splitter, cut_prose, cut_table
 from retrieval.ingest.document import Document
-from retrieval.ingest.readers.html import html_sections
-from retrieval.ingest.readers.markdown import markdown_sections
-from retrieval.ingest.readers.sections import Section
+from retrieval.ingest.outline import Block, Heading, OutlinedDocument, Prose, Row, Table, searchable
+from retrieval.ingest.readers.markup.html import read_html
+from retrieval.ingest.readers.markup.markdown import markdown_blocks
 from retrieval.schema import passage_text
 
 # Raise it when the same document would be cut differently.
-_VERSION = 1
+_VERSION = 2
 _MIN_CHARACTERS = 50
-_CHUNKS_PER_RUN = 4
-_MAX_CHUNKS_PER_RUN = 20
-_BOUNDARIES = ("\n\n", ".\n", "。", ". ", "\n", " ")
-_PARAGRAPH_START = re.compile(r"(?<=\n\n)(?=\S)")
+
+Piece = tuple[str, int | None]
+"""Text, and the page on which it starts."""
 
 
 class Chunk(NamedTuple):
@@ -51,83 +52,107 @@ def chunk_document(
 ) -> list[Chunk]:
     """In reading order. A chunk whose `passage_text` fails `fits` is split further."""
     size = (settings or ChunkSettings()).max_characters
-    splitter = MarkdownSplitter if document.format == "markdown" else TextSplitter
+    splitter: Splitter = MarkdownSplitter if document.format == "markdown" else TextSplitter
 
-    def fitted(heading: str, content: str) -> Iterator[Chunk]:
-        if (
-            fits is None
-            or fits(passage_text(document.title, heading, content))
+    def overflows(heading: str, content: str) -> bool:
+        return (
+            fits is not None
+            and not fits(passage_text(document.title, heading, content))
             # When the title and heading fill the window, no cut can help.
-            or not fits(passage_text(document.title, heading, content[:_MIN_CHARACTERS]))
-        ):
-            yield Chunk(heading, content)
-        else:
-            for piece in splitter(len(content) * 2 // 3).chunks(content):
-                yield from fitted(heading, piece)
+            and fits(passage_text(document.title, heading, content[:_MIN_CHARACTERS]))
+        )
 
     chunks = [
-        chunk
-        for heading, body in _under_paths(_sections(document), document.title)
-        for run in _runs(body, size)
-        for part in _bounded(run, size * _MAX_CHUNKS_PER_RUN)
-        for content in splitter(size).chunks(part)
+        Chunk(heading, content, page)
+        for heading, blocks in _under_paths(_blocks(document), document.title)
+        for content, page in _Body(blocks, splitter, partial(overflows, heading)).pieces(size)
         if content.strip()
-        for chunk in fitted(heading, content)
     ]
     return chunks if chunks or not document.title else [Chunk("", document.title)]
 
 
-def _sections(document: Document) -> list[Section]:
+def _blocks(document: Document) -> Sequence[Block]:
+    if isinstance(document, OutlinedDocument):
+        return document.outline.blocks
     if document.format == "text":
-        return [Section(0, "", document.text)]
-    return (html_sections if document.format == "html" else markdown_sections)(document.text)
+        return [Prose(document.text)]
+    return read_html(document.text).blocks if document.format == "html" else markdown_blocks(document.text)
 
 
-def _under_paths(sections: list[Section], title: str) -> list[tuple[str, str]]:
-    """Each body with its heading path. A heading with nothing under it joins the text next to it."""
-    bodies: list[tuple[str, list[str]]] = []
-    strays: list[str] = []
-    path: list[tuple[int, str]] = []
-    following_levels = [section.level for section in sections[1:]] + [0]
-    for (level, heading, body), following_level in zip(sections, following_levels, strict=True):
-        if level == 1 and heading == title:
-            heading = ""  # Every chunk carries the title already.
-        path = [*(step for step in path if step[0] < level), (level, heading)]
-        # An editor that trims the ends of lines must not cause the text to be embedded again.
-        if body := "\n".join(line.rstrip() for line in body.split("\n")).strip("\n"):
-            bodies.append((" > ".join(name for _, name in path if name), [*strays, body]))
-            strays = []
+def _under_paths(blocks: Sequence[Block], title: str) -> list[tuple[str, list[Prose | Table]]]:
+    """What stands under each heading, with its path. A heading with nothing under it joins its neighbour."""
+    sections: list[tuple[Heading, list[Prose | Table]]] = [(Heading(0, ""), [])]
+    for block in blocks:
+        if isinstance(block, Heading):
+            sections.append((block, []))
+        elif (tidied := _tidied(block)).text:
+            sections[-1][1].append(tidied)
+    bodies: list[tuple[str, list[Prose | Table]]] = []
+    strays: list[Prose | Table] = []
+    path: list[Heading] = []
+    placed: set[str] = set()
+    following_levels = [heading.level for heading, _ in sections[1:]] + [0]
+    for ((level, text, page), body), following_level in zip(sections, following_levels, strict=True):
+        # Every chunk carries the title already.
+        heading = Heading(level, "" if level == 1 and text == title else searchable(text), page)
+        path = [*(step for step in path if step.level < level), heading]
+        names = [step for step in path if step.text]
+        if body:
+            bodies.append((" > ".join(step.text for step in names), [*strays, *body]))
+            strays, placed = [], {step.text for step in names}
         elif following_level <= level:
-            in_a_path = bodies[-1][0].split(" > ") if bodies else strays
-            names = [name for _, name in path if name and name not in in_a_path]
-            (bodies[-1][1] if bodies else strays).extend(names)
-    return [(heading, "\n\n".join(parts)) for heading, parts in bodies or [("", strays)]]
+            unplaced = [Prose(step.text, step.page) for step in names if step.text not in placed]
+            (bodies[-1][1] if bodies else strays).extend(unplaced)
+            placed.update(prose.text for prose in unplaced if not bodies)
+    return bodies or [("", strays)]
 
 
-def _runs(body: str, size: int) -> Iterator[str]:
-    """Cuts a long section after paragraphs chosen by their own content, every few chunks on average.
-
-    The splitter fills each chunk in turn, so an insertion could move every later cut. These stay put.
-    """
-    span = size * _CHUNKS_PER_RUN
-    if len(body) <= span:
-        yield body
-        return
-    run: list[str] = []
-    for paragraph in _PARAGRAPH_START.split(body):
-        run.append(paragraph)
-        if zlib.crc32(paragraph.encode()) % span < len(paragraph):
-            yield "".join(run)
-            run = []
-    yield "".join(run)
+def _tidied(block: Prose | Table) -> Prose | Table:
+    if isinstance(block, Prose):
+        # An editor that trims the ends of lines must not cause the text to be embedded again.
+        lines = searchable(block.text).split("\n")
+        return Prose("\n".join(line.rstrip() for line in lines).strip("\n"), block.page)
+    header, *rows = (
+        Row(searchable(row.text).rstrip(), list(map(searchable, row.cells)), row.page)
+        for row in (block.header, *block.rows)
+    )
+    return Table(header, rows, searchable(block.caption))
 
 
-def _bounded(text: str, limit: int) -> Iterator[str]:
-    """The splitter takes quadratic time on a long stretch without breaks."""
-    start = 0
-    while len(text) - start > limit:
-        found = ((text.rfind(mark, start + limit // 2, start + limit), mark) for mark in _BOUNDARIES)
-        end = next((at + len(mark) for at, mark in found if at >= 0), start + limit)
-        yield text[start:end]
-        start = end
-    yield text[start:]
+class _Body:
+    """All that stands under one heading. A table shares a chunk with its neighbours only if it fits whole."""
+
+    def __init__(
+        self, blocks: Sequence[Prose | Table], splitter: Splitter, overflows: Callable[[str], bool]
+    ) -> None:
+        self._blocks, self._splitter, self._overflows = blocks, splitter, overflows
+        texts = [block.text for block in blocks]
+        self._text = "\n\n".join(texts)
+        self._starts = list(accumulate((len(text) + 2 for text in texts), initial=0))
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        return self._between(0, len(self._text), size)
+
+    def _between(self, start: int, end: int, size: int) -> Iterator[Piece]:
+        for at in range(bisect_left(self._starts, start), bisect_left(self._starts, end)):
+            block, block_start, block_end = self._blocks[at], self._starts[at], self._starts[at + 1] - 2
+            if isinstance(block, Table) and block_end - block_start > size and block_end <= end:
+                yield from self._prose(start, block_start, size)
+                yield from self._table(block, size)
+                start = block_end
+        yield from self._prose(start, end, size)
+
+    def _prose(self, start: int, end: int, size: int) -> Iterator[Piece]:
+        for offset, piece in cut_prose(self._text[start:end], size, self._splitter):
+            at = start + offset
+            if self._overflows(piece):
+                yield from self._between(at, at + len(piece), len(piece) * 2 // 3)
+            else:
+                yield piece, self._blocks[bisect_right(self._starts, at) - 1].page
+
+    def _table(self, table: Table, size: int) -> Iterator[Piece]:
+        for part in cut_table(table, size):
+            if self._overflows(text := part.text):
+                yield from self._table(part, len(text) * 2 // 3)
+            else:
+                yield text, part.page

@@ -4,8 +4,6 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
-from html.parser import HTMLParser
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
@@ -13,7 +11,9 @@ from markdown_it.rules_inline import StateInline
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import MAX_KEY, Document, check_name
+from retrieval.ingest.outline import OutlinedDocument
 from retrieval.ingest.readers import SUFFIXES
+from retrieval.ingest.readers.markup.html import anchors
 
 _WIKI_LINK = re.compile(r"(!?)\[\[([^\[\]\n]{1,1000})\]\](?!\()")
 _EXTERNAL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//|www\.")
@@ -23,15 +23,24 @@ _IMAGE = re.compile(r"\.(png|jpe?g|gif|svg|webp|avif|bmp)$", re.IGNORECASE)
 def link_targets(document: Document) -> list[str]:
     """Each internal target once, in order, without fragment or query. A wiki link's is `[[name]]`.
 
-    They depend on the text and format alone, so they can be stored by content.
+    They depend on `linking_text` alone, so they can be stored by content.
     """
-    if document.format == "html":
+    found: Iterator[str]
+    if isinstance(document, OutlinedDocument):
+        found = map(_internal, document.outline.links)
+    elif document.format == "html":
         found = _anchors(document.text)
     elif document.format == "markdown" and ("[" in document.text or "<" in document.text):
         found = _markdown_targets(document.text)
     else:
         return []
     return list(dict.fromkeys(filter(None, found)))
+
+
+def linking_text(document: Document) -> str:
+    if isinstance(document, OutlinedDocument):
+        return f"outline {document.outline.links}"
+    return f"{document.format} {document.text}"
 
 
 def resolve(target: str, key: str) -> str | None:
@@ -91,18 +100,5 @@ def _markdown_targets(text: str) -> Iterator[str]:
                 yield "" if "://" in name or _IMAGE.search(name) else f"[[{name}]]"
 
 
-class _AnchorParser(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.urls: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (url := dict(attrs).get("href")):
-            self.urls.append(url)
-
-
 def _anchors(html: str) -> Iterator[str]:
-    parser = _AnchorParser()
-    with suppress(AssertionError):  # How the parser reports a malformed declaration.
-        parser.feed(html)
-    return map(_internal, parser.urls)
+    return map(_internal, anchors(html) if "href" in html.lower() else [])

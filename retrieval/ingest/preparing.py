@@ -1,4 +1,4 @@
-"""Turns entries into drafts that are ready to store: parsed, chunked, linked, embedded and summarised."""
+"""Turns documents into drafts that are ready to store: parsed, chunked, linked, embedded and summarised."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,11 +6,13 @@ from uuid import UUID
 
 from sqlalchemy.ext.asyncio import AsyncEngine
 
+from db_triggers.errors import InputError
 from retrieval.ingest import links
 from retrieval.ingest.chunking import ChunkSettings, chunk_document
 from retrieval.ingest.derived import DerivedValues, compute_many, fingerprint
-from retrieval.ingest.document import MAX_KEY, Document, Problem
+from retrieval.ingest.document import MAX_KEY, Document, Problem, storable
 from retrieval.ingest.embedding import Embedding
+from retrieval.ingest.outline import OutlinedDocument
 from retrieval.ingest.readers import UnparsedDocument
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import ModelError
@@ -59,22 +61,30 @@ class Preparer:
         document = entry.parse()
         if isinstance(document, Problem):
             return document
+        try:
+            return document, self._draft(document, entry.fingerprint)
+        except InputError as error:
+            return Problem(entry.file, entry.line, str(error), entry.key)
+
+    def _draft(self, document: Document, input_fingerprint: str) -> Draft:
         fits = self._embedder.fits if self._embedder and not self.model_error else None
         try:
             chunks = chunk_document(document, self._chunking, fits=fits)
         except ModelError as error:
             self.model_error = error
-            return self.parse(entry)
-        return document, Draft(
+            return self._draft(document, input_fingerprint)
+        omissions = document.outline.omissions if isinstance(document, OutlinedDocument) else []
+        return Draft(
             key=self._prefix + document.key,
             title=document.title,
             entity_type=document.entity_type,
             attributes=document.attributes,
             chunks=chunks,
             passages=[content_hash(passage_text(document.title, c.heading, c.content)) for c in chunks],
-            input_hash=content_hash(entry.fingerprint),
-            text_hash=content_hash(f"{document.format} {document.text}"),
+            input_hash=content_hash(input_fingerprint),
+            text_hash=content_hash(links.linking_text(document)),
             chunking=self._chunking_hash(fitted=fits is not None),
+            omissions=list(map(storable, omissions)),
         )
 
     async def derive(self, parsed: Sequence[tuple[Document, Draft]]) -> None:

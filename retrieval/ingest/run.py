@@ -11,9 +11,11 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from retrieval.ingest.document import MAX_KEY, Problem
 from retrieval.ingest.preparing import Preparer, passages_of
-from retrieval.ingest.readers import UnparsedDocument
+from retrieval.ingest.readers import Found, Note, Omission, Skipped, UnparsedDocument
+from retrieval.ingest.readers.formats import INSTALL_EXTRA
 from retrieval.ingest.report import IngestReport
-from retrieval.ingest.sources import IngestSource, owner, take
+from retrieval.ingest.sources import IngestSource, owner
+from retrieval.ingest.survey import Survey
 from retrieval.models.protocols import ModelError
 from retrieval.repo import documents, entities, statistics
 from retrieval.repo.documents import Draft, Stored
@@ -33,30 +35,28 @@ class Ingest:
     dry_run: bool
     report: IngestReport = field(default_factory=IngestReport)
     _seen: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    _lacking_extra: set[str] = field(default_factory=set)
     _planned_vectors: set[UUID] = field(default_factory=set)
 
     async def run(self, sources: Sequence[IngestSource]) -> IngestReport:
         for source in sources:
-            readable, unnamed = 0, None
-            while batch := await asyncio.to_thread(take, source.items):
-                entries = [item for item in batch if self._accept(item)]
-                readable += sum(isinstance(item, UnparsedDocument) for item in batch)
-                unnamed = unnamed or next((p for p in batch if isinstance(p, Problem) and not p.key), None)
-                await self._batch(source.name, entries)
+            survey = Survey()
+            async for batch in source.batches():
+                survey.add(batch)
+                await self._batch(source.name, [item for item in batch if self._accept(item)])
             if self.prune:
-                await self._prune(source.name, readable, unnamed)
-            elif not readable and not self.report.failed:
+                await self._prune(source.name, survey)
+            elif not survey.has_documents and not self.report.failed:
                 self.report.notes.append(f"{source.name} holds no documents of a kind that can be read.")
         await self._finish()
         return self.report
 
-    def _accept(self, item: UnparsedDocument | Problem) -> TypeGuard[UnparsedDocument]:
-        key = self.prefix + (item.key or "")
-        if isinstance(item, Problem):
-            if item.key:
-                self._seen.setdefault(key, (item.file, item.line))  # so that pruning spares it
-            self._fail(item)
-        elif key in self._seen:
+    def _accept(self, item: Found) -> TypeGuard[UnparsedDocument]:
+        if not isinstance(item, UnparsedDocument):
+            self._report(item)
+            return False
+        key = self.prefix + item.key
+        if key in self._seen:
             file, line = self._seen[key]
             first = file if line is None else f"{file}:{line}"
             self._refuse(item, f"The key {key!r} was already used by {first}; rename one, or use --prefix.")
@@ -66,6 +66,23 @@ class Ingest:
             self._seen[key] = item.file, item.line
             return True
         return False
+
+    def _report(self, item: Problem | Note | Omission | Skipped) -> None:
+        """A document that could not be read this time is marked as seen, so that pruning spares it."""
+        match item:
+            case Problem():
+                if item.key:
+                    self._seen.setdefault(self.prefix + item.key, (item.file, item.line))
+                self._fail(item)
+            case Skipped():
+                self.report.skipped[item.suffix] += 1
+                if item.needs_extra:
+                    self._seen.setdefault(self.prefix + item.key, (item.key, None))
+                    self._lacking_extra.add(item.suffix)
+            case Omission():
+                self.report.partly_read.append(Problem(item.file, None, item.message))
+            case Note() if len(self.report.notes) < MAX_PROBLEMS:
+                self.report.notes.append(str(item))
 
     async def _batch(self, source: str, entries: Sequence[UnparsedDocument]) -> None:
         if len(entries) == 1 and await self._is_stored_deeper(source, entries[0]):
@@ -87,6 +104,10 @@ class Ingest:
             else:
                 parsed.append(result)
         drafts = [draft for _, draft in parsed]
+        omissions = {key: stored[key].omissions for key in current} | {d.key: d.omissions for d in drafts}
+        for key, entry in by_key.items():
+            for message in omissions.get(key) or ():
+                self.report.partly_read.append(Problem(entry.file, None, message, entry.key))
         unpublished = [key for key in current if self.publish and stored[key].status == "draft"]
         adopted = [
             k for k in ours if k in stored and stored[k].source != owner(source, stored[k].source, by_key[k])
@@ -182,24 +203,35 @@ class Ingest:
         if self.preparer.embedding:
             self._planned_vectors |= await self.preparer.embedding.missing(passages_of(drafts))
 
-    async def _prune(self, source: str, readable: int, unnamed: Problem | None) -> None:
+    async def _prune(self, source: str, survey: Survey) -> None:
         async with transaction(self.engine) as connection:
             gone = [key async for key in entities.keys_from(connection, source) if key not in self._seen]
-            refusal = f"Nothing was pruned from {source}, though {len(gone)} of its documents were not found:"
-            if gone and unnamed:
-                self.report.errors.append(f"{refusal} they may be in {unnamed.file}. Mend that first.")
-            elif gone and not readable and not self.allow_empty:
+            if gone and (doubt := survey.doubt(gone, allow_empty=self.allow_empty)):
                 self.report.errors.append(
-                    f"{refusal} it looks empty. If it is meant to be, add --allow-empty."
+                    f"Nothing was pruned from {source}, though {len(gone)} of its documents were not found: "
+                    + doubt
                 )
             elif self.dry_run:
+                self._note_other_prefixes(source, gone)
                 self.report.removed += len(gone)
                 self.report.plan += [("remove", key) for key in gone]
             elif gone:
+                self._note_other_prefixes(source, gone)
                 self.report.removed += await entities.remove(connection, gone)
+
+    def _note_other_prefixes(self, source: str, gone: Sequence[str]) -> None:
+        if others := [key for key in gone if not key.startswith(self.prefix)]:
+            self.report.notes.append(
+                f"Of the documents pruned, {len(others):,} lay outside the prefix {self.prefix!r}, such as "
+                f"{others[0]!r}: pruning covers the whole source {source!r}. To keep prefixes apart, give "
+                "each its own --source."
+            )
 
     async def _finish(self) -> None:
         preparer, report = self.preparer, self.report
+        if self._lacking_extra:
+            suffixes = ", ".join(sorted(self._lacking_extra))
+            report.notes.append(f"Reading {suffixes} files needs an extra; run: {INSTALL_EXTRA}")
         embedding, planned = preparer.embedding, self._planned_vectors
         if embedding and self.dry_run:
             report.embedded = len(planned) + await embedding.count_pending(besides=planned)

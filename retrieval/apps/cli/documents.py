@@ -38,7 +38,7 @@ RESUME_SECONDS = 30.0
 async def ingest(call: Invocation, paths: tuple[Path, ...], watch: bool, **options: Any) -> bool:
     """Store files and folders, paying only for what changed.
 
-    Reads Markdown, text, HTML, PDF, JSON, JSONL, CSV and TSV.
+    Reads Markdown, MDX, reStructuredText, text, HTML, PDF, Word, PowerPoint, Excel, JSON, JSONL, CSV and TSV.
     """
     async with call.knowledge_base() as kb:
         if not watch:
@@ -61,12 +61,16 @@ async def _ingest_once(
     with progress_bar("Ingesting", sum(map(total_bytes, paths)), "B") as bar:
         report = await kb.ingest(*paths, progress=bar.update, **options)
     tell_problems(report.problems, report.failed)
+    for problem in report.partly_read:
+        tell(f"Partly read: {problem}")
     for line in (*report.errors, *report.notes):
         tell(line)
     if not call.as_json:
         for action, key in report.plan:
             show(f"{action} {key}")
-    document = vars(report) | {"problems": [asdict(problem) for problem in report.problems]}
+    document = vars(report) | {
+        name: list(map(asdict, getattr(report, name))) for name in ("problems", "partly_read")
+    }
     result(call.as_json, document, ("Dry run: " if options["dry_run"] else "") + _summary(report))
     if report.added and not options["publish"] and not options["dry_run"]:
         tell("New documents are drafts, which search does not see. Publish them with: pgfresh publish --all")
@@ -78,7 +82,13 @@ def _summary(report: IngestReport) -> str:
     documents = ", ".join(f"{getattr(report, name):,} {name}" for name in names)
     reasons = ", ".join(f"{times:,} {reason}" for reason, times in report.summary_misses.items())
     summaries = f"; {report.summarized:,} summarised ({reasons})" if report.summarized else ""
-    return f"{documents}; {count(report.embedded, 'chunk')} embedded{summaries}."
+    summary = f"{documents}; {count(report.embedded, 'chunk')} embedded{summaries}."
+    if files := {problem.file for problem in report.partly_read}:
+        summary += f" {count(len(files), 'file')} partly read."
+    if report.skipped:
+        kinds = ", ".join(f"{times:,} {suffix}" for suffix, times in report.skipped.most_common())
+        summary += f" {count(report.skipped.total(), 'file')} skipped: {kinds}."
+    return summary
 
 
 @command()

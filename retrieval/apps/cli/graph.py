@@ -97,6 +97,8 @@ def _show_answer(answer: Answer, explain: bool) -> None:
 
 def _report(call: Invocation, report: GraphReport, noun: str, removed: str) -> bool:
     tell_problems(report.problems, report.failed)
+    for note in report.notes:
+        tell(note)
     result(
         call.as_json,
         asdict(report),

@@ -1,28 +1,34 @@
 """Reads triples from tables and examples from JSON Lines, as people and spreadsheets save them."""
 
-import csv
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from db_triggers.errors import InputError
 from retrieval.graph.plan import Triple
 from retrieval.ingest.document import Problem, storable
-from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE, open_text
+from retrieval.ingest.readers.delimited import BAD_QUOTE, DELIMITERS, Line, split_line, split_rows, top_lines
 from retrieval.ingest.readers.json_records import read_json_lines
-from retrieval.ingest.readers.records import MAX_RECORD, RecordFile, numbered_lines, plain_name
-from retrieval.ingest.readers.tables import BAD_QUOTE, DELIMITERS, HEADER_WITHIN, Line, table_rows
-from retrieval.ingest.readers.unparsed import LineError, ReadOptions
+from retrieval.ingest.readers.records import RecordFile, at_least_one, numbered_lines, plain_name
+from retrieval.ingest.readers.text import BAD_BYTES, BAD_BYTES_MESSAGE, open_text
+from retrieval.ingest.readers.unparsed import LineError, Note, ReadOptions
+from retrieval.ingest.readers.walk import unreadable
 
 T = TypeVar("T")
 
 # For subject, relation and object: the column names that surely mean it, and those that may.
 _COLUMNS = (
-    ("subject head :start_id".split(), "source src from entity entity1 s h".split()),
-    ("relation predicate relationship :type".split(), "rel property attribute type label p r".split()),
-    ("object tail :end_id".split(), "target dst to value entity2 o t".split()),
+    (
+        "subject head :start_id subjekt sujet sujeto soggetto sujeito".split(),
+        "source src from entity entity1 s h".split(),
+    ),
+    (
+        "relation predicate relationship :type beziehung prädikat prédicat relación relazione".split(),
+        "rel property attribute type label p r".split(),
+    ),
+    ("object tail :end_id objekt objet objeto oggetto".split(), "target dst to value entity2 o t".split()),
 )
 _RENAME = "name the three columns subject, relation and object, in a first row."
 
@@ -40,11 +46,11 @@ class _Layout(NamedTuple):
     header: Sequence[str]
 
 
-def read_triples(path: Path, encoding: str | None) -> Iterator[Triple | Problem]:
+def read_triples(path: Path, encoding: str | None) -> Iterator[Triple | Problem | Note]:
     return _read(path, encoding, _triples)
 
 
-def read_examples(path: Path, encoding: str | None) -> Iterator[Record | Problem]:
+def read_examples(path: Path, encoding: str | None) -> Iterator[Record | Problem | Note]:
     def records(stream: TextIO, file: str) -> Iterator[Any]:
         return read_json_lines(stream, _AnyRecord(file, ReadOptions()))
 
@@ -54,38 +60,39 @@ def read_examples(path: Path, encoding: str | None) -> Iterator[Record | Problem
 class _AnyRecord(RecordFile):
     """Takes records as they are, where a document would need a key."""
 
-    def entry(self, line: int | None, record: object, raw: str) -> Any:
-        return self.problem(line, BAD_BYTES_MESSAGE) if BAD_BYTES in raw else Record(self.file, line, record)
+    def record(self, line: int | None, record: object, raw: str) -> Any:
+        return self.problem(line, BAD_BYTES_MESSAGE) if BAD_BYTES in raw else Record(self.name, line, record)
 
 
 def _read(
     path: Path, encoding: str | None, parse: Callable[[TextIO, str], Iterator[T]]
-) -> Iterator[T | Problem]:
+) -> Iterator[T | Problem | Note]:
     try:
         if path.exists() and not path.is_file():
             raise InputError("This is not a regular file; name one.")
-        with path.open("rb") as raw, open_text(raw, encoding) as stream:
-            items = parse(stream, str(path))
-            if (first := next(items, None)) is None:
-                raise InputError("The file has no records; export it again.")
-            yield first
-            yield from items
+        with path.open("rb") as raw:
+            stream, notes = open_text(raw, str(path), encoding)
+            with stream:
+                yield from notes
+                yield from at_least_one(parse(stream, str(path)))
     except OSError as error:
-        message = f"It cannot be read ({error.strerror or error}); check the path and its permissions."
-        yield Problem(str(path), None, message)
+        yield Problem(str(path), None, unreadable(error))
     except InputError as error:
         yield Problem(str(path), error.line if isinstance(error, LineError) else None, str(error))
 
 
-def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem | Note]:
     lines = numbered_lines(stream)
-    top = list(islice(lines, HEADER_WITHIN))
+    top = top_lines(lines)
     if not any(text.strip() for _, text in top):
         return
     skipped, delimiter, columns, header = _layout(top)
     width = max(len(header), 3)
-    for line, row in table_rows(chain(top[skipped:], lines), delimiter):
+    if not header:
+        yield from _doubt_about_first_row(file, top, delimiter)
+    for line, row, doubt in split_rows(chain(top[skipped:], lines), delimiter, width, lambda *_: True):
+        if doubt:
+            yield Note(file, line, doubt)
         if row is None:
             yield Problem(file, line, BAD_QUOTE)
             continue
@@ -105,6 +112,18 @@ def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem]:
             yield Triple(*map(storable, names))
 
 
+def _doubt_about_first_row(file: str, top: Sequence[Line], delimiter: str) -> Iterator[Note]:
+    """A header in unknown words looks like a triple, but one whose relation no other row has."""
+    split = ((line, [cell.strip() for cell in split_line(text, delimiter)][:3]) for line, text in top)
+    rows = [(line, cells) for line, cells in split if len(cells) == 3 and all(cells)]
+    if len(rows) > 1 and not any(cells != rows[0][1] and cells[1] == rows[0][1][1] for _, cells in rows):
+        line, cells = rows[0]
+        shown = ", ".join(cell[:50] for cell in cells)
+        yield Note(
+            file, line, f"The first row ({shown}) was taken for a triple. If it is a header, {_RENAME}"
+        )
+
+
 def _is_named(cell: str, name: str) -> bool:
     return len(cell) < 40 and plain_name(cell) == name
 
@@ -118,8 +137,7 @@ def _layout(top: Sequence[Line]) -> _Layout:
     threes: Counter[str] = Counter()
     for line, text in top:
         for delimiter in sorted(DELIMITERS):
-            [cells] = csv.reader([text], delimiter=delimiter, skipinitialspace=True)
-            names = [plain_name(cell) for cell in cells]
+            names = [plain_name(cell) for cell in split_line(text, delimiter)]
             found = [_named(names, sure)[:1] or _named(names, maybe) for sure, maybe in _COLUMNS]
             if sum(map(bool, found)) == 2 and len(names) >= 3 and all(names[:3]) and not threes[delimiter]:
                 role = Triple._fields[found.index([])]

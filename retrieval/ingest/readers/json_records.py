@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from db_triggers.errors import InputError
 from retrieval.ingest.document import Problem
 from retrieval.ingest.readers.records import RecordFile, find_column, numbered_lines
-from retrieval.ingest.readers.unparsed import LineError, UnparsedDocument
+from retrieval.ingest.readers.unparsed import Found, LineError
 
 MAX_JSON = 100_000_000
 
@@ -18,33 +18,33 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 _ARRAY_OF_RECORDS = re.compile(r"[\s\ufeff]*\[\s*\{")
 
 
-def read_json_lines(stream: TextIO, source: RecordFile) -> Iterator[UnparsedDocument | Problem]:
+def read_json_lines(stream: TextIO, file: RecordFile) -> Iterator[Found]:
     is_array = _ARRAY_OF_RECORDS.match(stream.read(200))
     stream.seek(0)
     if is_array:
-        yield from read_json(stream, source)
+        yield from read_json(stream, file)
         return
     for number, line in numbered_lines(stream):
         if raw := line.strip().strip("\x1a"):
             try:
                 record = _DECODER.decode(raw)
             except (ValueError, RecursionError) as error:
-                yield source.problem(number, f"{_invalid(error)}; write one whole record a line.")
+                yield file.problem(number, f"{_invalid(error)}; write one whole record a line.")
             else:
-                yield source.entry(number, record, raw)
+                yield file.record(number, record, raw)
 
 
-def read_json(stream: TextIO, source: RecordFile) -> Iterator[UnparsedDocument | Problem]:
+def read_json(stream: TextIO, file: RecordFile) -> Iterator[Found]:
     """An array of records, records one after another, or an object around one array of them."""
     text = stream.read(MAX_JSON + 1)
     if len(text) > MAX_JSON:
         raise InputError(f"The file has over {MAX_JSON:,} characters; convert it to JSON Lines.")
     for line, value, raw in _values(text):
-        if (records := _unwrap(value, source)) is None:
-            yield source.entry(line, value, raw)
+        if (records := _unwrap(value, file)) is None:
+            yield file.record(line, value, raw)
             continue
         for number, record in enumerate(records, 1):
-            item = source.entry(None, record, json.dumps(record, ensure_ascii=False))
+            item = file.record(None, record, json.dumps(record, ensure_ascii=False))
             if isinstance(item, Problem):
                 item = Problem(item.file, None, f"Record {number}: {item.message}", item.key)
             yield item
@@ -75,8 +75,8 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     return match.end() if match else at
 
 
-def _unwrap(value: Any, source: RecordFile) -> list[Any] | None:
-    if not isinstance(value, dict) or find_column("id", value, source.options.id_column):
+def _unwrap(value: Any, file: RecordFile) -> list[Any] | None:
+    if not isinstance(value, dict) or find_column("id", value, file.options.id_column):
         return None
     arrays = [
         item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)

@@ -1,20 +1,26 @@
-"""Turns a record, from JSON or a table, into an entry: which field is the key, the title and the text."""
+"""Turns a record, from JSON or a table, into a document: which field is the key, the title and the text."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from db_triggers.errors import InputError
-from retrieval.ingest.document import MAX_KEY, MAX_TEXT, Document, Problem, check_name
-from retrieval.ingest.readers.encoding import BAD_BYTES, BAD_BYTES_MESSAGE
+from retrieval.ingest.document import MAX_KEY, MAX_TEXT, Document, Format, Problem, check_name
+from retrieval.ingest.readers.text import BAD_BYTES, BAD_BYTES_MESSAGE
 from retrieval.ingest.readers.unparsed import LineError, ReadOptions, UnparsedDocument, fingerprint
+
+T = TypeVar("T")
 
 MAX_RECORD = MAX_TEXT
 
 _USUAL_NAMES = {"id": ("id", "_id", "key"), "title": ("title",), "text": ("text", "content", "body")}
 _SEPARATORS = re.compile(r"(?<=\S)[\s-]+(?=\S)")
+_HTML_START = re.compile(
+    r"<(!doctype|html|head|body|article|section|main|div|p|h[1-6]|ul|ol|table)[\s>]", re.I
+)
+_MARKDOWN_LINE = re.compile(r"^(#{1,6} |```)", re.MULTILINE)
 
 
 def plain_name(name: str) -> str:
@@ -48,12 +54,20 @@ def numbered_lines(stream: TextIO) -> Iterator[tuple[int, str]]:
         yield number, line.lstrip("\ufeff")
 
 
+def at_least_one(records: Iterator[T]) -> Iterator[T]:
+    """A failed export leaves a file without records, which must not pass for an empty source."""
+    if (first := next(records, None)) is None:
+        raise InputError("The file has no records; export it again, or remove it.")
+    yield first
+    yield from records
+
+
 @dataclass(frozen=True)
 class RecordFile:
-    file: str
+    name: str
     options: ReadOptions
 
-    def entry(self, line: int | None, record: object, raw: str) -> UnparsedDocument | Problem:
+    def record(self, line: int | None, record: object, raw: str) -> UnparsedDocument | Problem:
         """`raw` must change whenever the record does."""
         if not isinstance(record, dict):
             return self.problem(line, 'This is not a record; write {"id": ..., "title": ..., "text": ...}.')
@@ -65,15 +79,15 @@ class RecordFile:
         except InputError as error:
             return self.problem(line, str(error))
         if BAD_BYTES in raw:
-            return Problem(self.file, line, BAD_BYTES_MESSAGE, key)
+            return Problem(self.name, line, BAD_BYTES_MESSAGE, key)
         columns = (options.id_column, options.title_column, options.text_column)
         digest = fingerprint(raw.encode(errors="surrogatepass"), *columns)
         return UnparsedDocument(
-            key, self.file, line, digest, partial(self._document, key, column, record), len(raw)
+            key, self.name, line, digest, partial(self._document, key, column, record), len(raw)
         )
 
     def problem(self, line: int | None, message: str) -> Problem:
-        return Problem(self.file, line, message)
+        return Problem(self.name, line, message)
 
     def _document(self, key: str, id_column: str, record: Mapping[str, Any]) -> Document:
         text_column = require_column("text", record, self.options.text_column)
@@ -88,7 +102,13 @@ class RecordFile:
         entity_type = attributes.pop("entity_type", None) or "document"
         if isinstance(attributes.get("attributes"), dict):
             attributes = attributes.pop("attributes") | attributes
-        return Document(key, title, text, entity_type=entity_type, attributes=attributes)
+        kind: Format = "html" if _is_html(text) else "markdown"
+        return Document(key, title, text, entity_type=entity_type, attributes=attributes, format=kind)
+
+
+def _is_html(text: str) -> bool:
+    """A content system exports its pages so. Markdown may start with a tag too, but has lines of its own."""
+    return bool(_HTML_START.match(text)) and text.endswith(">") and not _MARKDOWN_LINE.search(text)
 
 
 def _scalar(column: str, value: object) -> str:

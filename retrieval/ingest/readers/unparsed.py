@@ -4,12 +4,13 @@ import hashlib
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import Document, Problem
 
 # Raise it when the same input would parse differently, so that stored fingerprints stop matching.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,35 @@ class UnparsedDocument:
             return Problem(self.file, error.line, str(error), self.key)
         except InputError as error:
             return Problem(self.file, self.line, str(error), self.key)
+
+
+class Note(NamedTuple):
+    """Something that a reader had to guess. The input is stored all the same."""
+
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return str(Problem(*self))
+
+
+class Omission(NamedTuple):
+    """A part of a file of records that could not be read. A document's own are in its outline."""
+
+    file: str
+    message: str
+
+
+class Skipped(NamedTuple):
+    """A file in a folder that no reader took."""
+
+    suffix: str
+    key: str
+    needs_extra: bool = False
+
+
+Found = UnparsedDocument | Problem | Note | Omission | Skipped
 
 
 class LineError(InputError):

@@ -6,7 +6,7 @@ import pytest
 
 from retrieval import Document, PgfreshError
 from retrieval.ingest import sources
-from retrieval.ingest.readers import ReadOptions
+from retrieval.ingest.readers import FileReader
 from tests.support.knowledge import add
 
 KEYS = "SELECT key FROM kb_entity ORDER BY key"
@@ -155,7 +155,7 @@ async def test_wrong_arguments(kb, docs):
         await kb.ingest(docs, summarize=True)
 
 
-def test_large_documents_make_small_batches():
+async def test_large_documents_make_small_batches():
     documents = (Document(str(n), "", "x" * (sources.BATCH_SIZE // 2)) for n in range(5))
-    [source] = sources.sources([documents], None, ReadOptions(), print)
-    assert [len(sources.take(source.items)) for _ in range(4)] == [2, 2, 1, 0]
+    [source] = sources.sources([documents], None, FileReader())
+    assert [len(batch) async for batch in source.batches()] == [2, 2, 1]

@@ -3,14 +3,20 @@
 import pytest
 
 from retrieval.graph.teaching.files import read_examples, read_triples
+from retrieval.ingest.readers import Note
 
 TRIPLES = [("Zoë", "lives in", "Paris, TX"), ("Al", "likes", "tea")]
 
 
-def read(tmp_path, content, encoding="utf-8"):
+def read(*file):
+    return [item for item in read_with_notes(*file) if not isinstance(item, Note)]
+
+
+def read_with_notes(tmp_path, content, encoding="utf-8"):
     path = tmp_path / "facts.txt"
     path.write_bytes(content.encode(encoding))
-    return list(read_triples(path, None))
+    # One accent is too little to tell a code page by.
+    return list(read_triples(path, encoding if encoding == "cp1252" else None))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -67,8 +73,9 @@ def test_an_unclear_header_is_refused(tmp_path, header, cause):
 
 
 def test_stray_quotes_swallow_no_rows_unnoticed(tmp_path):
-    problem, last = read(tmp_path, 'Cy\tsaid\t"hi\nDi\tx\ty\nEd\tsaid\tbye"\nAl\tlikes\ttea\n')
-    assert (problem.line, last) == (1, TRIPLES[1])
+    note, *triples = read_with_notes(tmp_path, 'Cy\tsaid\t"hi\nDi\tx\ty\nEd\tsaid\tbye"\nAl\tlikes\ttea\n')
+    assert "Lines 1 to 3" in note.message
+    assert [triple.object for triple in triples] == ['"hi', "y", 'bye"', "tea"]
 
 
 def test_a_bad_row_spares_the_others(tmp_path):
@@ -90,3 +97,14 @@ def test_examples_may_be_one_array(tmp_path):
         (2, "a"),
         (3, "b"),
     ]
+
+
+def test_a_header_in_another_language_is_no_triple(tmp_path):
+    assert read_with_notes(tmp_path, "Subjekt;Beziehung;Objekt\nAl;likes;tea\n") == TRIPLES[1:]
+
+
+def test_a_first_row_that_may_be_a_header_is_pointed_out(tmp_path):
+    note, *triples = read_with_notes(tmp_path, "employee,manager,department\nAl,Bo,sales\nCy,Bo,legal\n")
+    assert "(employee, manager, department) was taken for a triple" in note.message
+    assert len(triples) == 3
+    assert not any(isinstance(item, Note) for item in read_with_notes(tmp_path, "a,likes,b\nc,likes,d\n"))

@@ -65,7 +65,7 @@ def test_html_keeps_values_in_their_columns_and_marks_what_only_looks_tell():
     <tr><td colspan=x>2<td>3<td></table><p>10<sup>6</sup> for <del>$20</del><ins>$15</ins>"""
     [chunk] = chunks(page, kind="html")
     assert chunk.content.splitlines() == [
-        *("| Free | Pro | Team", "SSO | | | yes", "Seats | 1 | | 9", "| 2 | 3", ""),
+        *("| Free | Pro | Team", "SSO | | | yes", "Seats | 1 | 1 | 9", "Seats | 2 | 3", ""),
         "10^6 for ~~$20~~$15",
     ]
 

@@ -1,5 +1,7 @@
 """Text comes out as it was written, or the message says why not."""
 
+import re
+
 import pytest
 
 FRENCH = "Le café ouvre à midi. L\u2019accès coûte 5 €."
@@ -13,7 +15,7 @@ CHINESE = "员工每年可以享受十五天带薪年假。请提前申请。"
         *((CHINESE, name) for name in ("utf-8", "utf-16", "gb18030")),
         ("Informações sobre a avaliação", "cp1252"),
         ("Größe und Maße für Übergänge", "cp1252"),
-        ("Ask the office in 北京 about it.", "gb18030"),
+        ("Ask the office in 北京市朝阳区 about it.", "gb18030"),
         pytest.param("plain\n" * 50_000 + "café", "cp1252", id="late accent"),
     ],
 )
@@ -24,6 +26,7 @@ def test_detected(load, text, encoding):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
+        ("Çalışanlar her yıl ücretli izin hakkına sahiptir. Değişiklik için başvurun.", "cp1254"),
         ("Сотрудники получают отпуск каждый год.", "cp1251"),
         ("Pracownicy mają prawo do płatnego urlopu.", "cp1250"),
         ("従業員は毎年有給休暇を取得できます。", "shift_jis"),
@@ -31,9 +34,14 @@ def test_detected(load, text, encoding):
         ("員工每年可以享受十五天帶薪年假。請提前申請。", "big5"),
     ],
 )
-def test_other_encodings_must_be_named(load, text, encoding):
-    assert "--encoding" in load("a.txt", text.encode(encoding))[0].message
-    assert load("a.txt", text.encode(encoding), encoding=encoding)[0].text == text
+def test_a_guess_comes_with_a_note_unless_the_encoding_is_named(found, text, encoding):
+    note, document = found("a.txt", text.encode(encoding))
+    assert document.text == text
+    named = re.fullmatch(r"It was read as (.*), as in .*; if that is wrong, give --encoding.", note.message)[
+        1
+    ]
+    assert text.encode(encoding).decode(named) == text
+    assert found("a.txt", text.encode(encoding), encoding=encoding) == [document]
 
 
 def test_html_declares_its_own(load):
@@ -47,6 +55,13 @@ def test_binary_content_is_refused(load):
     assert "binary" in load("a.txt", bytes(range(256)) * 4)[0].message
 
 
-def test_a_damaged_byte_is_located(load):
-    (problem,) = load("a.md", CHINESE.encode() + b"\n\nbad \xff")
+def test_a_damaged_byte_shows_in_the_note_and_is_located_once_the_encoding_is_named(found):
+    damaged = FRENCH.encode() + b"\n\nbad \xff"
+    note, document = found("a.md", damaged)
+    assert document.text[:20] in note.message
+    (problem,) = found("a.md", damaged, encoding="utf-8")
     assert (problem.line, problem.key) == (3, "a.md")
+
+
+def test_a_byte_order_mark_overrules_the_named_encoding(found):
+    assert [item.text for item in found("a.txt", FRENCH.encode("utf-16"), encoding="cp1251")] == [FRENCH]

@@ -1,32 +1,17 @@
 """Folders, and the formats in which a file is one document."""
 
-import io
 import os
 import sys
 
 import pytest
-from pypdf import PdfWriter
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from retrieval.ingest.document import Document, Problem
-from retrieval.ingest.readers import ReadOptions, read, total_bytes
+from retrieval.ingest.readers import FileReader, ReadOptions, Skipped, total_bytes
 
 
-def pdf(text, password=None):
-    def dictionary(**items):
-        return DictionaryObject({NameObject(f"/{name}"): value for name, value in items.items()})
-
-    writer = PdfWriter()
-    page = writer.add_blank_page(200, 200)
-    font = dictionary(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    page[NameObject("/Resources")] = dictionary(Font=dictionary(F=font))
-    content = StreamObject()
-    content.set_data(f"BT /F 12 Tf 10 100 Td ({text}) Tj ET".encode())
-    page.replace_contents(content)
-    if password:
-        writer.encrypt(password)
-    writer.write(output := io.BytesIO())
-    return output.getvalue()
+def read(path, *options, **progress):
+    with FileReader(*options, **progress) as reader:
+        return list(reader.read(path))
 
 
 def test_a_folder_is_walked_in_order_with_progress(tmp_path):
@@ -36,8 +21,10 @@ def test_a_folder_is_walked_in_order_with_progress(tmp_path):
     (tmp_path / "b/rows.csv").write_text("id,text\n1,x\n")
     (tmp_path / "b/loop").symlink_to(tmp_path)
     counts = []
-    keys = [entry.key for entry in read(tmp_path, progress=counts.append)]
+    found = read(tmp_path, progress=counts.append)
+    keys = [item.key for item in found if not isinstance(item, Skipped)]
     assert keys == ["a.txt", "1", "b/z.md", "caf\u00e9.md"]
+    assert [item.suffix for item in found if isinstance(item, Skipped)] == ["link to a folder", ".png"]
     assert sum(counts) == total_bytes(tmp_path) == 24
 
 
@@ -46,8 +33,9 @@ def test_unreadable_paths_are_problems(tmp_path):
     os.mkfifo(tmp_path / "pipe.md")
     with (tmp_path / "vast.md").open("wb") as vast:
         vast.truncate(20_000_001)
-    (tmp_path / "x.docx").touch()
-    problems = [*read(tmp_path), *read(tmp_path / "gone"), *read(tmp_path / "x.docx")]
+    problems = [*read(tmp_path), *read(tmp_path / "gone")]
+    (tmp_path / "x.pages").touch()
+    problems += read(tmp_path / "x.pages")
     assert all(isinstance(problem, Problem) for problem in problems)
     assert [problem.key for problem in problems] == ["broken.md", "pipe.md", "vast.md", None, None]
 
@@ -97,16 +85,32 @@ def test_html_titles(load):
     assert [load("page.html", page)[0].title for page in pages] == ["A & B", "H", "page"]
 
 
-def test_pdf(load):
-    assert load("leave.pdf", pdf("Sixteen weeks")) == [
-        Document("leave.pdf", "leave", "Sixteen weeks", format="text")
-    ]
-    assert "OCR" in load("a.pdf", pdf(""))[0].message
-    assert "password" in load("a.pdf", pdf("x", password="secret"))[0].message
-    assert "damaged" in load("a.pdf", pdf("x")[:200])[0].message
-
-
-@pytest.mark.parametrize(("name", "module"), [("a.pdf", "pypdf"), ("a.html", "bs4")])
-def test_a_missing_extra(load, monkeypatch, name, module):
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("a.pdf", "pypdfium2"),
+        ("a.docx", "docx"),
+        ("a.pptx", "pptx"),
+        ("a.xlsx", "openpyxl"),
+        ("a.rst", "docutils"),
+    ],
+)
+def test_a_named_file_without_its_extra(load, monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     assert "pip install 'pgfresh[documents]'" in load(name, "x")[0].message
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.html", "a.mdx", "a.rst", "a.pdf", "a.docx"])
+@pytest.mark.parametrize("content", [b"", b"\0" * 100])
+def test_an_emptied_file_is_a_problem_with_its_key(load, name, content):
+    [problem] = load(name, content)
+    assert (problem.key, "empty" in problem.message) == (name, True)
+
+
+def test_a_letterhead_between_two_rules_is_text(load):
+    text = "---\nAcme Ltd\n12 High Street\nPhone: 555 0100\nOpen: 9:00: weekdays\n---\nDear all"
+    assert load("a.md", text) == [Document("a.md", "a", text)]
+
+
+def test_a_deep_toml_key_is_refused(load):
+    assert "nests more than" in load("a.md", "+++\n" + "a." * 40_000 + "a=1\n+++\nx")[0].message

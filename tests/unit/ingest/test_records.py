@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from retrieval.ingest.document import Document, Problem
-from retrieval.ingest.readers import read
+from retrieval.ingest.readers import FileReader, Note
 
 RECORDS = [
     {"id": 1, "title": "Pay", "text": 'Say "yes", then\nwait', "cost_centre": "hr"},
@@ -75,7 +75,7 @@ def test_bad_rows_are_reported_and_the_rest_go_in(load):
 
 def test_a_damaged_byte_costs_one_record(load):
     table = "id,text\na,très élégant\nb,".encode() + b"\xff\nc,x\n"
-    assert summary(load("a.csv", table)) == ["a", (3, "b"), "c"]
+    assert summary(load("a.csv", table, encoding="utf-8")) == ["a", (3, "b"), "c"]
 
 
 def test_quotes_in_unquoted_tsv_and_long_cells(load):
@@ -100,9 +100,31 @@ def test_repeated_columns_are_refused(load):
 def test_big_files_are_streamed(tmp_path, name, header, row):
     path = tmp_path / name
     path.write_text(header + "".join(row % (number, "x" * 5000) for number in range(2000)))
+    next(FileReader().read(path))  # Imports do not count.
     tracemalloc.start()
     try:
-        assert sum(len(entry.parse().text) for entry in read(path)) == 10_000_000
+        assert sum(len(entry.parse().text) for entry in FileReader().read(path)) == 10_000_000
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_two_stray_quotes_in_tsv_do_not_join_its_rows(found):
+    note, *documents = found("a.tsv", 'id\ttext\n1\t"Open\n2\tplain\n3\tA 12"\n')
+    assert [document.text for document in documents] == ['"Open', "plain", 'A 12"']
+    assert "Lines 2 to 4" in note.message
+
+
+def test_two_stray_quotes_in_csv_are_pointed_out(found):
+    note, _ = found("a.csv", 'id,text\n1,"Open\n2,plain\n3,A 12"\n')
+    assert (type(note), note.line) == (Note, 2)
+
+
+def test_a_cell_of_several_lines_with_commas_raises_no_doubt(found):
+    [document] = found("a.csv", 'id,text\n1,"Dear all,\nas agreed, we move"\n')
+    assert document.text == "Dear all,\nas agreed, we move"
+
+
+def test_a_column_of_html_is_read_as_a_page(chunks_of):
+    body = "<h2>Leave</h2><script>track()</script><p>Sixteen <b>weeks</b></p>"
+    assert chunks_of("a.csv", f"id,body\n1,{body}\n") == [("Leave", "Sixteen weeks", None)]

@@ -1,0 +1,155 @@
+"""Reads HTML as a browser shows it: its title, and its visible text and tables under its headings."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+import turbohtml
+from turbohtml import Element, Namespace, Node, Text
+
+from retrieval.ingest.document import MAX_TITLE
+from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose
+from retrieval.ingest.readers.grid import Cell, Grids
+from retrieval.ingest.readers.markup.hidden import hidden_by_styles, is_hidden
+
+LEVELS = {f"h{level}": level for level in range(1, 7)}
+_BLOCKS = "p div section article header footer main aside blockquote pre table ul ol dl figure hr center form"
+_LINES = "br li tr td th dt dd caption figcaption summary details address option legend fieldset text"
+BREAKS = dict.fromkeys([*_BLOCKS.split(), *LEVELS], "\n\n") | dict.fromkeys(_LINES.split(), "\n")
+# Before and after text whose meaning is in its looks: 10^6 is not 106, and a struck price is not the price.
+MARKS = {"sup": ("^", "")} | dict.fromkeys(("del", "s", "strike"), ("~~", "~~"))
+_LAID_OUT = ", ".join(["table", "pre", *LEVELS])
+_SPACES = re.compile(r"\s+")
+_SPAN = re.compile(r"\s*([0-9]{1,5})")
+_GAPS = ("", " ", "\n", "\n\n")
+
+
+def read_html(text: str) -> Outline:
+    page = turbohtml.parse(text, positions=False)
+    blocks = list(_Page(hidden_by_styles(page)).blocks(page))
+    titles = [" ".join(tag.text.split()) for tag in page.select("title") if tag.namespace is Namespace.HTML]
+    titles += [block.text for block in blocks if isinstance(block, Heading) and block.level == 1]
+    return Outline(blocks, next((title for title in titles if 0 < len(title) <= MAX_TITLE), ""), _urls(page))
+
+
+def anchors(text: str) -> list[str]:
+    return _urls(turbohtml.parse(text, positions=False))
+
+
+def _urls(page: turbohtml.Document) -> list[str]:
+    return [anchor.attr("href") or "" for anchor in page.select("a[href]")]
+
+
+class _Writer:
+    """Joins text as a browser does: of the spaces and breaks between two words, only the widest shows."""
+
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+        self._gap = ""
+
+    def gap(self, gap: str) -> None:
+        self._gap = max(self._gap, gap, key=_GAPS.index)
+
+    def words(self, text: str) -> None:
+        text = _SPACES.sub(" ", text)
+        self.gap(" " * text.startswith(" "))
+        self.verbatim(text.strip())
+        self.gap(" " * text.endswith(" "))
+
+    def verbatim(self, text: str) -> None:
+        if text:
+            self._parts += self._gap * bool(self._parts), text
+            self._gap = ""
+
+    def take(self) -> list[Prose]:
+        text, self._parts = "".join(self._parts), []
+        return [Prose(text)] if text else []
+
+
+class _Page:
+    def __init__(self, hidden: set[Element]) -> None:
+        self._hidden = hidden
+        self._grids = Grids()
+
+    def blocks(self, root: Node, *, flat: bool = False, preformatted: bool = False) -> Iterator[Block]:
+        """With `flat`, as within a heading or a cell, everything is prose."""
+        writer = _Writer()
+        stack: list[Node | tuple[str, str]] = list(reversed(root.children))  # A pair closes an element.
+        while stack:
+            node = stack.pop()
+            if isinstance(node, Text):
+                (writer.verbatim if preformatted else writer.words)(node.text)
+            elif isinstance(node, tuple):
+                writer.verbatim(node[0])
+                writer.gap(node[1])
+            elif not isinstance(node, Element) or not self._shows(node):
+                continue
+            elif not flat and (block := self._block(node)):
+                yield from writer.take()
+                yield block
+            elif preformatted and node.tag == "br":
+                writer.verbatim("\n")
+            elif node.tag == "img":
+                writer.words(f" {alt} " if (alt := node.attr("alt")) else "")
+            else:
+                children = node.children
+                before, after = MARKS.get(node.tag, ("", "")) if children else ("", "")
+                writer.gap(gap := BREAKS.get(node.tag, ""))
+                writer.verbatim(before)
+                stack += (after, gap), *reversed(children)
+        yield from writer.take()
+
+    def _shows(self, element: Element) -> bool:
+        return element not in self._hidden and not is_hidden(element)
+
+    def _text(self, element: Element) -> str:
+        return "".join(b.text for b in self.blocks(element, flat=True, preformatted=element.tag == "pre"))
+
+    def _block(self, element: Element) -> Block | None:
+        if element.tag in LEVELS:
+            return heading_or_prose(LEVELS[element.tag], self._text(element).rstrip("¶ \n"))
+        if element.tag == "pre":
+            return Prose(self._text(element))
+        return self._table(element) if element.tag == "table" else None
+
+    def _table(self, table: Element) -> Block | None:
+        """None for a table that only lays out the page."""
+        sections = self._children(table, "thead", "tbody", "tfoot")
+        sections.sort(key=lambda section: section.tag == "tfoot")
+        groups = [[self._children(row, "td", "th") for row in self._children(s, "tr")] for s in sections]
+        rows = [row for group in groups for row in group if row]
+        has_headers = any(cell.tag == "th" for row in rows for cell in row)
+        if table.attr("role") in ("presentation", "none") or (
+            not has_headers and (table.select_one(_LAID_OUT) or all(len(row) == 1 for row in rows))
+        ):
+            return None
+        if sections[0].tag == "thead":
+            header_rows: int | None = len(groups[0])
+        else:
+            header_rows = len(list(takewhile(_is_header, rows))) or (0 if rows[0][0].tag == "th" else None)
+        cells = (
+            [self._cell(cell, len(group) - number) for cell in row]
+            for group in groups
+            for number, row in enumerate(group)
+        )
+        caption = " ".join(" ".join(map(self._text, self._children(table, "caption"))).split())
+        return self._grids.table(cells, header_rows=header_rows, caption=caption)
+
+    def _cell(self, cell: Element, rows_left: int) -> Cell:
+        # A rowspan of 0 reaches to the end of its group of rows, and none reaches further.
+        return Cell(
+            self._text(cell), _span(cell, "colspan") or 1, min(_span(cell, "rowspan") or rows_left, rows_left)
+        )
+
+    def _children(self, parent: Element, *tags: str) -> list[Element]:
+        return [c for c in parent.children if isinstance(c, Element) and c.tag in tags and self._shows(c)]
+
+
+def _is_header(row: Sequence[Element]) -> bool:
+    """The corner above a column of row headers is often a plain cell."""
+    return all(cell.tag == "th" for cell in row[1:] or row)
+
+
+def _span(cell: Element, name: str) -> int:
+    digits = _SPAN.match(cell.attr(name) or "")
+    return int(digits[1]) if digits else 1
