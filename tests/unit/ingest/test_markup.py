@@ -1,0 +1,61 @@
+"""HTML, Markdown, MDX and reStructuredText give what their rendered pages show."""
+
+import pytest
+
+from retrieval.ingest.chunking import chunk_document
+from retrieval.ingest.links import link_targets
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.html", '<p>seen<span style="DISPLAY: none">unseen</span>', "seen"),
+        ("a.html", "<style>.x{display:none}</style><p>seen<p class=x>unseen", "seen"),
+        ("a.html", "<style>@media print{.x{display:none}}</style><p class=x>seen", "seen"),
+        ("a.html", "<style>.tab{display:none}.tab:target{display:block}</style><p class=tab>seen", "seen"),
+        ("a.html", '<p>See<img src=a.png alt="the floor plan">here', "See the floor plan here"),
+        ("a.html", "<b><p>one</b> two<table>three</table>", "one twothree"),
+        ("a.md", "seen <!-- unseen\n\n# too --> here", "seen here"),
+        ("a.md", "seen\n\n[//]: # (unseen)", "seen"),
+        ("a.md", "seen<div hidden>unseen</div><script>unseen()</script>", "seen"),
+        ("a.md", '<img alt="floor plan" src="a.png"> R&amp;D', "floor plan R&D"),
+        ("a.md", "`<!-- code -->` and List<String>", "`<!-- code -->` and List<String>"),
+        ("a.md", "```\n<!-- code -->\n```", "```\n<!-- code -->\n```"),
+        ("a.mdx", "import Tabs from './tabs'\n\nimport duties apply {/* unseen */}", "import duties apply"),
+        ("a.mdx", '<Note title="Careful" on={() => a > b}>\n    Hot\n</Note>', "Careful\nHot"),
+        ("a.rst", "seen\n\n.. unseen\n\n.. toctree::\n\n   unseen", "seen"),
+        ("a.rst", "Call :func:`run` in :ref:`the guide <setup>`.", "Call run in the guide."),
+        ("a.rst", ".. versionadded:: 2.0\n\n   Tabs.", "versionadded: 2.0\n\nTabs."),
+        ("a.rst", ".. code-block:: python\n   :linenos:\n\n   x = *y", "x = *y"),
+    ],
+)
+def test_what_shows(chunks_of, name, content, expected):
+    assert [chunk.content for chunk in chunks_of(name, content)] == [expected]
+
+
+def test_rst_headings_and_links(load):
+    [document] = load("a.rst", "Guide\n=====\n\nPay\n---\n\nSee `leave <leave.rst>`_.\n")
+    assert (document.title, link_targets(document)) == ("Guide", ["leave.rst"])
+    assert chunk_document(document) == [("Pay", "See leave.", None)]
+
+
+def test_rst_reads_no_other_file_and_says_so(load, tmp_path):
+    (other := tmp_path / "other.txt").write_text("private")
+    [document] = load("a.rst", f"Text\n\n.. include:: {other}\n\n.. raw:: html\n   :file: {other}\n")
+    assert "private" not in document.text
+    assert str(other) in document.outline.omissions[0]
+
+
+@pytest.mark.parametrize(
+    ("page", "word", "count"),
+    [
+        ("<h1>word " * 4000, "word", 4000),
+        ("<pre>" + "line<br>" * 8000, "line", 8000),
+        ("<b>log</b> line<br>" * 32_000, "log", 32_000),
+        ("<div>deep " * 5000, "deep", 5000),
+        ("<table><tr><th>cell<td>" * 2000, "cell", 2000),
+    ],
+    ids=["headings", "pre", "inline", "nested", "tables"],
+)
+def test_degenerate_html_is_kept_whole(load, page, word, count):
+    assert load("a.html", page)[0].text.count(word) == count

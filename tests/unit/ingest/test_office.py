@@ -1,0 +1,116 @@
+"""Word, PowerPoint and Excel files give what their programs show."""
+
+import datetime
+
+import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+
+from retrieval.ingest.chunking import chunk_document
+from retrieval.ingest.readers.office.cells import shown
+from tests.support.documents import saved, slides, word, workbook
+
+RECORDS = [["id", "title", "text", "team"], [1, "Pay", "Monthly", "hr"], [2, "VPN", "Connect", None]]
+
+
+def run(text, settings=""):
+    return f"<w:r><w:rPr>{settings}</w:rPr><w:t xml:space='preserve'>{text}</w:t></w:r>"
+
+
+def test_word_headings_title_and_numbers(load):
+    parts = [("Handbook", "Title"), ("Pay", "Heading 1"), ("Bonus", "Heading 2")]
+    [document] = load("a.docx", saved(word(*parts, ("Ask", "List Number"), ("Wait", "List Number"))))
+    assert document.title == "Handbook"
+    assert chunk_document(document) == [("Pay > Bonus", "1. Ask\n\n2. Wait", None)]
+
+
+@pytest.mark.parametrize(
+    ("xml", "expected"),
+    [
+        (f"<w:del>{run('ten')}</w:del><w:ins>{run('twelve')}</w:ins>", "twelve"),
+        (run("seen") + run("unseen", "<w:vanish/>"), "seen"),
+        (run("ten", "<w:strike/>"), "~~ten~~"),
+        (f"<w:sdt><w:sdtContent>{run('chosen')}</w:sdtContent></w:sdt>", "chosen"),
+        (f"<w:r><w:pict><w:txbxContent><w:p>{run('boxed')}</w:p></w:txbxContent></w:pict></w:r>", "boxed"),
+    ],
+)
+def test_word_text_outside_plain_runs(chunks_of, xml, expected):
+    document = word()
+    document.element.body.insert(0, parse_xml(f"<w:p {nsdecls('w')}>{xml}</w:p>"))
+    assert chunks_of("a.docx", saved(document))[0].content == expected
+
+
+def test_word_merged_cells(chunks_of):
+    document = word([["Team", "Name"], ["Sales", "Al"], ["", "Bo"]])
+    document.tables[0].cell(1, 0).merge(document.tables[0].cell(2, 0))
+    assert chunks_of("a.docx", saved(document))[0].content == "Team | Name\nSales | Al\nSales | Bo"
+
+
+def test_slides_with_notes_a_chart_and_a_hidden_one(load):
+    deck = slides(("Plan", "Grow"), ("Secret", "Shrink"), ("Sales", ""))
+    deck.slides[0].notes_slide.notes_text_frame.text = "Say why"
+    deck.slides[1].element.set("show", "0")
+    data = CategoryChartData()
+    data.categories = ["East", "West"]
+    data.add_series("Units", [3, 4.5])
+    deck.slides[2].shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 10**6, 10**6, data)
+    [document] = load("a.pptx", saved(deck))
+    assert document.title == "Plan"
+    assert chunk_document(document) == [
+        ("", "Grow\n\nSay why", 1),
+        ("Sales", "| Units\nEast | 3\nWest | 4.5", 3),
+    ]
+    assert document.outline.omissions == ["It hides slide 2, so nothing there was read."]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        RECORDS,
+        [["Exported on Monday"], [], *RECORDS],
+        [[None, *row] for row in RECORDS],
+        [[" ID", "Title ", "TEXT", "Team"], RECORDS[1], [], RECORDS[0], [2.0, " VPN", "Connect "]],
+    ],
+)
+def test_a_sheet_of_records_gives_what_its_csv_does(load, rows):
+    expected = load("a.csv", "id,title,text,team\n1,Pay,Monthly,hr\n2,VPN,Connect,\n")
+    assert load("a.xlsx", saved(workbook(Faq=rows))) == expected
+
+
+def test_a_workbook_of_records_and_tables(load):
+    book = workbook(
+        Faq=[*RECORDS, [None, "No key", "x"]], Rates=[["Rates 2025"], ["Land", "Rate"], ["Peru", 9]]
+    )
+    tables, first, second, problem = load("a.xlsx", saved(book))
+    assert chunk_document(tables) == [("Rates", "Rates 2025\nLand | Rate\nPeru | 9", None)]
+    assert (first.key, second.key) == ("1", "2")
+    assert "a.xlsx[Faq]:4: " in str(problem)
+
+
+def test_what_a_workbook_hides_or_has_not_computed_is_named(load):
+    book = workbook(Rates=[["Land", "Rate"], ["Peru", "=1+1"], ["Secret", 3]], Old=[["Secret"]])
+    book["Rates"].row_dimensions[3].hidden = True
+    book["Old"].sheet_state = "hidden"
+    [document] = load("a.xlsx", saved(book))
+    assert "Secret" not in document.text
+    formulas, rows, sheet = document.outline.omissions
+    assert ("row 2 of 'Rates'" in formulas, "hidden rows" in rows, "'Old'" in sheet) == (True, True, True)
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "expected"),
+    [
+        (0.1 + 0.2, "General", "0.3"),
+        (0.125, "0.0%", "12.5%"),
+        (1234.5, '#,##0.00 "€"', "1234.50 €"),
+        (-3, "[$$-409]0.00", "-$3.00"),
+        (42, "00000", "00042"),
+        (datetime.date(2025, 3, 1), "d/m/yy", "2025-03-01"),
+        (datetime.timedelta(hours=26), "[h]:mm", "26:00:00"),
+        (True, "General", "TRUE"),
+    ],
+)
+def test_a_value_is_written_as_its_cell_shows_it(value, number_format, expected):
+    assert shown(value, number_format) == expected
