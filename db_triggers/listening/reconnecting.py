@@ -146,8 +146,8 @@ class ReconnectLoop:
         if problem != self._reported.get(table):
             if problem is None:
                 logger.info("Caching over %s again.", table.name)
-            else:
-                logger.warning("Not caching over %s: %s", table.name, problem)
+            elif advice := self._freshness.advise(table):
+                logger.warning("Not caching over %s: %s", table.name, advice)
         self._reported[table] = problem
 
 

@@ -122,6 +122,11 @@ class ListenerThread:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            self.rest()
+
+    def rest(self) -> None:
+        """Disconnects until the next use."""
+        with self._lock:
             if self._thread is not None:
                 self._thread.stop()
                 self._thread = None

@@ -67,6 +67,8 @@ class Freshness:
         self.lease = float("-inf")
         self.server: Server | None = None
         self.outage: str | None = NOT_STARTED
+        self.advise: Callable[[TableState], str | None] = lambda table: table.verdict.problem
+        """What to warn of, if anything, when a table cannot be cached over. A framework may know better."""
         # These are weak: a table is tracked for as long as a cache or an entry holds its state.
         self._tables = weakref.WeakValueDictionary[TableName, TableState]()
         self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
