@@ -19,6 +19,7 @@ MODULES = [
     "db_triggers",
     "db_triggers.alembic",
     "pgfresh",
+    "pgfresh.django",
     "pgfresh.sqlalchemy",
     "retrieval",
     "retrieval.cache",

@@ -1,0 +1,20 @@
+"""Caches a Django project's queries, in one line: `INSTALLED_APPS += ["pgfresh.django"]`."""
+
+from django.db import DEFAULT_DB_ALIAS
+
+from pgfresh.django.databases import database_named
+from pgfresh.django.functions import cached
+from pgfresh.queries.cache import QueryStats
+from pgfresh.queries.handle import AttachedCache
+
+__all__ = ["cached", "get_cache", "stats"]
+
+
+def get_cache(using: str = DEFAULT_DB_ALIAS) -> AttachedCache:
+    """This process's cache of one database's queries."""
+    return database_named(using).attached
+
+
+def stats(using: str = DEFAULT_DB_ALIAS) -> QueryStats:
+    """This process's counts of reads. `misses` includes `bypasses`, those that could not use the cache."""
+    return get_cache(using).stats()

@@ -1,0 +1,82 @@
+"""Django's system checks. They read only the settings; `manage.py pgfresh doctor` asks the database."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+from django.db import connections
+
+from db_triggers.errors import InputError
+from pgfresh.django.options import Options, read_options
+from pgfresh.django.tables import unknown_labels
+
+_OTHER_CACHES = ("cachalot", "cacheops")
+
+
+def check_project(**_: object) -> list[Any]:
+    try:
+        return list(_problems(read_options()))
+    except InputError as error:
+        return [checks.Error(str(error), id="pgfresh.E001")]
+
+
+def _problems(options: Options) -> Iterator[Any]:
+    for label in unknown_labels(options):
+        yield checks.Error(
+            f"PGFRESH names {label!r}, which is no installed app or model.",
+            hint='Write an app as "shop", and a model as "shop.Product".',
+            id="pgfresh.E002",
+        )
+    for alias in options.databases or ():
+        if connections[alias].vendor != "postgresql":
+            yield checks.Warning(
+                f"The database {alias!r} is not PostgreSQL, so its queries are not cached.",
+                hint="Take it out of PGFRESH['DATABASES'].",
+                id="pgfresh.W001",
+            )
+    for name in filter(apps.is_installed, _OTHER_CACHES):
+        yield checks.Warning(
+            f"{name} answers queries before pgfresh sees them, so they can still be stale.",
+            hint=f"Take {name} out of INSTALLED_APPS.",
+            id="pgfresh.W002",
+        )
+    for connection in _followed(options):
+        if hasattr(connection, "schema_name") and not getattr(settings, "TENANT_LIMIT_SET_CALLS", False):
+            yield checks.Warning(
+                f"The database {connection.alias!r} sets its search_path before each query, "
+                "which makes a hit slower than the query.",
+                hint="Set TENANT_LIMIT_SET_CALLS = True.",
+                id="pgfresh.W003",
+            )
+
+
+def check_deployment(**_: object) -> list[Any]:
+    try:
+        return list(_deployment_problems(read_options()))
+    except InputError:
+        return []  # `check_project` reports it
+
+
+def _deployment_problems(options: Options) -> Iterator[Any]:
+    followed = _followed(options)
+    if not followed and options.databases is None:
+        yield checks.Warning(
+            "No database is PostgreSQL, so no query is cached.",
+            hint="Take pgfresh.django out of INSTALLED_APPS.",
+            id="pgfresh.W004",
+        )
+    for connection in followed:
+        configured = connection.settings_dict
+        if configured["CONN_MAX_AGE"] == 0 and not configured["OPTIONS"].get("pool"):
+            yield checks.Warning(
+                f"Each request connects to {connection.alias!r} anew, even if all its queries hit.",
+                hint="Set CONN_MAX_AGE, or turn on Django's pool.",
+                id="pgfresh.W005",
+            )
+
+
+def _followed(options: Options) -> list[Any]:
+    aliases = connections if options.databases is None else options.databases
+    return [connections[alias] for alias in aliases if connections[alias].vendor == "postgresql"]

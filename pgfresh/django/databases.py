@@ -1,0 +1,123 @@
+"""One listener and one query cache for each PostgreSQL alias in `DATABASES`."""
+
+import re
+from functools import cache
+from typing import Any
+
+from django.db import connections
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
+
+from db_triggers import Listener
+from db_triggers.errors import InputError
+from db_triggers.listening.listener import feed_of
+from db_triggers.listening.thread import ListenerThread
+from db_triggers.state.tables import TableState
+from pgfresh.cache.advice import warn_once
+from pgfresh.django.options import Options, read_options
+from pgfresh.django.tables import watched_names
+from pgfresh.queries.cache import QueryCache
+from pgfresh.queries.handle import AttachedCache
+
+_databases: dict[str, "Database"] = {}
+
+
+class Database:
+    """It exists for an alias of any vendor, so that `@cached` works, uncached, on SQLite too."""
+
+    def __init__(self, alias: str) -> None:
+        self.alias = alias
+        self.listener = Listener(self.listener_url)
+        feed_of(self.listener).freshness.advise = self._advise
+        self._listening_to: tuple[object, ...] | None = None
+        self.configure()
+
+    def configure(self) -> None:
+        options = current_options()
+        chosen = options.databases is None or self.alias in options.databases
+        self.enabled = chosen and connections[self.alias].vendor == "postgresql"
+        self.cache = QueryCache(
+            self.listener,
+            strict=options.strict,
+            audit=options.audit,
+            max_bytes=options.max_bytes,
+            ttl=options.ttl,
+            pure=options.pure,
+        )
+        self.attached = AttachedCache(self.cache, self.listener, self._detach)
+
+    def _detach(self) -> None:
+        self.enabled = False
+        self.disconnect()
+
+    def _advise(self, table: TableState) -> str | None:
+        """A table with no watch is worth a warning only if `migrate` should have given it one."""
+        if table.verdict.watch or table.name.schema is None:  # only `@cached` names a table with no schema
+            return table.verdict.problem
+        if table.verdict.oid and table.name.name in watched_names(current_options()):
+            return "It has no watch. Run: manage.py pgfresh install"
+        return None
+
+    def listener_url(self) -> str:
+        """Asked for each new connection, as tests rename the database and some backends renew passwords."""
+        self._listening_to = self._address()
+        url = current_options().listeners.get(self.alias)
+        if url is None:
+            return conninfo(connections.create_connection(self.alias))
+        return url if isinstance(url, str) else url()
+
+    def _address(self) -> tuple[object, ...]:
+        return tuple(connections.settings[self.alias][key] for key in ("NAME", "HOST", "PORT"))
+
+    def follow_settings(self) -> None:
+        """Leaves a database that the alias no longer names."""
+        if self._listening_to not in (None, self._address()):
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        """The listener connects again when it is next needed."""
+        thread = feed_of(self.listener)
+        assert isinstance(thread, ListenerThread)
+        thread.rest()
+        self._listening_to = None
+
+
+def database_named(alias: str) -> Database:
+    if alias not in _databases:
+        if alias not in connections.settings:
+            raise InputError(f"DATABASES has no alias {alias!r}. It has: {', '.join(connections.settings)}.")
+        _databases.setdefault(alias, Database(alias))  # of two threads' objects, both go on with the first
+    return _databases[alias]
+
+
+def disconnect_all() -> None:
+    for database in list(_databases.values()):
+        database.disconnect()
+
+
+@cache
+def current_options() -> Options:
+    """A mistake in the setting turns caching off, since servers do not run the check that reports it."""
+    try:
+        return read_options()
+    except InputError as error:
+        warn_once(f"Not caching any query: {error}")
+        return Options(databases=())
+
+
+def on_setting_changed(setting: str, **_: object) -> None:
+    if setting == "PGFRESH":
+        current_options.cache_clear()
+        for database in list(_databases.values()):
+            database.disconnect()
+            database.configure()
+
+
+def conninfo(wrapper: Any) -> str:
+    """What Django would connect with, less the arguments that only its driver knows."""
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    parameters = {name: value for name, value in wrapper.get_connection_params().items() if name in known}
+    if role := wrapper.settings_dict["OPTIONS"].get("assume_role"):
+        escaped = re.sub(r"[\\\s]", r"\\\g<0>", role)
+        parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}".lstrip()
+    return make_conninfo("", **parameters)

@@ -1,0 +1,86 @@
+"""What `manage.py pgfresh status` and `doctor` find."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple
+
+from db_triggers import doctor
+from db_triggers.connect import open_psycopg
+from db_triggers.doctor import Check
+from db_triggers.dsn import Dsn
+from db_triggers.errors import PgfreshError
+from db_triggers.watches import catalog
+from db_triggers.watches.watch import scope_columns
+from pgfresh.django import watches
+from pgfresh.django.databases import conninfo, current_options, database_named
+
+
+class ModelStatus(NamedTuple):
+    label: str
+    state: Literal["cached", "left out", "uncached"]
+    detail: str
+
+
+def is_replica(connection: Any) -> bool:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_catalog.pg_is_in_recovery()")
+        return bool(cursor.fetchone()[0])
+
+
+def model_statuses(connection: Any) -> list[ModelStatus]:
+    return sorted(_status(found) for found in watches.survey(connection, current_options()))
+
+
+def _status(found: watches.Found) -> ModelStatus:
+    model = found.model
+    verdict = catalog.judge(model.name, found.family)
+    watch = verdict.watch
+    if not verdict.problem and (
+        watch is None or (watch.via == "log" and not watch.where and not watch.columns)
+    ):
+        scopes = ", ".join(scope_columns(watch)) if watch else ""
+        return ModelStatus(model.label, "cached", f"{model.name}, by {scopes}" if scopes else str(model.name))
+    if model.left_out:
+        return ModelStatus(model.label, "left out", model.left_out)
+    if not found.family:
+        detail = f"{model.name} does not exist. Run: manage.py migrate"
+    elif found.needs_installing():
+        detail = f"{model.name} has no sound watch. Run: manage.py pgfresh install"
+    else:
+        detail = verdict.problem or (
+            f"{model.name} has a watch of your own, {watch!r}, which only @cached can use. "
+            "To cache its queries too, uninstall that and run: manage.py pgfresh install"
+        )
+    return ModelStatus(model.label, "uncached", detail)
+
+
+def examine(connection: Any) -> Iterator[Check]:
+    try:
+        listener = Dsn.parse(database_named(connection.alias).listener_url())
+        with open_psycopg(Dsn.parse(conninfo(connection))) as own:
+            yield Check("connection", "ok", f"The listener uses {listener}.")
+            yield from doctor.check_server(own, listener)
+            yield from doctor.check_log(own)
+    except PgfreshError as error:
+        yield Check("connection", "failed", str(error))
+        return
+
+    if connection.Database.__name__ == "psycopg" and find_spec("psycopg2"):
+        remedy = "Uninstall psycopg2, or see the docs to keep Django on it."
+        yield Check("driver", "warning", f"Django uses psycopg 3, which it prefers to psycopg2. {remedy}")
+
+    statuses = model_statuses(connection)
+    for status in statuses:
+        if status.state == "uncached":
+            yield Check(status.label, "failed", status.detail)
+    cached, left_out = (sum(s.state == state for s in statuses) for state in ("cached", "left out"))
+    yield Check("models", "ok" if cached else "warning", f"Cached: {cached}. Left out: {left_out}.")
+
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW default_transaction_isolation")
+        default = cursor.fetchone()[0]
+    level = connection.settings_dict["OPTIONS"].get("isolation_level")
+    if default not in ("read committed", "read uncommitted"):
+        yield Check("isolation", "warning", f"The default is {default}, under which nothing is cached.")
+    elif level and connection.isolation_level.name not in ("READ_COMMITTED", "READ_UNCOMMITTED"):
+        yield Check("isolation", "warning", "With this isolation_level, nothing is cached in atomic blocks.")

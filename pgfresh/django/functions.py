@@ -1,0 +1,51 @@
+"""`@cached` for Django, which finds its listener and its tables by itself."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, overload
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from db_triggers.errors import InputError
+from pgfresh.cache import decorator
+from pgfresh.cache.decorator import CachedFunction
+from pgfresh.django.databases import database_named
+from pgfresh.drivers import session_states
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@overload
+def cached(  # type: ignore[overload-overlap]  # a model is callable too
+    *tables: str | type, using: str = ..., **options: Any
+) -> Callable[[Callable[P, R]], CachedFunction[P, R]]: ...
+
+
+@overload
+def cached(function: Callable[P, R], /) -> CachedFunction[P, R]: ...
+
+
+def cached(*tables: Any, using: str = DEFAULT_DB_ALIAS, **options: Any) -> Any:
+    """Caches a sync or async function until a row that its queries read changes. Parentheses are optional.
+
+    Args:
+        tables: Models or table names, only for a function whose queries cannot be followed.
+        using: The database that holds those tables.
+        options: Those of `pgfresh.cached`, such as `ttl`, `ignore` and `vary`.
+    """
+    if len(tables) == 1 and not isinstance(tables[0], str) and not inspect.isclass(tables[0]):
+        return cached(using=using, **options)(tables[0])
+    database, theirs = database_named(using), options.pop("bypass", None)
+    if theirs is not None and (not callable(theirs) or inspect.iscoroutinefunction(theirs)):
+        raise InputError(f"bypass= takes a plain function with no arguments, not {theirs!r}.")
+    # Such a backend sets the search_path only as a query starts, so a call with no query cannot see it.
+    if hasattr(connections[using], "schema_name") and not options.get("vary"):
+        raise InputError("With a schema for each tenant, @cached needs vary=lambda: connection.schema_name.")
+
+    def bypass() -> object:
+        # A function that learns its tables has the sessions in its key, and needs no second look at them.
+        unsettled = bool(tables) and session_states(None) is None
+        return not database.enabled or unsettled or (theirs is not None and theirs())
+
+    return decorator.cached(database.listener, *tables, bypass=bypass, **options)

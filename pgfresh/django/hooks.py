@@ -1,0 +1,140 @@
+"""Reports all that one of Django's `DatabaseWrapper` objects does to the query cache.
+
+The hooks are attributes of the object, so they come before the methods of any backend's subclass.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.db import connections
+from django.db.backends.base.base import NO_DB_ALIAS
+
+from db_triggers.errors import InputError
+from pgfresh.cache.advice import warn_once
+from pgfresh.cache.loads import enclosing_load
+from pgfresh.django import cursors
+from pgfresh.django.databases import database_named, disconnect_all
+from pgfresh.django.sessions import DjangoSession
+from pgfresh.queries import learning
+from pgfresh.queries.discovery import Uncacheable
+from pgfresh.queries.session import Effect
+
+UNFOLLOWED = Uncacheable("it runs on a database whose queries pgfresh does not follow")
+
+
+def on_connection(connection: Any, **_: object) -> None:
+    if connection.alias == NO_DB_ALIAS:
+        # Django opens this one to create, clone or drop a database, which a listener would block.
+        disconnect_all()
+    elif connection.alias in connections.settings:
+        database_named(connection.alias).follow_settings()
+        if "pgfresh_hooks" not in vars(connection):
+            connection.pgfresh_hooks = Hooks(connection)
+
+
+def session_of(wrapper: Any) -> DjangoSession | None:
+    hooks: Hooks | None = getattr(wrapper, "pgfresh_hooks", None)
+    return hooks.session() if hooks else None
+
+
+class Hooks:
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+        self._database = database_named(wrapper.alias)
+        self._session: DjangoSession | None = None
+        _hook(wrapper, "create_cursor", self._create_cursor)
+        if wrapper.vendor == "postgresql":
+            _hook(wrapper, "set_autocommit", self._set_autocommit)
+            _hook(wrapper, "commit", partial(self._end, True))
+            _hook(wrapper, "rollback", partial(self._end, False))
+            _hook(wrapper, "is_usable", self._is_usable)
+            _hook(wrapper, "close", self._close)
+            _hook(wrapper.ops, "last_executed_query", _last_executed_query)
+
+    def session(self) -> DjangoSession | None:
+        """That of the wrapper's present connection, if its queries are followed."""
+        connection, database, session = self._wrapper.connection, self._database, self._session
+        if session and session.connection is connection and session.cache is database.cache:
+            return session if database.enabled else None
+        if session:
+            session.abandon()
+        self._session = self._adopt(connection) if connection is not None and database.enabled else None
+        return self._session
+
+    def _adopt(self, connection: Any) -> DjangoSession | None:
+        session: DjangoSession | None = getattr(connection, "pgfresh_session", None)
+        if session is None or session.cache is not self._database.cache:
+            try:
+                session = DjangoSession(connection, self._database.cache)
+            except InputError as error:
+                warn_once(f"Not caching the queries of {self._wrapper.alias!r}: {error}")
+                return None
+            if (
+                not connection.cursor_factory.__dictoffset__
+            ):  # psycopg's own classes have no room for our state
+                connection.cursor_factory = type("Cursor", (connection.cursor_factory,), {})
+            if getattr(self._wrapper, "pool", None):  # what is known of it goes along to its next user
+                connection.pgfresh_session = session
+        session.thread = threading.get_ident()
+        return session
+
+    def _create_cursor(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        session, cursor = self.session(), create(*args, **kwargs)
+        if session and hasattr(cursor, "__dict__"):
+            cursors.follow(cursor, session, self._wrapper.timezone)
+        elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
+            session.pass_on(lambda: None, None, cursors.SERVER_SIDE)
+        elif outer := enclosing_load():
+            learning.tell_refusal(outer, UNFOLLOWED)
+            if self._wrapper.in_atomic_block:
+                outer.spoil()
+        return cursor
+
+    def _set_autocommit(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if session := self._session:
+            session.began = 0  # an atomic block starts here, and must not pass for part of the last statement
+        change(*args, **kwargs)
+
+    def _end(self, committed: bool, end: Callable[[], None]) -> None:
+        session = self.session()
+        if session is None or self._wrapper.in_atomic_block:  # there, Django only raises an error
+            return end()
+        session.notice_other_traffic()
+        try:
+            return end()
+        finally:
+            session.after_transaction(committed=committed)
+
+    def _is_usable(self, ping: Callable[[], bool]) -> bool:
+        if (session := self.session()) is None:
+            return ping()
+        session.notice_other_traffic()
+        return session.run(ping, Effect.NOTHING)
+
+    def _close(self, close: Callable[[], None]) -> None:
+        # First, as a pool may hand the connection to another thread at once.
+        session, self._session = self._session, None
+        if session:
+            session.released()
+        close()
+
+
+def _last_executed_query(describe: Callable[..., Any], cursor: Any, sql: str, params: Any) -> Any:
+    """Django's query log asks the cursor what it sent, which for a hit is nothing."""
+    if getattr(cursor, "pgfresh_answer", None) is None or not hasattr(cursor, "mogrify"):
+        return describe(cursor, sql, params)
+    text = cursor.mogrify(sql, params)
+    return text if isinstance(text, str) else text.decode()
+
+
+def _hook(owner: Any, name: str, hook: Callable[..., Any]) -> None:
+    """Calls `hook` in place of a method, with that method as its first argument."""
+
+    def inherited(*args: Any, **kwargs: Any) -> Any:
+        # Looked up each time, since tests and tracers patch the class.
+        method = getattr(type(owner), name)
+        return (method.__get__(owner) if hasattr(method, "__get__") else method)(*args, **kwargs)
+
+    setattr(owner, name, partial(hook, vars(owner).get(name, inherited)))

@@ -1,0 +1,53 @@
+"""The app's part in `migrate`: it caches nothing meanwhile, and installs the watches at the end."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import connections
+
+from pgfresh.django import watches
+from pgfresh.django.databases import current_options, database_named
+from pgfresh.django.hooks import session_of
+from pgfresh.django.sessions import MIGRATING
+
+SHOWN_TABLES = 3
+
+
+def before(using: str, **_: object) -> None:
+    if session := session_of(connections[using]):
+        session.refusal = session.refusal or MIGRATING
+        database_named(using).disconnect()  # or it would warn of each table that is yet to get its watch
+
+
+def after(using: str, verbosity: int = 1, stdout: Any = None, **details: object) -> None:
+    """A table that cannot be watched is only left uncached, so it never fails the migration."""
+    if "plan" not in details or not database_named(using).enabled:  # `flush` sends the signal with no plan
+        return
+    try:
+        outcome = watches.install(connections[using], current_options())
+    finally:
+        if (session := session_of(connections[using])) and session.refusal is MIGRATING:
+            session.refusal = None
+    if verbosity:
+        for line in changes(outcome):
+            (stdout or sys.stdout).write(f"  pgfresh: {line}\n")
+    for line in failures(outcome):
+        sys.stderr.write(
+            f"  pgfresh: {line} Mend that, and run: manage.py pgfresh install --database {using}\n"
+        )
+
+
+def changes(outcome: watches.Outcome) -> Iterator[str]:
+    for verb, tables in (("Installed", outcome.installed), ("Removed", outcome.removed)):
+        if tables:
+            yield (
+                f"{verb} the watch of {tables[0]}." if len(tables) == 1 else f"{verb} {len(tables)} watches."
+            )
+
+
+def failures(outcome: watches.Outcome) -> Iterator[str]:
+    for cause, tables in outcome.failures.items():
+        rest = len(tables) - SHOWN_TABLES
+        names = ", ".join(map(str, tables[:SHOWN_TABLES])) + f" and {rest} more" * (rest > 0)
+        yield f"Could not change the watch of {names}: {cause}."

@@ -1,0 +1,88 @@
+"""Reads the `PGFRESH` setting."""
+
+import difflib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError
+from pgfresh.cache.tables import tables_of
+from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL
+
+EVERY_APP = "*"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The setting's keys, in lower case."""
+
+    include: Sequence[str] = (EVERY_APP,)
+    exclude: Sequence[str] = ()
+    databases: Sequence[str] | None = None
+    listeners: Mapping[str, str | Callable[[], str]] = field(default_factory=dict)
+    strict: bool = True
+    audit: float = 0.0
+    max_bytes: int = DEFAULT_MAX_BYTES
+    ttl: float = DEFAULT_TTL
+    pure: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def _names(value: Any) -> bool:
+    return isinstance(value, list | tuple | set) and all(isinstance(name, str) for name in value)
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _mapping_to(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, Mapping) and _names([*value]) and all(map(accepts, value.values()))
+
+
+_LABELS = _names, 'a list of apps and models, such as ["shop", "blog.Post"]'
+_EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "INCLUDE": _LABELS,
+    "EXCLUDE": _LABELS,
+    "DATABASES": (lambda value: value is None or _names(value), 'a list of aliases, such as ["default"]'),
+    "LISTENERS": (
+        _mapping_to(lambda url: isinstance(url, str) or callable(url)),
+        'a URL for each alias, such as {"default": "postgresql://host/shop"}',
+    ),
+    "STRICT": (lambda value: isinstance(value, bool), "True or False"),
+    "AUDIT": (lambda value: _number(value) and 0 <= value <= 1, "a share of hits, from 0 to 1"),
+    "MAX_BYTES": (lambda value: type(value) is int and value > 0, "a positive whole number of bytes"),
+    "TTL": (lambda value: _number(value) and 0 < value < math.inf, "a positive number of seconds"),
+    "PURE": (_mapping_to(_names), 'the tables that each function reads, such as {"tax": ["tax_rates"]}'),
+}
+
+
+def read_options() -> Options:
+    """Raises `InputError` for the first mistake. No message quotes a value, which may hold a password."""
+    given = getattr(settings, "PGFRESH", {})
+    if not isinstance(given, Mapping):
+        raise InputError('PGFRESH must be a dictionary, such as {"EXCLUDE": ["jobs"]}.')
+    for key, value in given.items():
+        if key not in _EXPECTED:
+            close = difflib.get_close_matches(str(key).upper(), _EXPECTED, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Its keys are {', '.join(_EXPECTED)}."
+            raise InputError(f"PGFRESH has no key {key!r}. {remedy}")
+        accepts, expected = _EXPECTED[key]
+        if not accepts(value):
+            raise InputError(f"PGFRESH[{key!r}] must be {expected}.")
+
+    options = Options(**{key.lower(): value for key, value in given.items()})
+    for alias in (*(options.databases or ()), *options.listeners):
+        if alias not in settings.DATABASES:
+            known = ", ".join(settings.DATABASES)
+            raise InputError(f"PGFRESH names the database {alias!r}, but DATABASES has only {known}.")
+    for url in options.listeners.values():
+        if isinstance(url, str):
+            Dsn.parse(url)
+    for tables in options.pure.values():
+        for table in tables:
+            tables_of(table)
+    return options

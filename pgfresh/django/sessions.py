@@ -1,0 +1,55 @@
+"""One of Django's connections, as the query cache follows it."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from pgfresh.cache.loads import enclosing_load
+from pgfresh.queries import learning, refusals
+from pgfresh.queries.cache import QueryCache
+from pgfresh.queries.discovery import Uncacheable
+from pgfresh.queries.session import Effect, Session
+from pgfresh.queries.wires import Status, wire_for
+
+logger = logging.getLogger("pgfresh.queries")
+
+MIGRATING = Uncacheable("it runs during migrate")
+
+
+class DjangoSession(Session):
+    def __init__(self, connection: Any, cache: QueryCache) -> None:
+        super().__init__(wire_for(connection), cache.planner.epoch)
+        self.connection = connection
+        self.cache = cache
+        self.thread = threading.get_ident()
+        """The one that Django lets use the connection. It changes as a pool hands the connection on."""
+        # The server announces this at login, so a replica is known with no round trip and no listener.
+        standby = connection.info.parameter_status("in_hot_standby") == "on"
+        self.refusal = refusals.STANDBY if standby else None
+        """Why nothing at all is cached on this connection."""
+
+    def pass_on(self, run: Callable[[], Any], sql: object, refusal: Uncacheable) -> Any:
+        """Runs what the cache is not even asked about."""
+        logger.debug("uncached, as %s: %s", refusal.reason, sql if isinstance(sql, str) else "(not text)")
+        if outer := enclosing_load():
+            learning.tell_refusal(outer, refusal)
+            # Naming a function's tables vouches neither for a replica's rows nor for uncommitted ones.
+            if self.refusal or self.written:
+                outer.spoil()
+        on_standby = self.refusal is refusals.STANDBY
+        return self.cache.pass_through(self, run, Effect.READ if on_standby else Effect.UNKNOWN)
+
+    def settled(self) -> Hashable | None:
+        """A thread keeps its connections, so one that `@cached` does not even use must not hinder it."""
+        if self.refusal is refusals.STANDBY:
+            return self.refusal  # whatever is read over it is never stored
+        if self.refusal:
+            return None
+        if self.thread == threading.get_ident() and self.wire.status() is not Status.UNUSABLE:
+            self.notice_other_traffic()
+            if not self.written and self.known_state() is None:
+                with suppress(Exception):  # a lost connection, which its next statement will report
+                    self.read_state(self.cache.settings)
+        return super().settled()

@@ -1,0 +1,82 @@
+"""The watch that each model's table should have, by the `PGFRESH` setting. No I/O."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from django.apps import apps
+from django.db import router
+
+from db_triggers import Watch
+from db_triggers.names import TableName
+from pgfresh.cache.tables import tables_of
+from pgfresh.django.options import EVERY_APP, Options
+from pgfresh.queries.installing import log_watch
+
+# Each read of a session carries the current time, so none would ever hit.
+_ONLY_BY_NAME = {"django.contrib.sessions"}
+# Only for these does a query's parameter spell a value as the trigger does.
+_SCOPE_TYPES = {"smallint", "integer", "bigint", "uuid", "text", "varchar"}
+
+
+class ModelTable(NamedTuple):
+    label: str
+    name: TableName
+    keys: list[str]
+    """The columns of its primary and foreign keys."""
+    left_out: str | None
+    """Why it should have no watch, if so."""
+
+    def watch(self, table: TableName, columns: dict[str, str | None]) -> Watch:
+        """For the table as it is in the database, which may be some migrations behind the model."""
+        kinds = {name: (kind or "").replace("character varying", "varchar") for name, kind in columns.items()}
+        return log_watch(table, (key for key in self.keys if kinds.get(key) in _SCOPE_TYPES))
+
+
+def model_tables(alias: str, options: Options) -> list[ModelTable]:
+    found: dict[TableName, ModelTable] = {}
+    for model in apps.get_models(include_auto_created=True):
+        meta = _meta(model)
+        if meta.proxy or not router.allow_migrate_model(alias, model):
+            continue
+        keys = [*meta.pk_fields, *(field for field in meta.local_concrete_fields if field.is_relation)]
+        table = ModelTable(
+            meta.label, tables_of(model)[0], [key.column for key in keys], _left_out(meta, options)
+        )
+        # Of several models over one table, the one that manages it decides.
+        if table.name not in found or meta.managed:
+            found[table.name] = table
+    return list(found.values())
+
+
+def watched_names(options: Options) -> set[str]:
+    """The tables that should have a watch in some database and schema. It asks no router."""
+    models = apps.get_models(include_auto_created=True)
+    concrete = (model for model in models if not _meta(model).proxy)
+    return {tables_of(model)[0].name for model in concrete if not _left_out(_meta(model), options)}
+
+
+def unknown_labels(options: Options) -> Iterator[str]:
+    known = {EVERY_APP, *(name.lower() for app in apps.get_app_configs() for name in (app.label, app.name))}
+    known |= {_meta(model).label_lower for model in apps.get_models(include_auto_created=True)}
+    return (label for label in (*options.include, *options.exclude) if label.lower() not in known)
+
+
+def _left_out(meta: Any, options: Options) -> str | None:
+    """The most specific label decides. A many-to-many table goes with the model that declares it."""
+    include, exclude = ({label.lower() for label in labels} for labels in (options.include, options.exclude))
+    owner = _meta(meta.auto_created) if meta.auto_created else meta
+    app = meta.app_config
+    for labels in ({meta.label_lower}, {owner.label_lower}, {app.label.lower(), app.name.lower()}):
+        if labels & exclude:
+            return "EXCLUDE names it"
+        if labels & include:
+            return None
+    if EVERY_APP in exclude or EVERY_APP not in include:
+        return "INCLUDE does not name it"
+    if not meta.managed:
+        return "it is unmanaged, and INCLUDE does not name it"
+    return "its reads never repeat" if app.name in _ONLY_BY_NAME else None
+
+
+def _meta(model: Any) -> Any:
+    return model._meta  # noqa: SLF001  Django's public API

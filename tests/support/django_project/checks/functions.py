@@ -1,0 +1,86 @@
+"""`@cached`, with no listener, tables or bypass of its own."""
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import connection, transaction
+from shop.models import Maker, Product
+
+import pgfresh
+import pgfresh.django
+from pgfresh.django import cached
+
+DECORATORS = {
+    "bare": cached,
+    "options": cached(ttl=30),
+    "named": cached(Product),
+}
+# As people wrote it before there was an app.
+BY_HAND = pgfresh.cached(
+    pgfresh.django.get_cache().listener, "shop_product", bypass=lambda: connection.in_atomic_block
+)
+
+
+def hits(function, *arguments):
+    """Calls it until it hits."""
+    call = async_to_sync(function) if function.__name__.startswith("async") else function
+    for _ in range(6):
+        before, result = function.stats()["hits"], call(*arguments)
+        if function.stats()["hits"] > before:
+            return result
+    raise AssertionError(function.stats())
+
+
+def price(number):
+    return Product.objects.get(id=number).price
+
+
+async def async_price(number):
+    return (await Product.objects.aget(id=number)).price
+
+
+@pytest.mark.parametrize("decorate", DECORATORS.values(), ids=DECORATORS)
+def test_it_follows_every_writer(decorate, sql):
+    function = decorate(price)
+    assert hits(function, 1) == 450
+    Product.objects.update(price=460)
+    assert function(1) == 460
+    sql.execute("UPDATE shop_product SET price = 475")
+    with pgfresh.fresh(), transaction.atomic():
+        assert function(1) == 475
+        assert hits(function, 1) == 475
+        Product.objects.update(price=0)
+        assert function(1) == 0
+        transaction.set_rollback(True)
+    assert function(1) == 475
+
+
+@pytest.mark.parametrize("decorate", [*DECORATORS.values(), BY_HAND], ids=[*DECORATORS, "by hand"])
+def test_what_an_async_function_reads_inside_atomic_is_never_stored(decorate):
+    function = decorate(async_price)
+    assert hits(function, 2) == 300
+    with transaction.atomic():
+        Product.objects.update(price=0)
+        assert [async_to_sync(function)(1) for _ in range(3)] == [0, 0, 0]
+        assert decorate is BY_HAND or async_to_sync(function)(2) == 0
+        transaction.set_rollback(True)
+    assert [async_to_sync(function)(number) for number in (1, 2)] == [450, 300]
+
+
+def test_a_write_to_another_row_or_database_leaves_it_cached():
+    function = cached(price)
+    hits(function, 1)
+    Product.objects.filter(id=2).update(price=1)
+    Maker.objects.using("other").update(name="Elsewhere")
+    function(1)
+    before = function.stats()["hits"]
+    Maker.objects.using("other").update(name="Again")
+    assert (function(1), function.stats()["hits"]) == (450, before + 1)
+
+
+@pytest.mark.parametrize(
+    "unfollowable", [lambda: Maker.objects.using("lite").count(), lambda: len(list(Maker.objects.iterator()))]
+)
+def test_what_cannot_be_followed_is_not_stored(unfollowable):
+    function = cached(lambda: (price(1), unfollowable()))
+    assert len({function() for _ in range(4)}) == 1
+    assert function.stats()["size"] == 0

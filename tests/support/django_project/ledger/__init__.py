@@ -1,0 +1,1 @@
+"""An app whose migrations add, alter, rename and drop."""

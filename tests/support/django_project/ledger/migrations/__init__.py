@@ -1,0 +1,1 @@
+"""Each is applied and undone while the tables have watches."""

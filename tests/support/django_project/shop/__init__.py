@@ -1,0 +1,1 @@
+"""Models with no migrations, and the views that read them."""
