@@ -44,6 +44,11 @@ class Statement(NamedTuple):
         """The same statement with $1, $2 and so on, and its values as a list."""
         return re.sub(r":p(\d+)", r"$\1", self.sql), list(self.parameters.values())
 
+    @property
+    def named(self):
+        """The same statement as psycopg takes it, and its values."""
+        return re.sub(r":(p\d+)", r"%(\1)s", self.sql), self.parameters
+
 
 class _Source(NamedTuple):
     alias: str
