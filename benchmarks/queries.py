@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from dogpile.cache import make_region
-from sqlalchemy import Engine, event, select, text
+from sqlalchemy import Engine, bindparam, event, select, text
 from sqlalchemy.orm import ORMExecuteState, Session, loading, sessionmaker
 
 import pgfresh.sqlalchemy
@@ -21,6 +21,7 @@ from tests.support.attached import Base, Product, closing_engine, engine_for
 from tests.support.pgbouncer import pgbouncer
 
 ROWS = 1000
+BATCH = 50
 PAGE = range(1, 21)
 PLAIN, OURS, DOGPILE = "plain engine", "pgfresh", "dogpile, in memory"
 
@@ -63,18 +64,27 @@ def lookups(sessions: sessionmaker[Session], ask: Callable[[Session, int], objec
     """Seconds for each, inside a unit that has begun and caught up."""
     with pgfresh.fresh(), sessions() as session:
         ask(session, 1)
-        return timed(lambda: ask(session, next(ids)), 50)
+        return timed(lambda: ask(session, next(ids)), BATCH)
+
+
+def misses(sessions: sessionmaker[Session], ids: Iterator[int]) -> float:
+    with pgfresh.fresh(), sessions() as session:
+        return timed(lambda: session.get(Product, next(ids)), BATCH)
 
 
 BY_KEY = text("SELECT id, shop_id, price FROM products WHERE id = :id")
+CORE = select(Product.__table__).where(Product.id == bindparam("id"))
 ASKS: dict[str, Callable[[Session, int], object]] = {
     "Session.get": lambda session, n: session.get(Product, n),
+    "Core": lambda session, n: session.connection().execute(CORE, {"id": n}).first(),
     "text()": lambda session, n: session.connection().execute(BY_KEY, {"id": n}).first(),
 }
 
 
-def compare(report: Report, title: str, contenders: Any, target: float | None = None) -> None:
-    samples = interleave(contenders, 60)
+def compare(
+    report: Report, title: str, contenders: Any, target: float | None = None, rounds: int = 60
+) -> dict[str, list[float]]:
+    samples = interleave(contenders, rounds)
     for name, seconds in samples.items():
         ratio = median_ratio(seconds, samples[PLAIN])
         value = f"{statistics.median(seconds) * 1e6:,.0f} µs, {ratio:.2f}×"
@@ -82,6 +92,7 @@ def compare(report: Report, title: str, contenders: Any, target: float | None = 
             report.target(f"{title}, {name}", value, f"at most {target}×", met=ratio <= target)
         else:
             report.figure(f"{title}, {name}", value)
+    return samples
 
 
 def speeds(report: Report, url: str, *, near: bool) -> None:
@@ -96,11 +107,12 @@ def speeds(report: Report, url: str, *, near: bool) -> None:
             compare(report, title, hits, 0.35 if near else None)
 
         before = cache.stats()["hits"]
-        unseen = {
-            n: partial(lookups, s, ASKS["Session.get"], itertools.count(10**6)) for n, s in sessions.items()
-        }
-        compare(report, "never a hit", unseen, 1.15)
-        assert cache.stats()["hits"] - before <= 61  # the first of each round
+        unseen = {n: partial(misses, sessions[n], itertools.count(10**6)) for n in (PLAIN, OURS)}
+        samples = compare(report, "never a hit", unseen, 1.15, rounds=400 if near else 100)
+        overall = sum(samples[OURS]) / sum(samples[PLAIN])
+        report.figure(f"the same, over all {len(samples[OURS]) * BATCH:,}", f"{overall:.2f}×")
+        if cache.stats()["hits"] != before:
+            raise RuntimeError("The workload that should never hit did.")
 
 
 def round_trips(report: Report, url: str, name: str, target: int | None) -> None:

@@ -65,8 +65,11 @@ def identify(
         cache.plans.count_hit(known)
         plan = known.value
     else:
-        if excuse or statement.being_examined or (known and cache.store.clock() < known.value.retry_at):
+        if excuse or statement.being_examined:
             raise RefusedError(excuse or refusals.BEING_EXAMINED)
+        if known and cache.store.clock() < known.value.retry_at:
+            finding = known.value.finding
+            raise RefusedError(finding if isinstance(finding, Uncacheable) else refusals.BEING_EXAMINED)
         statement.being_examined = True
         try:
             plan = cache.planner.make(session, state, template.sql, wire.types(cursor, values))

@@ -32,8 +32,6 @@ MAX_ROWS = 20_000
 
 
 class Lookup:
-    __slots__ = ("_cache", "_cursor", "_error", "_loaded", "_run", "_session", "_sql", "_statement")
-
     def __init__(
         self,
         cache: "QueryCache",
@@ -51,6 +49,7 @@ class Lookup:
         self._cursor = cursor
         self._run = run
         self._loaded = False
+        self._description: Any = None  # psycopg builds it anew whenever it is asked
         self._error: Exception | None = None
 
     def answer(self, parameters: Any, variant: Hashable) -> Replay | None:
@@ -134,7 +133,7 @@ class Lookup:
             raise self._error
         if self._loaded:
             logger.debug("miss: %s", self._sql)
-            return None if rows is None else Replay(self._cursor, self._cursor.description, rows)
+            return None if rows is None else Replay(self._cursor, self._description, rows)
         if not cache.planner.holds(query.plan):  # the catch-up brought news of a view or a grant
             return self._pass_on(refusals.BEING_EXAMINED)
         return self._serve(statement, query, rows)
@@ -146,10 +145,10 @@ class Lookup:
         else:
             sound = True
             self._session.run(self._run, Effect.READ)
-        description = self._cursor.description
-        if description is None or not 0 <= self._cursor.rowcount <= MAX_ROWS:
+        self._description = self._cursor.description
+        if self._description is None or not 0 <= self._cursor.rowcount <= MAX_ROWS:
             return None, False
-        query.plan.description = description
+        query.plan.description = self._description
         return self._session.wire.plain_rows(self._cursor.fetchall()), sound
 
     def _run_behind_a_pooler(self, query: Query) -> bool:
@@ -187,7 +186,7 @@ class Lookup:
             if wrong:
                 entry.expires = -math.inf
                 logger.error("The audit found a cached result that the database does not give: %s", self._sql)
-        return None if actual is None else Replay(self._cursor, self._cursor.description, actual)
+        return None if actual is None else Replay(self._cursor, self._description, actual)
 
     def _still_stands(self, entry: Entry[Any], query: Query) -> bool:
         """If not, a write or a change to the catalog came between the hit and the audit."""

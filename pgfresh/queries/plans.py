@@ -43,6 +43,7 @@ class Plan:
         self.verdicts = verdicts
         self.expires = expires
         self.retry_at = 0.0
+        """Until then the statement is not examined again, even if this plan no longer holds."""
         self.description: Any = None  # of the cursor, noted by the first load
         self.harmless = isinstance(finding, Reads) or finding.harmless
         self.arity = _arity(finding) if isinstance(finding, Reads) else 0
@@ -124,13 +125,13 @@ class Planner:
     def make(self, session: Session, state: State, sql: str, types: Sequence[int]) -> Plan:
         """The plan may not hold yet, if the listener has still to hear of a change that it saw."""
         plan = self._attempt(session, state, sql, types)
-        if not self.holds(plan) and plan.finding is not refusals.BEING_EXAMINED:
+        if not (self.holds(plan) or plan.retry_at or plan.finding is refusals.BEING_EXAMINED):
             # Only a verdict from before discovery is sure to be replaced if the relation changes after it.
             self._have_checked(session.wire)
             if not self.holds(plan) and all(table.verdict is not UNCHECKED for table in plan.verdicts):
                 plan = self._attempt(session, state, sql, types)
         if not self.holds(plan):
-            plan.retry_at = self._feed.freshness.clock() + RETRY_SOON
+            plan.retry_at = max(plan.retry_at, self._feed.freshness.clock() + RETRY_SOON)
         return plan
 
     def _have_checked(self, wire: Wire) -> None:
@@ -158,7 +159,10 @@ class Planner:
         if isinstance(finding, Reads):
             sure &= all(verdict.oid == finding.relation_oids[t.name] for t, verdict in verdicts.items())
         elif any(name.schema and name.schema.startswith("pg_") for name in names):
-            return Plan(finding, {})  # a catalog or a temporary table is never worth tracking
+            # Catalogs and temporary tables are never cached, and are read most while the catalog changes.
+            plan = Plan(finding, {})
+            plan.retry_at = freshness.clock() + RETRY_LATER
+            return plan
         return Plan(finding, verdicts, math.inf if sure else -math.inf)
 
     def _failed(self, error: Exception) -> Plan:

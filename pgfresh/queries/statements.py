@@ -16,7 +16,9 @@ MAX_SEEN_ONCE = 50_000
 
 # A statement is tried while it has credit, which hits earn and misses spend.
 FULL_CREDIT = 2048
-HIT_CREDIT = 32
+# A hit earns as many misses as the time that it saves would pay for, within these bounds.
+SECONDS_ADDED_BY_A_MISS = 0.0001
+MIN_HIT_CREDIT, MAX_HIT_CREDIT = 4, 64
 REST_SECONDS = 10.0
 CREDIT_AFTER_REST = 256
 
@@ -50,7 +52,8 @@ class Statement:
         self._was_followed = False
         self.being_examined = False
         self._templates: dict[tuple[Binding, bool], Template] = {}
-        self._credit = FULL_CREDIT
+        self._credit: float = FULL_CREDIT
+        self._hit_credit: float = MIN_HIT_CREDIT
         self._rests_until = -math.inf
 
     def template(self, binding: Binding, has_values: bool) -> Template:
@@ -65,11 +68,13 @@ class Statement:
 
     def count_hit(self) -> None:
         self.hits += 1
-        self._credit = min(self._credit + HIT_CREDIT, FULL_CREDIT)
+        self._credit = min(self._credit + self._hit_credit, FULL_CREDIT)
 
     def count_miss(self, seconds: float, cost: int, now: float) -> None:
         self.misses += 1
         self.load_seconds += seconds
+        worth = self.load_seconds / self.misses / SECONDS_ADDED_BY_A_MISS
+        self._hit_credit = min(max(worth, MIN_HIT_CREDIT), MAX_HIT_CREDIT)
         self._credit -= cost
         if self._credit <= 0:
             self._credit, self._rests_until = CREDIT_AFTER_REST, now + REST_SECONDS

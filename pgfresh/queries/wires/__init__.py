@@ -18,7 +18,7 @@ class Status(enum.Enum):
     """Closed, busy, or in a transaction that has failed."""
 
 
-class Binding(enum.Enum):
+class Binding(enum.IntEnum):  # which hashes faster than an Enum, and every hit looks one up
     """How a statement's values reach the server."""
 
     NUMBERED = enum.auto()  # $1

@@ -1,7 +1,8 @@
 """psycopg 3, sync and async. It talks to libpq directly, so that the driver begins no transaction for us."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -19,6 +20,15 @@ from pgfresh.queries.wires.literals import number_type
 _STATUSES: dict[int, Status] = {TransactionStatus.IDLE: Status.IDLE, TransactionStatus.INTRANS: Status.OPEN}
 # These pass through `wait` too, but only note a setting for the next BEGIN.
 _SILENT = {"_set_autocommit_gen", "_set_isolation_level_gen", "_set_read_only_gen", "_set_deferrable_gen"}
+
+
+@lru_cache(maxsize=32)
+def _binding_of(cursor_factory: Hashable) -> Binding:
+    if hasattr(cursor_factory, "mogrify"):
+        return Binding.CLIENT
+    raw = psycopg.RawCursor | psycopg.AsyncRawCursor
+    is_raw = isinstance(cursor_factory, type) and issubclass(cursor_factory, raw)
+    return Binding.NUMBERED if is_raw else Binding.SERVER
 
 
 class _CountingWait:
@@ -65,11 +75,8 @@ class _Wire(Wire):
 
     def binding(self, cursor: Any) -> Binding:
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.
-        kind = type(cursor) if isinstance(cursor, psycopg.Cursor) else self._connection.cursor_factory
-        if hasattr(kind, "mogrify"):
-            return Binding.CLIENT
-        raw = isinstance(kind, type) and issubclass(kind, psycopg.RawCursor | psycopg.AsyncRawCursor)
-        return Binding.NUMBERED if raw else Binding.SERVER
+        own = isinstance(cursor, psycopg.Cursor)
+        return _binding_of(type(cursor) if own else self._connection.cursor_factory)
 
     def types(self, cursor: Any, values: Sequence[object]) -> list[int]:
         transformer = Transformer(cursor if isinstance(cursor, psycopg.Cursor) else self._connection)
