@@ -23,8 +23,8 @@ FEATURES = """
     datetime_interval datetime_timezone fetch_first fetch_no_order_by fetch_offset_with_options fetch_ties
     identity_columns infinity_floats intersect except_ json_type nullsordering order_by_label_with_expression
     precision_numerics_enotation_large precision_numerics_many_significant_digits regexp_match regexp_replace
-    savepoints supports_bitwise_and supports_bitwise_or table_value_constructor
-    time_timezone timestamp_microseconds tuple_in unicode_ddl update_from uuid_data_type views window_functions
+    savepoints supports_bitwise_and supports_bitwise_or table_value_constructor time_timezone
+    timestamp_microseconds tuple_in unicode_ddl update_from uuid_data_type views window_functions
 """.split()
 Requirements = type("Requirements", (SuiteRequirements,), dict.fromkeys(FEATURES, exclusions.open()))
 

@@ -75,8 +75,8 @@ class _Wire(Wire):
 
     def binding(self, cursor: Any) -> Binding:
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.
-        own = isinstance(cursor, psycopg.Cursor)
-        return _binding_of(type(cursor) if own else self._connection.cursor_factory)
+        kind: Any = type(cursor) if isinstance(cursor, psycopg.Cursor) else self._connection.cursor_factory
+        return _binding_of(kind)
 
     def types(self, cursor: Any, values: Sequence[object]) -> list[int]:
         transformer = Transformer(cursor if isinstance(cursor, psycopg.Cursor) else self._connection)
