@@ -1,119 +1,75 @@
-"""Tells whether two texts that a model finds alike may still ask for different things. No I/O.
+"""Tells whether two texts that a model finds alike ask for the same thing. No I/O.
 
-Embeddings barely notice a changed number, a negation, an opposite or a swap of roles. These checks
-do, in English and Chinese; numbers, names and order are checked in any language.
+Embeddings barely notice an opposite, a changed number or a swap of roles, and no list could name every
+opposite. So the texts must have the same words in the same order, but for a few that carry no content.
+Those are listed for English and Chinese. In other languages, only case and punctuation may differ.
 """
 
 import re
 import unicodedata
 from functools import lru_cache
-from itertools import takewhile
 from typing import NamedTuple
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[{_CJK}]|(?:(?<!\w)-)?\d+(?:[.,:]\d+)*|[^\W\d_{_CJK}]+|[<>=+*%$€£¥#]")
-_CONTRACTED_NOT = re.compile(r"n['’]t\b|(?<=\bcan)not\b", re.IGNORECASE)
-_POSSESSIVE = re.compile(r"\s?['’]s\b")
-
-
-@lru_cache(maxsize=4096)
-def _fold(word: str) -> str:
-    word = word.casefold()
-    plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word != "does"
-    return word[:-1] if plural else word
-
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(map(_fold, text.split()))
-
-
-# These must be the same in both texts.
-_QUANTITIES = _words("""
-    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million
-    billion trillion dozen half quarter once twice double triple
-    first second third fourth fifth sixth seventh eighth ninth tenth
-    january february march april may june july august september october november december
-    monday tuesday wednesday thursday friday saturday sunday today tomorrow yesterday
-    minute hour day week month year daily weekly monthly yearly < > = + * % $ € £ ¥ #
-    零 一 二 两 三 四 五 六 七 八 九 十 百 千 万 亿 半 今 明 昨
-""")
-_NEGATIONS = _words(
-    "no not never none nor neither nobody nothing without except non 不 没 无 非 未 别 否 勿 禁"
-)
-# These may come, go and move.
-_FILLERS = _words("a an the is are do does can could would please i me my you how what 的 了 吗 呢 请 我")
-# A capital on one of these, at the start, marks no name.
-_OPENERS = _FILLERS | _words(
-    "who when where why which should will tell show give list explain any in for this"
-)
-_PERSONS = {"i": 1, "me": 1, "we": 1, "us": 1, "我": 1, "you": 2, "你": 2}
-# A text may have one word of a group where the other has none, but not another of the same group.
-_ALTERNATIVES = [
-    _words(group)
-    for group in """
-    who when where why; to from; in out; on off; up down; before after during; over under; above below; and or
-    more less fewer; most least; all some any; he she; his her; was will; must may; old new; open close
-    last next this previous
-    start stop end; add remove delete; buy sell; send receive; allow deny block; accept reject
-    win lose; high low; highest lowest; best worst; large small; largest smallest; long short; early late
-    left right; min max; minimum maximum; male female; men women; maternity paternity; true false
-    north south east west
-    开 关; 启 停; 增 减; 前 后; 上 下; 买 卖; 入 出; 高 低; 大 小; 多 少; 男 女; 新 旧; 加 删; 到 从
-    """.replace("\n", ";").split(";")
+# Besides words and numbers, every symbol is a token: "!=" is not "=", nor "C#" "C".
+_TOKEN = re.compile(rf"[{_CJK}]|(?:(?<!\w)[-.])?\d+(?:[.,:]\d+)*|[^\W\d_{_CJK}]+|\S")
+_SENTENCE_MARKS = re.compile(r"""[.,;:?!]++(?=\s|$)|[。、¿¡"“”]|(?<=[^\W\d])-(?=[^\W\d])""")
+_CJK_MARKS = re.compile(rf"(?<=[{_CJK}])[,?!]")
+_REWRITES = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in {
+        r"\bcan(?:['’]t|not)\b": "can not",
+        r"n['’]t\b": " not",
+        r"\s?['’]s\b": "",
+        r"^\s*(?:please\W+)?(?:(?:can|could) you\s+)?(?:please\s+)?tell me\b|^请问": "",
+        # "How to", "how can I" and "where should we" all ask for the way to do something.
+        r"\b(how|where)\s+(?:to|(?:do|can|could|should|would)\s+(?:i|we|you))\b": r"\1",
+        r"\bcould\b": "can",
+        r"^\s*how long do(?:es)? (.+) last\W*$": r"how long \1",
+    }.items()
 ]
-_OPPOSING_PREFIXES = ("un", "dis", "de", "in", "im", "ir", "il", "non", "anti", "mis", "re")
-_SHARED_ROOT = 4
+# These may come and go.
+_FILLERS = frozenset("a an the is are am do does please 的 吗 呢 请".split())
+# These may too, but one may not stand for another: "my balance" is not "your balance".
+_PERSONS = {"i": 1, "me": 1, "my": 1, "we": 1, "our": 1, "我": 1, "you": 2, "your": 2, "你": 2, "您": 2}
+_PLURAL = re.compile(r"(?=.*[aeiou])[a-z]{2,}[^su]s")
 
 
 class _Wording(NamedTuple):
-    words: tuple[str, ...]
-    names: frozenset[str]
+    content: tuple[str, ...]
+    persons: tuple[int, ...]
 
 
 def interchangeable(a: str, b: str) -> bool:
     first, second = _read(a), _read(b)
-    if first.words == second.words:
-        return True
-    only_first, only_second = set(first.words) - set(second.words), set(second.words) - set(first.words)
-    return (
-        _exact(first) == _exact(second)
-        and not (only_first & first.names or only_second & second.names)
-        and _shared_order(first, second) == _shared_order(second, first)
-        and (_persons(first), _persons(second)) not in (([1, 2], [2, 1]), ([2, 1], [1, 2]))
-        and not any(_opposed(x, y) for x in only_first for y in only_second)
-    )
+    same_persons = first.persons == second.persons or not (first.persons and second.persons)
+    return bool(first.content) and first.content == second.content and same_persons
 
 
 @lru_cache(maxsize=64)
 def _read(text: str) -> _Wording:
-    text = _POSSESSIVE.sub("", _CONTRACTED_NOT.sub(" not", unicodedata.normalize("NFKC", text)))
-    found = _TOKEN.findall(text)
-    words = tuple(map(_fold, found))
-    # Capitals mark a name, unless they fill the text.
-    capitalised = [at for at, word in enumerate(found) if word[0].isupper() and not text.isupper()]
-    names = frozenset(words[at] for at in capitalised if at or words[0] not in _OPENERS)
-    return _Wording(words, names - _FILLERS)
+    text = unicodedata.normalize("NFKC", text)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    tokens = _TOKEN.findall(_SENTENCE_MARKS.sub(" ", _CJK_MARKS.sub(" ", text)))
+    content, persons = [], []
+    for place, token in enumerate(tokens):
+        word = token.casefold()
+        if _is_label(tokens, place):
+            content.append(word)
+        elif word in _PERSONS:
+            persons.append(_PERSONS[word])
+        elif word not in _FILLERS:
+            content.append(word[:-1] if _PLURAL.fullmatch(word) else word)
+    return _Wording(tuple(content), tuple(dict.fromkeys(persons)))
 
 
-def _exact(wording: _Wording) -> list[str]:
-    return sorted(w for w in wording.words if w in _QUANTITIES or w in _NEGATIONS or w[-1].isdigit())
-
-
-def _shared_order(wording: _Wording, other: _Wording) -> list[str]:
-    shared = set(other.words) - _FILLERS
-    return list(dict.fromkeys(word for word in wording.words if word in shared))
-
-
-def _persons(wording: _Wording) -> list[int]:
-    return list(dict.fromkeys(_PERSONS[word] for word in wording.words if word in _PERSONS))
-
-
-def _opposed(x: str, y: str) -> bool:
-    if any(x in group and y in group for group in _ALTERNATIVES):
+def _is_label(tokens: list[str], place: int) -> bool:
+    """Whether what looks like a filler is not: as in "plan A", "type i", "9 am" or "the IS team"."""
+    token, before = tokens[place], tokens[place - 1] if place else ""
+    if token in ("a", "A", "i", "I") and place == len(tokens) - 1:
         return True
-    if any(x == prefix + y or y == prefix + x for prefix in _OPPOSING_PREFIXES):
-        return True
-    # Two beginnings on one root: enable and disable, import and export, upload and download.
-    root = sum(1 for _ in takewhile(bool, map(str.__eq__, reversed(x), reversed(y))))
-    return root >= _SHARED_ROOT and max(len(x), len(y)) - root <= _SHARED_ROOT + 1
+    if token.lower() == "am":
+        return before[-1:].isdigit()
+    capitals = token.isupper() and token != "I" and bool(before) and not before.isupper()
+    return capitals and (token.lower() in _FILLERS or token.lower() in _PERSONS)
