@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from uuid import UUID
 
+from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from retrieval.ingest.fitting import embed_whole
@@ -13,6 +14,11 @@ from retrieval.repo.engine import transaction
 
 # Each batch is committed on its own, so this is the most work that a crash can lose.
 BATCH = 128
+# The transaction holds the claims while the model works, which a server may take for a forgotten one.
+_MAY_IDLE = (
+    "SELECT set_config(name, '0', true) FROM pg_settings "
+    "WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout') AND setting <> '0'"
+)
 
 
 class Embedding:
@@ -60,6 +66,7 @@ class Embedding:
         """Returns whether all could be claimed."""
         model = self._embedder.name
         async with transaction(self._engine) as connection:
+            await connection.execute(text(_MAY_IDLE))
             claimed = await vectors.claim(connection, model, passages, wait=wait)
             due = list(await vectors.missing(connection, model, claimed))
             computed = await embed_whole(self._embedder, [passages[key] for key in due])

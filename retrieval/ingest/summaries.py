@@ -14,6 +14,7 @@ from db_triggers.errors import first_line
 from retrieval.ingest.derived import DerivedValues, fingerprint
 from retrieval.ingest.document import storable
 from retrieval.models.protocols import LanguageModel, ModelError, TruncatedReplyError
+from retrieval.models.thought import without_thought
 from retrieval.repo.documents import Draft
 from retrieval.schema import content_hash, outline, passage_text
 
@@ -119,7 +120,7 @@ class Summarizer:
         except Exception as error:  # a user's own model may raise anything
             self._failures += 1
             raise ModelError(f"{first_line(error)}.") from error
-        if not (summary := " ".join(storable(_unquoted(reply)).split())):
+        if not (summary := " ".join(storable(_unquoted(without_thought(reply))).split())):
             self._failures += 1
             raise ModelError("The language model gave an empty summary; try another model.")
         self._failures = 0

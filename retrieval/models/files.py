@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from db_triggers.errors import first_line
+from retrieval.models.prefixes import Prefixes, prefixes_for
 from retrieval.models.protocols import ModelError
 
 _ONNX_FILES = ("model.onnx", "onnx/model.onnx")
+_STATIC_FILE = "model.safetensors"
 _SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 _HUB_TIMEOUT_SECONDS = 5
 _SAMPLES = 64
@@ -28,23 +30,43 @@ def onnx_file(folder: Path) -> str:
     raise ModelError(f"{folder} holds no model.onnx or onnx/model.onnx; export the model to ONNX there.")
 
 
+def is_static(folder: Path) -> bool:
+    """Whether it holds a Model2Vec model, and no ONNX export of it."""
+    if any((folder / name).is_file() for name in _ONNX_FILES):
+        return False
+    return settings(folder, "config.json").get("model_type") == "model2vec"
+
+
+def prefixes(folder: Path) -> Prefixes:
+    """As sentence-transformers saves them, or else by the name of the folder or of the model in it."""
+    prompts = settings(folder, "config_sentence_transformers.json").get("prompts") or {}
+    if any(
+        saved := Prefixes(prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or "")
+    ):
+        return saved
+    # In Hugging Face's cache, the name is two levels above the files.
+    name = folder.parent.parent.name if folder.parent.name == "snapshots" else folder.name
+    return prefixes_for(f"{name} {settings(folder, 'config.json').get('_name_or_path')}")
+
+
 def identity(name: str) -> str:
     """A folder is named by its weights, so that it can be moved, and new weights never meet old vectors."""
     folder = as_folder(name)
     if folder is None:
         return name
     try:
-        weights = folder / onnx_file(folder)
+        static = is_static(folder)
+        weights = folder / (_STATIC_FILE if static else onnx_file(folder))
         digest = hashlib.sha256()
-        for file in sorted(weights.parent.glob("model.onnx*")):
+        for file in sorted(weights.parent.glob(f"{weights.name}*")):
             size = file.stat().st_size
             with file.open("rb") as stream:
                 for sample in range(_SAMPLES):
                     stream.seek(size * sample // _SAMPLES)
                     digest.update(stream.read(4096))
-    except (ModelError, OSError):
+    except (ModelError, OSError, ValueError, TypeError):
         return name  # Loading reports it.
-    return f"onnx:{digest.hexdigest()[:16]}"
+    return f"{'static' if static else 'onnx'}:{digest.hexdigest()[:16]}"
 
 
 def settings(folder: Path, name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Embedding and reranking in this process, with ONNX models run by fastembed."""
+"""Embedding and reranking in this process, with ONNX and static models run by fastembed."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from db_triggers.errors import first_line
 from retrieval.models import files
 from retrieval.models.legibility import Legibility, without_noise
+from retrieval.models.prefixes import Prefixes, prefixes_for
 from retrieval.models.protocols import ModelError
 from retrieval.models.registry import Registry
 
@@ -23,6 +24,8 @@ DEFAULT_RERANKER = "Xenova/ms-marco-MiniLM-L-6-v2"
 # The tokenizer allows 512 tokens, but the model is meant for 256.
 _DEFAULT_WINDOW = 256
 _DEFAULT_DIMENSIONS = 384
+# fastembed cannot be told of a new static model, but loads any folder under the name of one that it knows.
+_ANY_STATIC_MODEL = "minishlab/potion-base-8M"
 
 
 @dataclass(frozen=True)
@@ -37,32 +40,69 @@ _rerankers = Registry[LoadedModel]()
 
 
 class LocalEmbedder:
-    """`name` is a model in fastembed's list, or a folder that holds an ONNX export. It loads on first use."""
+    """`name` is a model in fastembed's list, or a folder that holds one. It loads on first use.
 
-    def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
+    The prefixes go before each text. By default they are those that the model is known to ask for.
+    """
+
+    def __init__(
+        self,
+        name: str = DEFAULT_EMBEDDER,
+        *,
+        query_prefix: str | None = None,
+        passage_prefix: str | None = None,
+    ) -> None:
         self._source = name
+        self._given_prefixes = query_prefix, passage_prefix
 
     @cached_property
     def name(self) -> str:
         return files.identity(self._source)
 
+    @cached_property
+    def _prefixes(self) -> Prefixes:
+        with _reporting(f"Cannot load the model {self._source}"):
+            folder = files.as_folder(self._source)
+            return (files.prefixes(folder) if folder else prefixes_for(self._source)).unless(
+                *self._given_prefixes
+            )
+
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """Rows of length one, or zero where the model cannot read the text."""
+        """Of passages: rows of length one, or zero where the model cannot read the text."""
         model = loaded_embedder(self._source, self.name)
+        return self._embed(model, model.engine.passage_embed, self._prefixes.passage, texts)
+
+    def embed_queries(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        model = loaded_embedder(self._source, self.name)
+        return self._embed(model, model.engine.query_embed, self._prefixes.query, texts)
+
+    def fits(self, text: str) -> bool:
+        model = loaded_embedder(self._source, self.name)
+        text = self._prefixes.passage + without_noise(text)
+        return model.window is None or model.legibility.length(text) <= model.window
+
+    def _embed(
+        self, model: LoadedModel, run: Callable[[list[str]], Any], prefix: str, texts: Sequence[str]
+    ) -> NDArray[np.float32]:
         texts = [without_noise(text) for text in texts]
         with _reporting(f"The model {self._source} failed"):
             legible = [row for row, text in enumerate(texts) if model.legibility.can_read(text)]
-            vectors = np.zeros((len(texts), model.engine.embedding_size), np.float32)
+            vectors = np.zeros((len(texts), _dimensions(model.engine)), np.float32)
             if legible:
                 # fastembed batches texts of like length together, and restores their order.
-                vectors[legible] = list(model.engine.embed([texts[row] for row in legible]))
+                vectors[legible] = list(run([prefix + texts[row] for row in legible]))
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         np.divide(vectors, lengths, out=vectors, where=lengths > 0)
         return vectors
 
-    def fits(self, text: str) -> bool:
-        model = loaded_embedder(self._source, self.name)
-        return model.window is None or model.legibility.length(without_noise(text)) <= model.window
+
+def _is_static(engine: Any) -> bool:
+    """A static model is a table with a vector for each token, and has no network to run."""
+    return not hasattr(engine.model, "load_onnx_model")
+
+
+def _dimensions(engine: Any) -> int:
+    return int(engine.model.embeddings.shape[1] if _is_static(engine) else engine.embedding_size)
 
 
 def loaded_embedder(source: str, name: str) -> LoadedModel:
@@ -128,6 +168,8 @@ def _open_embedder(source: str, name: str) -> tuple[Any, int | None]:
             TextEmbedding.add_custom_model(name, pooling, True, ModelSource(hf=name), dimensions, model_file)
 
     if folder := files.as_folder(source):
+        if files.is_static(folder):
+            return _from_folder(TextEmbedding, _ANY_STATIC_MODEL, folder), None
         model_file = files.onnx_file(folder)
         pooling = PoolingType.MEAN
         if files.settings(folder, "1_Pooling/config.json").get("pooling_mode_cls_token"):
@@ -170,6 +212,9 @@ def _from_folder(kind: Any, name: str, folder: Path) -> Any:
 def _start(kind: Any, name: str, **options: Any) -> Any:
     """By default ONNX's threads spin for tens of milliseconds after each query, and starve other workers."""
     engine = kind(name, lazy_load=True, **options)
+    if _is_static(engine):
+        engine.model.load_model()
+        return engine
     engine.model.add_extra_session_options = lambda session, _: session.add_session_config_entry(
         "session.intra_op.allow_spinning", "0"
     )

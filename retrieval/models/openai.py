@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -12,11 +13,17 @@ from numpy.typing import NDArray
 
 from db_triggers import fork
 from db_triggers.errors import first_line
+from retrieval.models.prefixes import prefixes_for
 from retrieval.models.protocols import ModelError, RefusedInputError, TruncatedReplyError
+from retrieval.models.thought import without_thought
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _BATCH = 64
 _REFUSALS = (400, 413, 422)
+# llama-server and Ollama answer 500, as if the fault were theirs, to a text that is too long.
+_TOO_LONG = re.compile(r"too (large|long)|exceeds .{0,40}(context|length)", re.IGNORECASE)
+# A reasoning model's thought counts against the limit, so one that turns out to think gets this many more.
+THINKING_TOKENS = 4096
 _REMEDIES = {
     401: "check the API key",
     403: "check the API key's permissions",
@@ -83,17 +90,23 @@ class _Endpoint:
                     api_key=self._key or "unused",
                     timeout=self._timeout,
                     max_retries=self._retries,
+                    http_client=openai.DefaultHttpxClient(event_hooks={"response": [_spare_retries]}),
                 )
             reply = client.post(path, body={"model": self._model, **body}, cast_to=bytes)
         except openai.APITimeoutError:
             raise self._error(f"did not answer in {self._timeout:g} s", "allow a longer timeout") from None
         except openai.APIStatusError as error:
             detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-            usual = "try again later" if error.status_code >= 500 else "check the model and its limits"
+            refused = error.status_code in _REFUSALS or _is_too_long(error.response)
+            usual = (
+                "try again later"
+                if error.status_code >= 500 and not refused
+                else "check the model and its limits"
+            )
             raise self._error(
                 f"answered {error.status_code} ({self._redact(str(detail))[:200]})",
                 _REMEDIES.get(error.status_code, usual),
-                RefusedInputError if error.status_code in _REFUSALS else ModelError,
+                RefusedInputError if refused else ModelError,
             ) from None
         except Exception as error:  # A bad URL raises the HTTP library's own errors.
             cause = self._redact(first_line(error.__cause__ or error))
@@ -118,14 +131,41 @@ class _Endpoint:
         return self._error("sent a malformed reply", "check that the base URL leads to an OpenAI-style API")
 
 
+def _is_too_long(response: Any) -> bool:
+    return bool(response.status_code == 500 and _TOO_LONG.search(response.read().decode(errors="replace")))
+
+
+def _spare_retries(response: Any) -> None:
+    """The client would send the same text again, with pauses, unless this header tells it not to."""
+    if _is_too_long(response):
+        response.headers["x-should-retry"] = "false"
+
+
 class OpenAIEmbedder(_Endpoint):
     """Vectors are stored under the model's name, wherever it is served: give another model another name."""
 
+    def __init__(
+        self,
+        model: str,
+        *,
+        query_prefix: str | None = None,
+        passage_prefix: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(model, **options)
+        self._prefixes = prefixes_for(model).unless(query_prefix, passage_prefix)
+
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """Rows of length one. A blank text, which servers refuse, gets zeros."""
+        """Of passages: rows of length one. A blank text, which servers refuse, gets zeros."""
+        return self._embed(self._prefixes.passage, texts)
+
+    def embed_queries(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return self._embed(self._prefixes.query, texts)
+
+    def _embed(self, prefix: str, texts: Sequence[str]) -> NDArray[np.float32]:
         written = [row for row, text in enumerate(texts) if text.strip()]
         # With nothing to embed, one word still tells how wide the zeros are.
-        inputs = [_encodable(texts[row]) for row in written] or ["blank"]
+        inputs = [_encodable(prefix + texts[row]) for row in written] or ["blank"]
         batches = [self._batch(inputs[start : start + _BATCH]) for start in range(0, len(inputs), _BATCH)]
         if len({batch.shape[1] for batch in batches}) > 1:
             raise self._malformed()
@@ -152,8 +192,24 @@ class OpenAIEmbedder(_Endpoint):
         return vectors
 
 
+class _Reply(NamedTuple):
+    text: str
+    cut_off: bool
+    thought: bool
+
+
 class OpenAILanguageModel(_Endpoint):
-    """Chat completions. A reply that `max_tokens` cut short raises `TruncatedReplyError`."""
+    """Chat completions. A reply that `max_tokens` cut short raises `TruncatedReplyError`.
+
+    No API says whether a model reasons, so what it refuses and whether it thinks are learnt from its replies.
+    """
+
+    def __init__(self, model: str, **options: Any) -> None:
+        super().__init__(model, **options)
+        # OpenAI's newer models refuse the old name, and some other servers ignore the new one.
+        self._limit_name = "max_completion_tokens" if self._url == _OPENAI_URL else "max_tokens"
+        self._takes_temperature = True
+        self._thinking_tokens = 0
 
     def complete(
         self,
@@ -169,21 +225,20 @@ class OpenAILanguageModel(_Endpoint):
                 {"role": "system", "content": _encodable(system)},
                 {"role": "user", "content": _encodable(user)},
             ],
-            "temperature": temperature,
-            # OpenAI's newer models refuse the old name, and some other servers ignore the new one.
-            "max_completion_tokens" if self._url == _OPENAI_URL else "max_tokens": max_tokens,
         }
         if json_schema is not None:
             schema = {"name": "reply", "schema": dict(json_schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        reply = self._post("/chat/completions", body)
-        try:
-            choice = reply["choices"][0]
-            text = _encodable(choice["message"].get("content") or "").replace("\0", "").strip()
-        except (AttributeError, LookupError, TypeError):
-            raise self._malformed() from None
-        if choice.get("finish_reason") == "length":
-            error = self._error(f"was cut off at {max_tokens} tokens", "allow more, or use a terser model")
+        allowed = self._thinking_tokens
+        reply = self._ask(body, max_tokens + allowed, temperature)
+        if reply.cut_off and reply.thought and not allowed:
+            self._thinking_tokens = allowed = THINKING_TOKENS
+            reply = self._ask(body, max_tokens + allowed, temperature)
+        text = reply.text
+        if reply.cut_off:
+            error = self._error(
+                f"was cut off at {max_tokens + allowed} tokens", "allow more, or use a terser model"
+            )
             raise TruncatedReplyError(str(error), text)
         if not text:
             raise self._error("sent an empty reply", "try again, or use another model")
@@ -193,6 +248,38 @@ class OpenAILanguageModel(_Endpoint):
             except (ValueError, RecursionError):
                 raise self._error("did not reply in JSON", "use a server that follows JSON schemas") from None
         return text
+
+    def _ask(self, body: dict[str, Any], tokens: int, temperature: float) -> _Reply:
+        options: dict[str, float] = {self._limit_name: tokens}
+        if self._takes_temperature:
+            options["temperature"] = temperature
+        try:
+            answer = self._post("/chat/completions", body | options)
+        except RefusedInputError as error:
+            if "temperature" in options and "temperature" in str(error):
+                self._takes_temperature = False
+            elif "max_tokens" in options and "max_tokens" in str(error):
+                self._limit_name = "max_completion_tokens"
+            else:
+                raise
+            return self._ask(body, tokens, temperature)
+        try:
+            return _read_reply(answer)
+        except (AttributeError, LookupError, TypeError):
+            raise self._malformed() from None
+
+
+def _read_reply(answer: Any) -> _Reply:
+    choice = answer["choices"][0]
+    message = choice["message"]
+    written = _encodable(message.get("content") or "").replace("\0", "").strip()
+    text = without_thought(written)
+    # Servers keep the thought in the text, put it beside the text, only count it, or say nothing of it.
+    counted = ((answer.get("usage") or {}).get("completion_tokens_details") or {}).get("reasoning_tokens")
+    thought = (
+        text != written or message.get("reasoning_content") or message.get("reasoning") or counted or not text
+    )
+    return _Reply(text, cut_off=choice.get("finish_reason") == "length", thought=bool(thought))
 
 
 def _encodable(text: str) -> str:

@@ -38,6 +38,14 @@ class Embedder(Protocol):
 
 
 @runtime_checkable
+class Asymmetric(Protocol):
+    """An embedder that treats queries otherwise than passages, which `embed` is then for."""
+
+    def embed_queries(self, texts: Sequence[str]) -> Vectors:
+        """As `embed`, and in the same space."""
+
+
+@runtime_checkable
 class Windowed(Protocol):
     """An embedder that knows how much it reads, so that longer chunks can be split."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,11 +10,24 @@ import numpy as np
 from db_triggers.errors import InputError, first_line
 from pgfresh.cache.ttl_cache import store_of
 from retrieval.cache import TtlCache
-from retrieval.models.protocols import Embedder, ModelError, Reranker, Windowed
+from retrieval.models.protocols import Asymmetric, Embedder, ModelError, Reranker, Vectors, Windowed
 from retrieval.schema import content_hash
-from retrieval.scoring import Vector
+from retrieval.scoring import Vector, cosines
 
 T = TypeVar("T")
+
+# No question here has anything to do with any statement, so their cosines show what a model gives by chance.
+_QUESTIONS = (
+    "How often should a violin be tuned?",
+    "Who may approve a purchase order?",
+    "Why do glaciers move?",
+)
+_STATEMENTS = (
+    "Knead the dough for ten minutes, then leave it to rise in a warm place.",
+    "The server closes connections that have been idle for longer than the timeout.",
+    "The defender was sent off in the second half, and the match ended in a draw.",
+    "Most patients recovered within a week, and none reported side effects.",
+)
 
 
 class CachedEmbedder:
@@ -23,6 +37,8 @@ class CachedEmbedder:
         self._evict = evict
         self._model = model
         self._cache = cache
+        self._embed_queries = model.embed_queries if isinstance(model, Asymmetric) else None
+        self._unrelated: float | None = None
         self.fits = model.fits if isinstance(model, Windowed) else None
 
     @property
@@ -30,11 +46,29 @@ class CachedEmbedder:
         return self._model.name
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
-        """Read-only vectors of length one, or zero where the model cannot read the text."""
-        return await _through(self._cache, (self.name,), texts, self._compute, evict=self._evict)
+        """Of passages: read-only vectors of length one, or zero where the model cannot read the text."""
+        compute = partial(self._compute, self._model.embed)
+        return await _through(self._cache, (self.name,), texts, compute, evict=self._evict)
 
-    def _compute(self, texts: list[str]) -> list[Vector]:
-        rows = np.asarray(self._model.embed(texts), np.float32)
+    async def embed_query(self, text: str) -> Vector:
+        if self._embed_queries is None:
+            return (await self.embed([text]))[0]
+        compute = partial(self._compute, self._embed_queries)
+        return (await _through(self._cache, (self.name, "query"), [text], compute, evict=self._evict))[0]
+
+    async def unrelated_similarity(self) -> float:
+        """The cosine that the model gives by chance: near 0 for some, and over 0.7 for others.
+
+        It is measured once. A model without `embed_queries` is never sent text that is not the caller's.
+        """
+        if self._embed_queries is not None and self._unrelated is None:
+            questions = await _in_thread(self.name, partial(self._compute, self._embed_queries, _QUESTIONS))
+            statements = await _in_thread(self.name, partial(self._compute, self._model.embed, _STATEMENTS))
+            self._unrelated = round(float(cosines(np.array(questions), np.array(statements)).mean()), 2)
+        return self._unrelated or 0.0
+
+    def _compute(self, embed: Callable[[Sequence[str]], Vectors], texts: Sequence[str]) -> list[Vector]:
+        rows = np.asarray(embed(texts), np.float32)
         if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
             raise ModelError(f"The model {self.name} did not return one vector of finite numbers a text.")
         # Each in an array of its own: a view would keep the whole batch alive.
@@ -76,17 +110,25 @@ async def _through(
     keys = {text: (*prefix, content_hash(text).bytes) for text in texts}
     known = {text: value for text, key in keys.items() if (value := cache.get(key)) is not None}
     if missing := [text for text in keys if text not in known]:
-        try:
-            known.update(zip(missing, await asyncio.to_thread(compute, missing), strict=True))
-        except ModelError:
-            raise
-        except Exception as error:  # a user's own model may raise anything
-            raise ModelError(f"The model {prefix[0]} failed: {first_line(error)}.") from error
+        computed = await _in_thread(prefix[0], partial(compute, missing), len(missing))
+        known.update(zip(missing, computed, strict=True))
         store = store_of(cache)
         for text in missing:
             if evict or len(store) < store.max_entries:
                 cache.set(keys[text], known[text])
     return [known[text] for text in texts]
+
+
+async def _in_thread(model: str, compute: Callable[[], list[T]], count: int | None = None) -> list[T]:
+    try:
+        results = await asyncio.to_thread(compute)
+    except ModelError:
+        raise
+    except Exception as error:  # a user's own model may raise anything
+        raise ModelError(f"The model {model} failed: {first_line(error)}.") from error
+    if count not in (None, len(results)):
+        raise ModelError(f"The model {model} gave {len(results)} results for {count} texts.")
+    return results
 
 
 def _require_model(argument: str, model: object, method: str) -> None:

@@ -11,6 +11,7 @@ from retrieval.graph.plan import MAX_CONSTRAINTS, MAX_HOPS, Constraint, Hop, Pla
 from retrieval.graph.planning.expansion import WIDE, Start
 from retrieval.graph.storage.walker import Walker
 from retrieval.models.protocols import LanguageModel, ModelError
+from retrieval.models.thought import without_thought
 from retrieval.outcome import Step
 
 DONE, NONE = "(done)", "(none)"
@@ -89,7 +90,7 @@ class ModelPlanner:
         for _ in range(ATTEMPTS):
             reply = await self._complete(json.dumps(message, ensure_ascii=False), schema)
             try:
-                choice = json.loads(reply)["choice"]
+                choice = json.loads(without_thought(reply))["choice"]
             except (ValueError, LookupError, TypeError, RecursionError):
                 choice = None
             if choice in options:

@@ -7,8 +7,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
+from retrieval import TtlCache
+from retrieval.ingest.fitting import embed_whole
+from retrieval.models.openai import THINKING_TOKENS, OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import ModelError, TruncatedReplyError
+from retrieval.pipeline.model_caches import CachedEmbedder
 from tests.support.openai_server import OpenAIServer, Reply, completion, failure, word_vector
 
 KEY = "sk-very-secret"
@@ -108,6 +111,52 @@ def test_a_truncated_reply_keeps_its_text(server, model):
     with pytest.raises(TruncatedReplyError, match="9 tokens") as caught:
         model.complete("s", "u", max_tokens=9)
     assert caught.value.text == "It beg"
+
+
+def test_a_model_that_refuses_an_option_is_not_sent_it_again(server, model):
+    refusals = ("Unsupported parameter: 'max_tokens'", "'temperature' does not support 0 with this model")
+    server.script.extend(
+        [*(failure(400, message) for message in refusals), completion("one"), completion("two")]
+    )
+    assert [model.complete("s", "u", max_tokens=9) for _ in range(2)] == ["one", "two"]
+    assert server.requests[-1].body.keys() == {"model", "messages", "max_completion_tokens"}
+
+
+@pytest.mark.parametrize("cut_off", ["", "<think>First I should"])
+def test_a_model_that_thinks_gets_room_for_it_and_its_thought_is_dropped(server, model, cut_off):
+    server.script.extend([completion(cut_off, "length"), completion("<think>Hm.</think>\n\nThe answer.")])
+    assert model.complete("s", "u", max_tokens=120) == "The answer."
+    assert [request.body["max_tokens"] for request in server.requests] == [120, 120 + THINKING_TOKENS]
+
+
+async def test_one_text_that_is_too_large_costs_no_other_its_vector(server, embedder):
+    usual = server.reply
+
+    def reply(request):
+        too_large = max(map(len, request.body["input"])) > 500
+        return failure(500, "input is too large to process") if too_large else usual(request)
+
+    server.reply = reply
+    texts = ["one", "two", "long " * 150, "four", "five", "six"]
+    vectors = await embed_whole(CachedEmbedder(embedder, TtlCache(max_entries=9, ttl_seconds=9)), texts)
+    assert [int(vector.argmax()) for vector in vectors] == [np.argmax(word_vector(text)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "sent"),
+    [
+        ("intfloat/e5-small-v2", {}, ["query: a", "passage: a"]),
+        ("nomic-embed-text:latest", {}, ["search_query: a", "search_document: a"]),
+        ("intfloat/e5-small-v2", {"query_prefix": "q ", "passage_prefix": ""}, ["q a", "a"]),
+        ("text-embedding-3-small", {}, ["a", "a"]),
+    ],
+)
+async def test_queries_and_passages_each_get_their_prefix(server, name, options, sent):
+    with closing(OpenAIEmbedder(name, base_url=server.url, **options)) as model:
+        embedder = CachedEmbedder(model, TtlCache(max_entries=9, ttl_seconds=9))
+        await embedder.embed_query("a")
+        await embedder.embed(["a"])
+    assert [text for request in server.requests for text in request.body["input"]] == sent
 
 
 def test_a_silent_server_times_out(server):
