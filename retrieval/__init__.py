@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from retrieval.knowledge_base import KnowledgeBase
     from retrieval.models.local import LocalEmbedder
     from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-    from retrieval.outcome import Evidence, SearchOutcome, SearchRecord
-    from retrieval.pipeline.assembly import Conversation
+    from retrieval.outcome import Evidence, Excerpt, Passage, SearchOutcome, SearchRecord
+    from retrieval.pipeline.conversation import Conversation
     from retrieval.scoring import Weights
     from retrieval.service import RetrievalService
     from retrieval.settings import Settings
@@ -23,10 +23,12 @@ __all__ = [
     "Document",
     "Embedder",
     "Evidence",
+    "Excerpt",
     "IngestReport",
     "KnowledgeBase",
     "LanguageModel",
     "LocalEmbedder",
+    "Passage",
     "PgfreshError",
     "Reranker",
     "RetrievalService",
@@ -47,8 +49,8 @@ _HOMES = {
     "retrieval.knowledge_base": ["KnowledgeBase"],
     "retrieval.models.local": ["LocalEmbedder"],
     "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
-    "retrieval.outcome": ["Evidence", "SearchOutcome", "SearchRecord"],
-    "retrieval.pipeline.assembly": ["Conversation"],
+    "retrieval.outcome": ["Evidence", "Excerpt", "Passage", "SearchOutcome", "SearchRecord"],
+    "retrieval.pipeline.conversation": ["Conversation"],
     "retrieval.scoring": ["Weights"],
     "retrieval.service": ["RetrievalService"],
     "retrieval.settings": ["Settings"],

@@ -13,6 +13,7 @@ from pgfresh.cache.loads import enclosing_load
 from pgfresh.cache.store import Stats
 from retrieval.cache import TtlCache
 from retrieval.cache.semantic import SemanticCache, SemanticStore
+from retrieval.filters import Filters, Restriction, checked_text, filter_items
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep, DerivedValues
 from retrieval.ingest.document import MAX_KEY, check_name
@@ -23,12 +24,13 @@ from retrieval.ingest.run import Ingest
 from retrieval.ingest.sources import Input, sources
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-from retrieval.outcome import SearchOutcome
-from retrieval.pipeline.assembly import Conversation
+from retrieval.outcome import Excerpt, SearchOutcome
+from retrieval.pipeline.conversation import Conversation
 from retrieval.repo import entities, vectors
 from retrieval.repo.derived import BUILT_IN
-from retrieval.repo.engine import transaction
-from retrieval.request import Filters, Request
+from retrieval.repo.engine import transaction, within
+from retrieval.repo.excerpts import read_excerpt
+from retrieval.request import MAX_PASSAGES, Request, check_whole
 from retrieval.runtime import Runtime, register
 from retrieval.schema import TRIPLES
 from retrieval.service.searcher import Recorder
@@ -36,7 +38,7 @@ from retrieval.settings import Settings, require_settings
 
 
 class KnowledgeBase:
-    """Search and ingestion over one database. Use it as `async with`, on one event loop.
+    """Search and ingestion over one database. Use it as `async with`, on one event loop at a time.
 
     Args:
         settings: By default, from the environment and `.env`.
@@ -87,22 +89,63 @@ class KnowledgeBase:
         strict: bool = False,
         *,
         conversation: Conversation | None = None,
+        offset: int = 0,
+        min_score: float | None = None,
     ) -> SearchOutcome:
-        """The best passage of each of the `top_k` most relevant published entities.
+        """The best passages of the `top_k` most relevant published entities.
 
         Args:
             body_shape, occasion: Short for filters on the attributes of those names.
             entity_types: Only entities of these types.
-            filters: Only entities whose attributes have these values, or one of a list of values.
+            filters: Only entities whose attributes have these values, or one of a list of values, or lie
+                in a range such as `{"gte": "2026-01-01"}`.
             rule_boost: Added to the scores of these entity ids, if they are relevant at all.
             strict: Catch up with the database first, so that every earlier commit shows.
-            conversation: Leave out the evidence that this conversation was given before.
+            conversation: Give other passages than those that this conversation was given before.
+            offset: Skip this many entities, for the next page.
+            min_score: Leave out what scores less. The outcome is then `weak` if that is all that was found.
         """
         top_k = self._settings.retrieval_top_k if top_k is None else top_k
-        request = Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
+        request = Request.parse(
+            query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
+        )
         return await self._runtime.searcher.search(
             request, self._runtime.engine, strict=strict, conversation=conversation, recorder=self._recorder
         )
+
+    async def read(
+        self,
+        key: str,
+        *,
+        around: int | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        entity_types: Iterable[str] | None = None,
+        filters: Filters | None = None,
+    ) -> Excerpt | None:
+        """A document's passages in reading order, or `None` unless search could show it. It is not cached.
+
+        Args:
+            around: A passage's `position`, to get it with its surroundings.
+            offset: Skip this many passages. An excerpt's `next_offset` reads on.
+            limit: The most passages to give: by default 3 with `around`, and otherwise 1,000.
+            entity_types, filters: As for `search`.
+        """
+        checked_text("key", key)
+        if limit is None:
+            limit = MAX_PASSAGES if around is None else 3
+        check_whole("limit", limit, 1, MAX_PASSAGES)
+        check_whole("offset", offset, 0, 2**31)
+        if around is not None:
+            check_whole("around", around, -(2**31), 2**31)
+            if offset:
+                raise InputError("Give around or offset, not both. To read on from an excerpt, give offset.")
+        restriction = Restriction.parse(entity_types, filter_items(filters))
+        if outer := enclosing_load():
+            outer.spoil()  # nothing would tell it that the document had changed
+        timeout = self._settings.retrieval_search_timeout_seconds
+        async with within(timeout), transaction(self._runtime.engine) as connection:
+            return await read_excerpt(connection, key, restriction, around=around, offset=offset, limit=limit)
 
     async def is_blocked(self, entity_id: int) -> bool:
         """Whether the entity is in `kb_blocked`. For code that shows entities other than through search."""

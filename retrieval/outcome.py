@@ -1,12 +1,31 @@
 """What a search returns. Immutable all the way down, so that one outcome can serve every caller."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from retrieval.attributes import NO_ATTRIBUTES
+from retrieval.pickling import opens_older_pickles
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Passage:
+    """One chunk of a document, and where it stands."""
+
+    heading: str
+    content: str
+    position: int
+    """In its document. `KnowledgeBase.read(key, around=position)` gives its surroundings."""
+    page: int | None = None
+    """Where it starts in a PDF, counted from 1."""
+    score: float = 0.0
+    """For the query, if it was found by one."""
+
+
+@opens_older_pickles
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
-    """The best passage of one entity."""
+    """One entity. `heading`, `content`, `score` and `summary` are those of its best passage."""
 
     entity_id: int
     key: str
@@ -20,6 +39,25 @@ class Evidence:
     source: str | None
     summary: str | None = None
     document_summary: str | None = None
+    passages: tuple[Passage, ...] = ()
+    """Its best passage and the others that the context holds, in reading order."""
+    attributes: Mapping[str, Any] = field(default_factory=lambda: NO_ATTRIBUTES, hash=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Excerpt:
+    """A stretch of one document, or all of it."""
+
+    entity_id: int
+    key: str
+    title: str
+    entity_type: str
+    source: str | None
+    attributes: Mapping[str, Any] = field(hash=False)
+    passages: tuple[Passage, ...]
+    """In reading order."""
+    next_offset: int | None
+    """The `offset` that reads on, or `None` at the end of the document."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +68,22 @@ class Step:
     detail: str
 
 
+@opens_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SearchOutcome:
     found: bool
     """Whether the knowledge base has anything relevant, even if the conversation has seen it all."""
     evidence: tuple[Evidence, ...] = ()
     context: str = ""
-    """The evidence as text for a prompt, within the character budget."""
+    """The best passages of all the evidence as text for a prompt, within the character budget."""
     degraded: bool = False
     """A model failed, so this was ranked without it."""
     already_seen: bool = False
     message: str | None = None
-    """What to tell an agent when there is no evidence to give."""
+    """What to tell an agent when the evidence is weak, or there is none to give."""
     trace: tuple[Step, ...] = ()
+    weak: bool = False
+    """Something was found, but it is unlikely to answer."""
 
 
 Layer = Literal["cache", "semantic", "database"]

@@ -1,44 +1,20 @@
 """A search's arguments, checked and in one canonical form."""
 
-import json
-import math
 import re
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
 from db_triggers.errors import InputError
+from retrieval.filters import UNSTORABLE, Filters, Restriction, checked_mapping, checked_text, filter_items
 from retrieval.settings import MAX_TOP_K
 
 MAX_QUERY_CHARACTERS = 4000
-MAX_VALUES = 10_000
-MAX_FILTERS = 50
 MAX_BOOSTS = 1000
+MAX_OFFSET = 1000
+# For one call of `read`.
+MAX_PASSAGES = 1000
 
-Scalar = str | int | float | bool | None
-Filters = Mapping[str, Scalar | Iterable[Scalar]]
-
-# Postgres stores neither NUL nor half of a surrogate pair.
-UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-
-
-class Restriction(NamedTuple):
-    """Which published entities a search may return."""
-
-    entity_types: tuple[str, ...] | None
-    filters: tuple[tuple[str, tuple[str, ...]], ...]
-    """Attribute names, each with its accepted values as JSON. All must hold."""
-
-    def admits(self, entity_type: str, attributes: Mapping[str, Any]) -> bool:
-        """True wherever the SQL in `repo.search` is, given fractions as `Decimal`; also for `1` as `true`."""
-        if self.entity_types is not None and entity_type not in self.entity_types:
-            return False
-        for name, accepted in self.filters:
-            value = attributes.get(name, [])
-            held = value if isinstance(value, list) else [value]
-            if not any(json.loads(option, parse_float=Decimal) in held for option in accepted):
-                return False
-        return True
+_UNRESTRICTED = Restriction()
 
 
 class Request(NamedTuple):
@@ -48,6 +24,8 @@ class Request(NamedTuple):
     restriction: Restriction
     boosts: Mapping[int, float]
     top_k: int
+    offset: int
+    min_score: float | None
 
     @classmethod
     def parse(
@@ -59,20 +37,30 @@ class Request(NamedTuple):
         filters: Filters | None,
         rule_boost: Mapping[int, float] | None,
         top_k: int,
+        offset: int = 0,
+        min_score: float | None = None,
     ) -> Self:
-        if type(top_k) is not int or not 1 <= top_k <= MAX_TOP_K:
-            raise InputError(f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {top_k!r:.40}.")
-        tests = [] if filters is None else list(_mapping("filters", filters, MAX_FILTERS).items())
+        check_whole("top_k", top_k, 1, MAX_TOP_K)
+        check_whole("offset", offset, 0, MAX_OFFSET)
+        if min_score is not None and (isinstance(min_score, bool) or not _is_finite(min_score)):
+            raise InputError(f"min_score must be a number, usually from 0 to 1, not {min_score!r:.40}.")
+        tests = filter_items(filters)
         if body_shape is not None:
-            tests.append(("body_shape", _text("body_shape", body_shape)))
+            tests.append(("body_shape", checked_text("body_shape", body_shape)))
         if occasion is not None:
-            tests.append(("occasion", _text("occasion", occasion)))
-        restriction = Restriction(
-            None if entity_types is None else _types(entity_types),
-            tuple(sorted({_filter(name, values) for name, values in tests})) if tests else (),
+            tests.append(("occasion", checked_text("occasion", occasion)))
+        restriction = _UNRESTRICTED
+        if tests or entity_types is not None:
+            restriction = Restriction.parse(entity_types, tests)
+        boosts = _boosts(checked_mapping("rule_boost", rule_boost, MAX_BOOSTS)) if rule_boost else {}
+        return cls(
+            clean_query(query_text), body_shape, occasion, restriction, boosts, top_k, offset, min_score
         )
-        boosts = _boosts(_mapping("rule_boost", rule_boost, MAX_BOOSTS)) if rule_boost else {}
-        return cls(clean_query(query_text), body_shape, occasion, restriction, boosts, top_k)
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r:.40}.")
 
 
 def clean_query(text: str) -> str:
@@ -86,49 +74,15 @@ def clean_query(text: str) -> str:
     return " ".join(UNSTORABLE.sub(" ", text).split())
 
 
-def _text(name: str, value: object) -> str:
-    if not isinstance(value, str) or UNSTORABLE.search(value):
-        raise InputError(f"{name} takes text without NUL characters, not {value!r:.40}.")
-    return value
-
-
-def _mapping(name: str, value: Any, limit: int) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping):
-        raise InputError(f"{name} must be a mapping, not {type(value).__name__}.")
-    if len(value) > limit:
-        raise InputError(f"{name} has {len(value):,} entries, and the limit is {limit:,}.")
-    return value
-
-
-def _several(name: str, given: Any) -> list[Any]:
-    one = isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable)
-    values = [given] if one else list(given)
-    if len(values) > MAX_VALUES:
-        raise InputError(f"{name} has {len(values):,} values, and the limit is {MAX_VALUES:,}.")
-    return values
-
-
-def _types(given: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted({_text("entity_types", value) for value in _several("entity_types", given)}))
-
-
-def _filter(name: object, given: object) -> tuple[str, tuple[str, ...]]:
-    label = f"filters[{name!r:.40}]"
-    values = _several(label, given)
-    for value in values:
-        if not isinstance(value, Scalar) or (isinstance(value, float) and not math.isfinite(value)):
-            raise InputError(f"{label} takes a string, number, boolean or None, or a list of them.")
-        if isinstance(value, str):
-            _text(label, value)
-    return _text("filters", name), tuple(sorted({json.dumps(value) for value in values}))
+def _is_finite(number: object) -> bool:
+    return isinstance(number, int | float) and abs(number) < 1e9
 
 
 def _boosts(given: Mapping[Any, Any]) -> dict[int, float]:
     boosts = {}
     for entity, boost in given.items():
         # JSON turns integer keys into strings.
-        valid_id = re.fullmatch(r"-?\d{1,18}", str(entity), re.ASCII)
-        if not valid_id or not isinstance(boost, int | float) or not abs(boost) < 1e9:
+        if not re.fullmatch(r"-?\d{1,18}", str(entity), re.ASCII) or not _is_finite(boost):
             raise InputError(
                 f"rule_boost maps entity ids to finite numbers, not {entity!r:.40}: {boost!r:.40}."
             )

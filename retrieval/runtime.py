@@ -68,7 +68,9 @@ class Runtime:
             reranker=reranker_from(settings) if reranker is None else reranker,
         )
         self.query_embedder = self.searcher.pipeline.embedder
-        self.blocklist = Blocklist(self.layers.blocklist, self.feed, self.engine)
+        self.blocklist = Blocklist(
+            self.layers.blocklist, self.feed, self.engine, settings.retrieval_search_timeout_seconds
+        )
         fork.register(self._after_fork)
 
     def _own(self, model: T) -> T:

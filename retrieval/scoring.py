@@ -20,6 +20,7 @@ K1 = 1.2
 B = 0.75
 # For a corpus with no statistics yet.
 DEFAULT_MEAN_LENGTH = 80.0
+DEFAULT_MIN_SIMILARITY = 0.3
 # Scores are rounded, so that the order of floating-point operations cannot show in a result.
 DIGITS = 6
 
@@ -53,7 +54,7 @@ class PassageScorer:
     """One query, ready to score any passage."""
 
     shares: Mapping[str, float]
-    """Each query term's IDF, over the sum of them all."""
+    """Each query term's weighted IDF, over the sum of them all."""
     mean_length: float
     vector: Vector | None
     weights: Weights
@@ -66,7 +67,8 @@ class PassageScorer:
         for term, share in self.shares.items():
             if count := counts.get(term):
                 total += share * count / (count + damping)
-        return total * (K1 + 1)
+        # The shares add up to more than one while the index is in two languages.
+        return min(total, 1) * (K1 + 1)
 
     def score(self, counts: Mapping[str, int], length: int, cosine: float) -> float | None:
         """From 0 to 1, or `None` if the passage is not relevant.

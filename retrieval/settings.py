@@ -35,10 +35,13 @@ class Settings(BaseSettings):
     retrieval_min_similarity: float = Field(default=0.3, ge=0, le=1)
     retrieval_mmr_lambda: float | None = Field(default=None, ge=0, le=1)
     retrieval_context_characters: int = Field(default=8000, ge=100)
+    retrieval_search_timeout_seconds: float = Field(default=15, gt=0)
 
     retrieval_embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     retrieval_embedding_base_url: str | None = Field(default=None, repr=False)
     retrieval_embedding_api_key: str | None = Field(default=None, repr=False)
+    retrieval_embedding_query_prefix: str | None = None
+    retrieval_embedding_passage_prefix: str | None = None
     retrieval_embedding_cache_max_entries: int = Field(default=2000, ge=1)
     retrieval_embedding_cache_ttl_seconds: float = Field(default=24 * 3600, gt=0)
 

@@ -4,7 +4,10 @@ import hashlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
+from retrieval.pickling import opens_older_pickles
 
+
+@opens_older_pickles
 @dataclass(frozen=True, slots=True)
 class CacheKey:
     """Every input that can change a search's result, apart from the data."""
@@ -22,6 +25,8 @@ class CacheKey:
     ranking: Hashable = None
     """The models, weights and limits that the search runs with."""
     database: Hashable = None
+    offset: int = 0
+    min_score: float | None = None
 
     def __post_init__(self) -> None:
         if self.entity_types is not None:

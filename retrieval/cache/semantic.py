@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from db_triggers.errors import InputError
 from db_triggers.state.waiting import Feed
 from db_triggers.watches.watch import Watch
-from pgfresh.cache.copies import isolate
+from pgfresh.cache.copies import Keeper, isolate, share
 from pgfresh.cache.keys import UnkeyableError, freeze_argument
 from pgfresh.cache.loads import Load
 from pgfresh.cache.memo import Call, Memo
@@ -45,16 +45,16 @@ class SemanticStore:
         *,
         threshold: float,
     ) -> None:
-        self._memo = _memo(store, feed, tables)
+        self._memo = _memo(store, feed, tables, share)  # search's own values are immutable
         self._tables = tables
         self._embed = embed
         self._threshold = threshold
         self._index = Neighbours[Key](store.max_entries, store.__contains__)
 
     def following(self, *more: Watch) -> Self:
-        """The same store, for values that may be read from more tables."""
+        """The same store, for a user's values, which are copied and may be read from more tables."""
         wider: Self = copy.copy(self)
-        wider._memo = _memo(self._memo.store, self._memo.feed, [*self._tables, *more])
+        wider._memo = _memo(self._memo.store, self._memo.feed, [*self._tables, *more], isolate)
         return wider
 
     async def fetch(self, call: Call[T]) -> T:
@@ -83,8 +83,8 @@ class SemanticStore:
         return None
 
 
-def _memo(store: Store[Key, Any], feed: Feed, tables: Sequence[Watch]) -> Memo[Any]:
-    return Memo(store, feed, tables, name="the semantic cache", keeper=isolate)
+def _memo(store: Store[Key, Any], feed: Feed, tables: Sequence[Watch], keeper: Keeper) -> Memo[Any]:
+    return Memo(store, feed, tables, name="the semantic cache", keeper=keeper)
 
 
 class SemanticCache:

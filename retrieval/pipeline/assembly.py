@@ -1,101 +1,105 @@
-"""Stage 5: an evidence result, a no-evidence result, or an already-seen result. No I/O."""
+"""Makes an outcome of what a search found. No I/O."""
 
-import math
-import threading
-from collections.abc import Sequence
-from dataclasses import replace
-from uuid import UUID
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from retrieval.cache import TtlCache
+from retrieval.attributes import read_attributes
 from retrieval.outcome import Evidence, SearchOutcome, Step
 from retrieval.pipeline.evidence import Block
-from retrieval.pipeline.packing import pack
-from retrieval.schema import content_hash, passage_text
+from retrieval.pipeline.offers import Offer
+from retrieval.pipeline.packing import Given, pack
 
 NO_EVIDENCE = "The knowledge base has nothing relevant to this query."
-ALREADY_SEEN = "All the evidence for this query was given earlier in this conversation."
+WEAK = (
+    "The knowledge base is unlikely to answer this query: these passages match it only weakly. "
+    "Unless one states the answer, say that none was found."
+)
+BELOW_MIN_SCORE = "Nothing in the knowledge base reaches min_score for this query."
+NO_MORE = "There are no more results for this query."
+GIVEN_BEFORE = "its better passages were given before"
 
 
-def as_evidence(block: Block, summary: str | None, document_summary: str | None) -> Evidence:
-    passage = block.passage
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Findings:
+    """What a search found, before it is fitted to the budget and to a conversation."""
+
+    trace: tuple[Step, ...]
+    found: bool = False
+    weak: bool = False
+    degraded: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    """Without their `passages`, which are chosen from the offers."""
+    offers: tuple[Offer, ...] = ()
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """The query's terms, by which a long passage is shortened."""
+
+
+def as_evidence(block: Block) -> Evidence:
+    entity, best = block.entity, block.best.passage
     return Evidence(
-        entity_id=passage.entity_id,
-        key=passage.key,
-        title=passage.title,
-        heading=passage.heading,
-        content=passage.content,
+        entity_id=entity.id,
+        key=entity.key,
+        title=entity.title,
+        heading=best.heading,
+        content=best.content,
         score=block.score,
         reasons=block.reasons,
-        entity_type=passage.entity_type,
-        source=passage.source,
-        summary=summary,
-        document_summary=document_summary,
+        entity_type=entity.entity_type,
+        source=entity.source,
+        summary=best.summary,
+        document_summary=entity.summary,
+        attributes=read_attributes(entity.attributes),
     )
 
 
 def assemble(
-    evidence: Sequence[Evidence], trace: Sequence[Step], budget: int, *, degraded: bool = False
-) -> SearchOutcome:
-    if not evidence:
-        steps = (*trace, Step("assembly", "no evidence"))
-        return SearchOutcome(found=False, degraded=degraded, message=NO_EVIDENCE, trace=steps)
-    context, blocks, shortened = pack(evidence, budget)
-    packing = f"{blocks} of {len(evidence)} blocks in {len(context)} of {budget} characters"
-    steps = (*trace, Step("packing", packing + f", {shortened} shortened" * bool(shortened)))
-    return SearchOutcome(
-        found=True, evidence=tuple(evidence), context=context, degraded=degraded, trace=steps
+    findings: Findings, budget: int, offers: Sequence[Offer] | None = None
+) -> tuple[SearchOutcome, list[Given]]:
+    """The outcome, and what its context gives. `offers` are the findings' own, or some of them."""
+    outcome = SearchOutcome(found=findings.found, weak=findings.weak, degraded=findings.degraded)
+    if not findings.evidence:
+        message = NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
+        return replace(outcome, message=message, trace=(*findings.trace, Step("assembly", "no evidence"))), []
+
+    offers = findings.offers if offers is None else offers
+    best, leading = _leaders(findings.offers), _leaders(offers)
+    evidence = [
+        block if leading.get(place, best[place]) is best[place] else _led_by(block, leading[place])
+        for place, block in enumerate(findings.evidence)
+    ]
+    context, given = pack(evidence, offers, findings.shares, budget)
+    shown = []
+    for place in sorted(leading):
+        chosen = {o.order: o.passage for o in (leading[place], *(g.offer for g in given)) if o.place == place}
+        shown.append(replace(evidence[place], passages=tuple(chosen[order] for order in sorted(chosen))))
+    step = Step("packing", f"{_describe(given, len(shown))} in {len(context)} of {budget} characters")
+    outcome = replace(outcome, evidence=tuple(shown), context=context, trace=(*findings.trace, step))
+    return replace(outcome, message=WEAK) if findings.weak else outcome, given
+
+
+def _leaders(offers: Iterable[Offer]) -> dict[int, Offer]:
+    """The best offer of each entity that has one that can stand alone."""
+    leaders: dict[int, Offer] = {}
+    for offer in offers:
+        known = leaders.get(offer.place)
+        if not offer.needs_neighbour and (known is None or offer.passage.score > known.passage.score):
+            leaders[offer.place] = offer
+    return leaders
+
+
+def _led_by(block: Evidence, offer: Offer) -> Evidence:
+    passage = offer.passage
+    return replace(
+        block,
+        heading=passage.heading,
+        content=passage.content,
+        score=passage.score,
+        summary=offer.summary,
+        reasons=(GIVEN_BEFORE,),
     )
 
 
-class Conversation:
-    """Remembers the evidence that one agent has been given, so that searches do not repeat it.
-
-    It goes by content: an edited passage is new. Past `max_entries`, the oldest are forgotten.
-    """
-
-    def __init__(self, *, max_entries: int = 10_000) -> None:
-        self._history = _histories[self] = History(max_entries)
-
-    def clear(self) -> None:
-        """Forgets everything, as when the agent's own context was cut."""
-        self._history.clear()
-
-
-class History:
-    """The side of a `Conversation` that search uses, kept apart so that it does not become public."""
-
-    def __init__(self, max_entries: int) -> None:
-        self._seen: TtlCache[UUID, bool] = TtlCache(max_entries=max_entries, ttl_seconds=math.inf)
-        self._lock = threading.Lock()
-
-    def clear(self) -> None:
-        self._seen.clear()
-
-    def unseen(self, outcome: SearchOutcome, budget: int) -> SearchOutcome:
-        """The outcome without the evidence given before. What remains is noted as given."""
-        if not outcome.found:
-            return outcome
-        with self._lock:
-            new = [block for block in outcome.evidence if not self._seen.get(_identity(block))]
-            # What the budget left out of the context has not been given.
-            for block in new[: pack(new, budget).blocks]:
-                self._seen.set(_identity(block), True)
-        if len(new) == len(outcome.evidence):
-            return outcome
-        seen = len(outcome.evidence) - len(new)
-        trace = (*outcome.trace, Step("assembly", f"{seen} of {len(outcome.evidence)} blocks already seen"))
-        if new:
-            return assemble(new, trace, budget, degraded=outcome.degraded)
-        return replace(outcome, evidence=(), context="", already_seen=True, message=ALREADY_SEEN, trace=trace)
-
-
-_histories: WeakKeyDictionary[Conversation, History] = WeakKeyDictionary()
-
-
-def history_of(conversation: Conversation) -> History:
-    return _histories[conversation]
-
-
-def _identity(block: Evidence) -> UUID:
-    return content_hash(passage_text(block.title, block.heading, block.content))
+def _describe(given: Sequence[Given], entities: int) -> str:
+    shortened = sum(not each.whole for each in given)
+    passages = f"{len(given)} passages" + f" ({shortened} shortened)" * bool(shortened)
+    return f"{passages} from {len({each.offer.place for each in given})} of {entities} entities"

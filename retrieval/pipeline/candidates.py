@@ -1,10 +1,11 @@
-"""Stage 2: finds the passages worth scoring, looking harder only where a quick look fell short."""
+"""Finds the passages worth scoring, looking harder only where a quick look fell short."""
 
 from collections.abc import Iterable, Mapping
 
+from retrieval.filters import Restriction
 from retrieval.repo.engine import Executor
-from retrieval.repo.search import Corpus, Effort, Passage, Proposal, few_pass, propose
-from retrieval.request import Restriction
+from retrieval.repo.search import Candidate, Corpus, Effort, Proposal, few_pass, propose
+from retrieval.repo.vectors import Space
 from retrieval.scoring import DEFAULT_MEAN_LENGTH, WORDS_ONLY, PassageScorer, Vector, Weights, idf
 
 MIN_CANDIDATES = 100
@@ -19,17 +20,24 @@ SCANNED_SHARE = 0.05
 def make_scorer(
     corpus: Corpus, vector: Vector | None, weights: Weights, min_similarity: float
 ) -> PassageScorer:
-    # Of a very long query, keep the rarest terms that the corpus has.
-    kept = sorted(corpus.terms, key=lambda term: (not corpus.terms[term], corpus.terms[term]))[:MAX_TERMS]
-    idfs = {term: idf(corpus.passages, corpus.terms[term]) for term in kept}
-    total = sum(idfs.values())
     return PassageScorer(
-        shares={term: value / total for term, value in idfs.items()},
+        shares=shares(corpus, corpus.passages),
         mean_length=corpus.mean_length or DEFAULT_MEAN_LENGTH,
         vector=vector,
         weights=WORDS_ONLY if vector is None else weights,
         min_similarity=min_similarity,
     )
+
+
+def shares(corpus: Corpus, passages: int) -> dict[str, float]:
+    """How much of the query each term is, by its IDF among so many passages. The rarest come first."""
+    # Of a very long query, keep the rarest terms that the corpus has.
+    kept = sorted(corpus.terms.values(), key=lambda term: (not term.passages, term.passages))[:MAX_TERMS]
+    idfs = {term.text: term.weight * idf(passages, term.passages) for term in kept}
+    # A passage is indexed in one language, so the terms of another must not count as missing from it.
+    totals = [sum(idfs.get(term.text, 0) for term in analysis) for analysis in corpus.analyses]
+    total = min(filter(None, totals), default=1)
+    return {text: value / total for text, value in idfs.items()}
 
 
 def posting_depth(frequencies: Iterable[int]) -> int:
@@ -61,19 +69,22 @@ async def gather(
     executor: Executor,
     corpus: Corpus,
     scorer: PassageScorer,
-    model: str | None,
+    space: Space | None,
     restriction: Restriction,
     boosts: Mapping[int, float],
     places: int,
-) -> list[Passage]:
+) -> list[Candidate]:
     raised = [entity for entity, boost in boosts.items() if boost > 0]
     wanted = places + len(boosts) - len(raised)  # each entity that is pushed down may leave a place free
     limit = -(-3 * wanted // MIN_CANDIDATES) * MIN_CANDIDATES
-    depth = max(limit, posting_depth(corpus.terms[term] for term in scorer.shares))
+    depth = max(limit, posting_depth(corpus.terms[term].passages for term in scorer.shares))
     effort = first = Effort(limit, depth, 2 * limit if 2 * limit <= MAX_NEIGHBOURS else None)
+    found: dict[int, Candidate] = {}
     while True:
-        proposal = await propose(executor, scorer, model, restriction, raised, effort)
+        proposal = await propose(executor, scorer, space, restriction, raised, effort)
+        # A harder look proposes few passages of each entity, so those of the first look stay.
+        found.update((candidate.chunk_id, candidate) for candidate in proposal.candidates)
         if (following := harder(effort, proposal, wanted, scorer)) == effort:
-            return proposal.passages
+            return list(found.values())
         scan = effort is first and await few_pass(executor, restriction, int(corpus.passages * SCANNED_SHARE))
         effort = Effort(limit, None, None, scan=True) if scan else following

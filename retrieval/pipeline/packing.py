@@ -1,68 +1,154 @@
-"""Stage 4: writes evidence as text for a prompt, within a budget of characters. No I/O."""
+"""Fits the best passages into a character budget, as text for a prompt. No I/O."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 from xml.sax.saxutils import escape
 
-from retrieval.outcome import Evidence
+from retrieval.outcome import Evidence, Passage
+from retrieval.pipeline.excerpts import excerpt
+from retrieval.pipeline.offers import Offer
 
 # Less of a passage than this is not worth its header.
 MIN_CONTENT = 120
-_CLOSE = "\n</evidence>"
+# A passage of up to this length is given whole, if two such fit.
+USUAL_LENGTH = 1200
 _SEPARATOR = "\n\n"
-_OUR_TAG = re.compile(r"<(?=\s*/?\s*evidence)", re.IGNORECASE)
+# Also at the end of a passage, where the next one could complete it.
+_OUR_TAG = re.compile(r"<(?=\s*(?:/\s*)?(?:evidence|\Z))", re.IGNORECASE)
+
+
+class Given(NamedTuple):
+    offer: Offer
+    text: str
+    whole: bool
 
 
 class Packed(NamedTuple):
     context: str
-    blocks: int
-    shortened: int
+    given: list[Given]
 
 
-def pack(evidence: Sequence[Evidence], budget: int) -> Packed:
-    """Keeps as many blocks as fit, best first, and shortens the longest passages to one length."""
-    headers, bodies, room = [], [], budget + len(_SEPARATOR)
-    reserved = 0
-    for block in evidence:
-        # A passage must not be able to end its own block, or to begin another.
-        header, body = _header(block), _OUR_TAG.sub("&lt;", block.content)
-        frame, least = len(header) + len(_CLOSE) + len(_SEPARATOR), min(len(body), MIN_CONTENT)
-        if frame + reserved + least > room:
-            break
-        headers.append(header)
-        bodies.append(body)
-        room, reserved = room - frame, reserved + least
-
-    limit = _fair_length([len(body) for body in bodies], room)
-    texts = [body if len(body) <= limit else body[: limit - 1].rstrip() + "…" for body in bodies]
-    context = _SEPARATOR.join(header + text + _CLOSE for header, text in zip(headers, texts, strict=True))
-    return Packed(context, len(texts), sum(len(body) > limit for body in bodies))
-
-
-def _header(block: Evidence) -> str:
-    fields = {
-        "source": block.key,
-        "title": block.title,
-        "heading": block.heading,
-        "reasons": "; ".join(block.reasons),
-        "summary": block.summary,
-        "document_summary": None if block.document_summary == block.summary else block.document_summary,
-    }
-    attributes = "".join(f' {name}="{_quoted(value)}"' for name, value in fields.items() if value)
-    return f"<evidence{attributes}>\n"
+def pack(
+    evidence: Sequence[Evidence], offers: Iterable[Offer], shares: Mapping[str, float], budget: int
+) -> Packed:
+    """Takes the offers in turn, and sets them out by entity, each in reading order."""
+    layout = _Layout(evidence, budget)
+    # One long passage must leave room for others. What those do not need, it gets back at the end.
+    longest = max(budget // 3, min(USUAL_LENGTH, budget // 2), MIN_CONTENT)
+    for offer in offers:
+        if offer.needs_neighbour and not layout.has_neighbour(offer):
+            continue
+        if layout.room < min(
+            len(offer.passage.content), longest if layout.has_entity(offer) else MIN_CONTENT
+        ):
+            continue  # known without setting it out
+        text, room = _harmless(offer.passage.content), min(layout.room_for(offer), longest)
+        if len(text) <= room:
+            layout.put(Given(offer, text, whole=True))
+        elif room >= MIN_CONTENT and (room == longest or not layout.has_entity(offer)):
+            layout.put(Given(offer, excerpt(text, shares, room), whole=False))
+    for offer, shortened, whole in layout.given():
+        if not whole:
+            text, room = _harmless(offer.passage.content), len(shortened) + layout.room
+            layout.put(Given(offer, excerpt(text, shares, room), whole=len(text) <= room))
+    return Packed(layout.context(), layout.given())
 
 
-def _quoted(value: str) -> str:
+def _harmless(content: str) -> str:
+    """A passage must not be able to end its own block, or to begin another."""
+    return _OUR_TAG.sub("&lt;", content)
+
+
+class _Layout:
+    def __init__(self, evidence: Sequence[Evidence], budget: int) -> None:
+        self.room = budget + len(_SEPARATOR)
+        self._evidence = evidence
+        self._given: dict[tuple[int, int], Given] = {}
+        self._texts: dict[int, str] = {}
+
+    def given(self) -> list[Given]:
+        return list(self._given.values())
+
+    def has_entity(self, offer: Offer) -> bool:
+        return offer.place in self._texts
+
+    def has_neighbour(self, offer: Offer) -> bool:
+        return any((offer.place, offer.order + step) in self._given for step in (-1, 1))
+
+    def room_for(self, offer: Offer) -> int:
+        """How many characters of it would fit."""
+        return self.room - len(self._with(Given(offer, "", True))) + len(self._texts.get(offer.place, ""))
+
+    def put(self, given: Given) -> None:
+        place, text = given.offer.place, self._with(given)
+        self.room -= len(text) - len(self._texts.get(place, ""))
+        self._texts[place], self._given[place, given.offer.order] = text, given
+
+    def context(self) -> str:
+        return "".join(self._texts[place] for place in sorted(self._texts)).removesuffix(_SEPARATOR)
+
+    def _with(self, new: Given) -> str:
+        place = new.offer.place
+        held = {order: given for (at, order), given in self._given.items() if at == place}
+        held[new.offer.order] = new
+        return _set_out(self._evidence[place], [held[order] for order in sorted(held)])
+
+
+def _set_out(entity: Evidence, passages: Sequence[Given]) -> str:
+    """One block for each run of passages. Only the first block describes the entity."""
+    runs: list[list[Given]] = []
+    for given in passages:
+        if runs and _continues(runs[-1][-1].offer.passage, given.offer.passage):
+            runs[-1].append(given)
+        else:
+            runs.append([given])
+    blocks: list[str] = []
+    for run in runs:
+        first, opening = run[0].offer.passage, not blocks
+        summary = max((given.offer for given in run), key=lambda offer: offer.passage.score).summary
+        header = _tag(
+            source=entity.key,
+            title=entity.title if opening else None,
+            heading=first.heading,
+            page=first.page,
+            position=first.position,
+            reasons="; ".join(entity.reasons) if opening else None,
+            summary=summary,
+            document_summary=entity.document_summary
+            if opening and entity.document_summary != summary
+            else None,
+        )
+        blocks.append(f"{header}\n{_SEPARATOR.join(given.text for given in run)}\n</evidence>{_SEPARATOR}")
+    return "".join(blocks)
+
+
+def _continues(before: Passage, after: Passage) -> bool:
+    return (after.position - 1, after.heading, after.page) == (before.position, before.heading, before.page)
+
+
+def quote(key: str, title: str, passages: Iterable[Passage]) -> str:
+    """Passages that were asked for by place, set out as those of a search are."""
+    blocks: list[str] = []
+    for passage in passages:
+        header = _tag(
+            source=key,
+            title=None if blocks else title,
+            heading=passage.heading,
+            page=passage.page,
+            position=passage.position,
+        )
+        blocks.append(f"{header}\n{_harmless(passage.content)}\n</evidence>")
+    return _SEPARATOR.join(blocks)
+
+
+def _tag(**fields: str | int | None) -> str:
+    written = (f' {name}="{_quoted(value)}"' for name, value in fields.items() if value or value == 0)
+    return f"<evidence{''.join(written)}>"
+
+
+@lru_cache(maxsize=64)
+def _quoted(value: str | int) -> str:
     # A heading path keeps its ">", which means nothing between quotes.
-    return escape(" ".join(value.split()), {'"': "&quot;"}).replace(" &gt; ", " > ")
-
-
-def _fair_length(lengths: list[int], room: int) -> int:
-    """The longest length to which all can be cut and still fit together."""
-    for done, length in enumerate(sorted(lengths)):
-        share = room // (len(lengths) - done)
-        if length > share:
-            return share
-        room -= length
-    return max(lengths, default=0)
+    return escape(" ".join(str(value).split()), {'"': "&quot;"}).replace(" &gt; ", " > ")

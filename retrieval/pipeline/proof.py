@@ -1,30 +1,23 @@
 """Proves that changed entities cannot have changed a search's result. No I/O.
 
-A score depends on no other passage. So a result stands unless a changed entity is one that it was
-made from, or now ties or beats the last of those. The idea comes from search engines' result
-caches: Blanco et al. 2010; Bai and Junqueira 2012.
+A score depends on no other passage, and everything else in an outcome (its passages, attributes,
+context and `weak`) is worked out from the entities of its pool alone. So a result stands unless a
+changed entity is in that pool, or now ties or beats the last of it. The idea comes from search
+engines' result caches: Blanco et al. 2010; Bai and Junqueira 2012.
 """
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from retrieval.filters import Restriction
 from retrieval.pipeline.evidence import Rules, total
 from retrieval.repo.changes import ChangedEntity
-from retrieval.request import Restriction
 from retrieval.scoring import DIGITS, PassageScorer, cosines
 
 # Rounding may go either way.
 MARGIN = 2 * 10**-DIGITS
-
-
-class Bar(NamedTuple):
-    """What a newcomer must reach in one attempt. Where a place was left free, it is minus infinity."""
-
-    restriction: Restriction
-    score: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +28,10 @@ class Basis:
     model: str | None
     rules: Rules
     members: frozenset[int]
-    """Each attempt's whole pool, which reranking and MMR draw on, and the witnesses of its hints."""
-    bars: tuple[Bar, ...]
+    """The whole pool: the earlier pages too, and all that the reranker and MMR draw on."""
+    restriction: Restriction
+    bar: float
+    """What a newcomer must reach. Where a place was left free, it is minus infinity."""
     had_pgvector: bool = True
 
 
@@ -55,18 +50,15 @@ def was_used(basis: Basis, changed: Set[int]) -> bool:
 
 
 def could_enter(basis: Basis, entity: ChangedEntity, similarities: Sequence[float]) -> bool:
-    hints, scorer = basis.rules.hints, basis.scorer
-    if hints.names_type(entity.entity_type, entity.type_terms) and entity.entity_type not in hints.types:
-        return True  # a new hint
+    scorer = basis.scorer
     # No passage scores above one that had the best of each, and that one is quick to score.
     ceiling = scorer.score(entity.most_counts, entity.least_length, max(similarities, default=0.0))
     if ceiling is None:
         return False
-    bars = [bar.score for bar in basis.bars if bar.restriction.admits(entity.entity_type, entity.attributes)]
-    if not bars:
-        return False
-    bar, bonus = min(bars) - MARGIN, basis.rules.bonus(entity.id, entity.title)
+    bar, bonus = basis.bar - MARGIN, basis.rules.bonus(entity.id, entity.title)
     if total(ceiling, bonus) < bar:
+        return False
+    if not basis.restriction.admits(entity.entity_type, entity.attributes, entity.ordinals):
         return False
     scores = (
         scorer.score(passage.counts, passage.length, cosine)

@@ -2,33 +2,36 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from retrieval.cache import TtlCache
+from retrieval.filters import Restriction
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import SearchOutcome, Step
-from retrieval.pipeline import candidates, evidence, hints
-from retrieval.pipeline.assembly import as_evidence, assemble
+from retrieval.pipeline import candidates, evidence, hints, support
+from retrieval.pipeline.assembly import Findings, as_evidence, assemble
 from retrieval.pipeline.evidence import Block, Rules
 from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
-from retrieval.pipeline.proof import Bar, Basis
-from retrieval.repo import search
+from retrieval.pipeline.offers import make_offers
+from retrieval.pipeline.proof import Basis
+from retrieval.repo import passages, search
 from retrieval.repo.engine import Executor
 from retrieval.repo.search import Corpus
-from retrieval.request import Request, Restriction
+from retrieval.request import Request
 from retrieval.schema import passage_text
-from retrieval.scoring import PassageScorer, Vector, Weights
+from retrieval.scoring import DEFAULT_MIN_SIMILARITY, PassageScorer, Vector, Weights
 
 logger = logging.getLogger("pgfresh")
 
-# Below this, the best result under a hinted filter is not trusted to be the best there is.
-WEAK = 0.3
-# How many blocks the reranker and MMR choose from, at least.
+# How many blocks the reranker and MMR choose from, at least. So many entities are also read whole.
 WIDE_POOL = 20
+# A result is weak unless one of this many best passages has support, or the reranker vouches for one.
+JUDGED = 5
+RERANKER_VOUCHES = 0.5
 
 _reported: TtlCache[str, bool] = TtlCache(max_entries=16, ttl_seconds=60)
 
@@ -37,6 +40,7 @@ Reading = Callable[[], AbstractAsyncContextManager[Executor]]
 
 class Result(NamedTuple):
     outcome: SearchOutcome
+    findings: Findings
     basis: Basis | None = None
 
 
@@ -49,7 +53,7 @@ class Pipeline:
     mmr_lambda: float | None
     budget: int
     pgvector: bool = False
-    """As the last search found it. If so, the next embeds before it takes a connection."""
+    """As the last search found it, since the next embeds before it takes a connection."""
 
     @cached_property
     def signature(self) -> str:
@@ -61,6 +65,9 @@ class Pipeline:
         """`borrowed` says that the transaction is the caller's, and must be left as it was."""
         return await _Run(self, request).run(reading, borrowed)
 
+    def result(self, findings: Findings, basis: Basis | None = None) -> Result:
+        return Result(assemble(findings, self.budget)[0], findings, basis)
+
 
 class _Run:
     def __init__(self, pipeline: Pipeline, request: Request) -> None:
@@ -69,53 +76,57 @@ class _Run:
         self.embedder = pipeline.embedder if pipeline.weights.dense else None
         self.trace: list[Step] = []
         self.degraded = False
-        self.members: set[int] = set()
-        self.bars: list[Bar] = []
-        wide = pipeline.reranker is not None or pipeline.mmr_lambda is not None
-        self.places = max(WIDE_POOL, request.top_k + WIDE_POOL // 2) if wide else request.top_k
+        self.wide = pipeline.reranker is not None or pipeline.mmr_lambda is not None
+        self.end = request.offset + request.top_k
+        self.places = max(WIDE_POOL, self.end + WIDE_POOL // 2) if self.wide else self.end
 
     async def run(self, reading: Reading, borrowed: bool) -> Result:
         pipeline, request = self.pipeline, self.request
-        early = pipeline.pgvector
-        vector = await self._embed() if early else None
+        reuse_plans = not borrowed and request.restriction == Restriction()
+        expected = pipeline.pgvector
+        vector = await self._embed(pgvector=expected)
         async with reading() as executor:
-            corpus = await search.read_corpus(executor, request.text)
+            corpus = await search.read_corpus(executor, request.text, reuse_plans=reuse_plans)
             pipeline.pgvector = corpus.pgvector
-            if self.embedder and not corpus.pgvector:
-                vector = None
-                self._note("candidates", "words only: the database has no pgvector (see `pgfresh doctor`)")
-            elif not early:
-                vector = await self._embed()
-            scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
-            types_given = request.restriction.entity_types is not None
-            rules = Rules(
-                request.boosts,
-                hints.derive(request.text, corpus.terms, corpus.types, types_given=types_given),
-            )
-            pool = await self._attempts(executor, corpus, scorer, rules)
-            passages = [block.passage for block in pool]
-            summaries = await search.read_summaries(executor, passages) if corpus.summaries and pool else {}
-            if borrowed and vector is not None:
-                await search.restore_settings(executor, corpus)
+            if as_expected := self.embedder is None or corpus.pgvector == expected:
+                scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
+                blocks, basis = await self._gather(executor, corpus, scorer)
+                if borrowed and vector is not None:
+                    await search.restore_settings(executor, corpus)
+        if not as_expected:
+            # Begun again, so that no transaction stands idle while the model loads and works.
+            return await pipeline.run(request, reading, borrowed=borrowed)
 
-        blocks = await self._refine(pool)
-        shown = [as_evidence(b, *summaries.get(b.passage.entity_id, (None, None))) for b in blocks]
-        outcome = assemble(shown, self.trace, pipeline.budget, degraded=self.degraded)
-        if len(corpus.types) >= search.MAX_TYPES:
-            return Result(outcome)  # what it depends on is not all in the basis
-        members = frozenset((*self.members, *rules.hints.witnesses))
-        return Result(outcome, Basis(scorer, self._model, rules, members, tuple(self.bars), corpus.pgvector))
+        found = bool(basis.members if request.offset else blocks)
+        blocks = await self._refine(blocks, basis.rules)
+        if request.min_score is None:
+            weak = bool(blocks) and not await self._is_supported(blocks, corpus, scorer)
+        else:
+            reaching = [block for block in blocks if block.score >= request.min_score]
+            weak, blocks = found and not reaching and not request.offset, reaching
+        if blocks:
+            self._note("evidence", ", ".join(f"{block.entity.key} {block.score:.3f}" for block in blocks))
+        findings = Findings(
+            trace=tuple(self.trace),
+            found=found,
+            weak=weak,
+            degraded=self.degraded,
+            evidence=tuple(map(as_evidence, blocks)),
+            offers=make_offers(blocks, pipeline.budget, request.min_score),
+            shares=scorer.shares,
+        )
+        # While passages are in several languages, the query's terms depend on which are left.
+        return pipeline.result(findings, basis if len(corpus.analyses) == 1 else None)
 
-    @property
-    def _model(self) -> str | None:
-        return self.embedder.name if self.embedder else None
-
-    async def _embed(self) -> Vector | None:
+    async def _embed(self, *, pgvector: bool) -> Vector | None:
         if self.embedder is None:
             self._note("candidates", "words only: no embedding model is in use")
             return None
+        if not pgvector:
+            self._note("candidates", "words only: the database has no pgvector (see `pgfresh doctor`)")
+            return None
         try:
-            [vector] = await self.embedder.embed([self.request.text])
+            vector = await self.embedder.embed_query(self.request.text)
         except ModelError as error:
             self._degrade("candidates", "words only", error)
             return None
@@ -124,51 +135,86 @@ class _Run:
             return None
         return vector
 
-    async def _attempts(
-        self, executor: Executor, corpus: Corpus, scorer: PassageScorer, rules: Rules
-    ) -> list[Block]:
-        async def attempt(label: str, restriction: Restriction) -> tuple[list[Block], float]:
-            passages = await candidates.gather(
-                executor, corpus, scorer, self._model, restriction, rules.boosts, self.places
-            )
-            pool = evidence.rank(passages, scorer, rules, self.places)
-            self.members.update(block.passage.entity_id for block in pool)
-            self.bars.append(Bar(restriction, pool[-1].score if len(pool) == self.places else -math.inf))
-            best = max((block.relevance for block in pool), default=0.0)
-            self._note(
-                "candidates", f"{label}: " + (f"{len(pool)} kept, best {best:.2f}" if pool else "none")
-            )
-            return pool, best
+    async def _gather(
+        self, executor: Executor, corpus: Corpus, scorer: PassageScorer
+    ) -> tuple[list[Block], Basis]:
+        """Chooses entities among the candidates, then reads them.
 
-        given = self.request.restriction
-        if types := rules.hints.types:
-            self._note("hints", f"the query names the type {', '.join(types)}")
-            pool, best = await attempt("with the hinted type", given._replace(entity_types=types))
-            if best >= WEAK:
-                return pool
-            return (await attempt("that was weak, so again without the hint", given))[0]
-        self._note("hints", "no type filter was hinted")
-        return (await attempt("with the filters given" if given.filters else "as asked", given))[0]
+        What an entity contributes comes from that reading alone, and so depends on no other entity.
+        """
+        request, restriction = self.request, self.request.restriction
+        model = self.embedder.name if self.embedder else None
+        space = None if model is None or scorer.vector is None else (model, len(scorer.vector))
+        types_given = restriction.entity_types is not None
+        rules = Rules(request.boosts, hints.derive(request.text, corpus.terms, types_given=types_given))
+        found = await candidates.gather(
+            executor, corpus, scorer, space, restriction, rules.boosts, self.places
+        )
+        pool = evidence.choose(found, scorer, rules, self.places)
 
-    async def _refine(self, blocks: list[Block]) -> list[Block]:
-        pipeline, top_k = self.pipeline, self.request.top_k
-        self.trace += evidence.moves("rules", evidence.without_rules(blocks), blocks, top_k)
+        due = pool if self.wide else pool[request.offset :]
+        whole = {place.entity_id: number < WIDE_POOL for number, place in enumerate(due)}
+        matches = {place.chunk_id for place in due} | {c.chunk_id for c in found if whole.get(c.entity_id)}
+        blocks = []
+        if due:
+            terms = list(scorer.shares)
+            entities = await passages.read_entities(executor, whole, matches, terms, space, restriction)
+            blocks = evidence.rank(entities, scorer, rules)
+        label = "with the filters given" if restriction.filters else "as asked"
+        self._note("candidates", f"{label}: {len(pool) or 'none'} kept")
+
+        members = frozenset(place.entity_id for place in pool)
+        bar = pool[-1].score if len(pool) == self.places else -math.inf
+        return blocks, Basis(scorer, model, rules, members, restriction, bar, corpus.pgvector)
+
+    async def _refine(self, blocks: list[Block], rules: Rules) -> list[Block]:
+        """The page that was asked for, in its final order."""
+        pipeline, request = self.pipeline, self.request
+        self.trace += evidence.moves("rules", evidence.without_rules(blocks), blocks, self.end)
         if pipeline.reranker and blocks:
-            texts = [passage_text(b.passage.title, b.passage.heading, b.passage.content) for b in blocks]
+            texts = [
+                passage_text(b.entity.title, b.best.passage.heading, b.best.passage.content) for b in blocks
+            ]
             try:
-                scores = await pipeline.reranker.score(self.request.text, texts)
+                scores = await pipeline.reranker.score(request.text, texts)
             except ModelError as error:
                 self._degrade("evidence", "not reranked", error)
             else:
                 if len(set(scores)) > 1:  # all equal means that it cannot read the query
                     before, blocks = blocks, evidence.rerank(blocks, scores)
-                    self.trace += evidence.moves("the reranker", before, blocks, top_k)
+                    self.trace += evidence.moves("the reranker", before, blocks, self.end)
         if pipeline.mmr_lambda is not None:
-            before, blocks = blocks, evidence.diversify(blocks, pipeline.mmr_lambda, top_k)
-            self.trace += evidence.moves("diversity (MMR)", before, blocks, top_k)
-        if blocks:
-            self._note("evidence", ", ".join(f"{b.passage.key} {b.score:.3f}" for b in blocks[:top_k]))
-        return blocks[:top_k]
+            before, blocks = blocks, evidence.diversify(blocks, pipeline.mmr_lambda, self.end)
+            self.trace += evidence.moves("diversity (MMR)", before, blocks, self.end)
+        page = blocks[request.offset : self.end] if self.wide else blocks
+        hinted = evidence.favour_named_types(page, rules.hints)
+        self.trace += evidence.moves("a type that the query names", page, hinted, self.end)
+        return hinted
+
+    async def _is_supported(self, blocks: Sequence[Block], corpus: Corpus, scorer: PassageScorer) -> bool:
+        if any(block.reranked >= RERANKER_VOUCHES for block in blocks):
+            return True
+        everything = (scored for block in blocks for scored in block.passages)
+        judged = sorted(everything, key=lambda scored: -(scored.relevance or 0))[:JUDGED]
+        measure = support.Support(corpus, scorer)
+        by_words = [measure.by_words(scored.passage.features) for scored in judged]
+        best = max(by_words)
+        if best < support.ENOUGH and any(scored.cosine > support.MEANING_FROM for scored in judged):
+            unrelated = await self._unrelated_similarity()
+            pairs = zip(by_words, judged, strict=True)
+            best = max(words + support.by_meaning(scored.cosine, unrelated) for words, scored in pairs)
+        if best < support.ENOUGH:
+            self._note("evidence", f"weak: the best support is {best:.2f}, of the {support.ENOUGH} needed")
+        return best >= support.ENOUGH
+
+    async def _unrelated_similarity(self) -> float:
+        # A floor above the default also says that the model finds all texts somewhat alike.
+        implied = max(0, self.pipeline.min_similarity - DEFAULT_MIN_SIMILARITY) / (1 - DEFAULT_MIN_SIMILARITY)
+        try:
+            return max(implied, await self.embedder.unrelated_similarity() if self.embedder else 0)
+        except ModelError as error:
+            self._degrade("evidence", "judged by words only", error)
+            return 1
 
     def _note(self, stage: str, detail: str) -> None:
         self.trace.append(Step(stage, detail))

@@ -6,9 +6,9 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from db_triggers.errors import InputError
+from retrieval.filters import UNSTORABLE
 from retrieval.repo.engine import Executor, count_changed
-from retrieval.repo.search import VISIBLE
-from retrieval.request import UNSTORABLE
+from retrieval.repo.visibility import VISIBLE
 
 
 async def require(executor: Executor, keys: Collection[str]) -> None:

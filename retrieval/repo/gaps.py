@@ -1,4 +1,4 @@
-"""Counts the searches that found nothing, on a connection of our own."""
+"""Counts the searches that found no answer, on a connection of our own."""
 
 import logging
 import threading
@@ -23,6 +23,8 @@ logger = logging.getLogger("pgfresh")
 MAX_GAPS = 10_000
 # How long a search waits for its gap to be written.
 PATIENCE = 1.0
+# How long gaps that nobody waits for are collected, so that many hits share one write.
+LINGER = 0.05
 
 _COUNT = """
     INSERT INTO kb_gap (query_text, count) SELECT * FROM unnest(%s::text[], %s::bigint[]) ORDER BY 1
@@ -69,16 +71,19 @@ class GapRecorder:
         self._pending: Counter[str] = Counter()
         self._thread = ThreadPoolExecutor(1, "pgfresh gaps")
 
-    async def record(self, query_text: str) -> None:
+    async def record(self, query_text: str, *, wait: bool) -> None:
         with self._lock:
             if len(self._pending) >= MAX_GAPS:
                 return
             if not self._pending:
                 self._written = new_signal()
-                self._thread.submit(self._flush, self._written)
+                self._awaited = threading.Event()
+                self._thread.submit(self._flush, self._written, self._awaited)
             self._pending[query_text] += 1
-            written = self._written
-        await waiting.ASYNCIO.wait(written, PATIENCE)
+            written, awaited = self._written, self._awaited
+        if wait:
+            awaited.set()
+            await waiting.ASYNCIO.wait(written, PATIENCE)
 
     def close(self) -> None:
         """Waits for what is pending. The recorder can be used again."""
@@ -87,7 +92,8 @@ class GapRecorder:
         thread.shutdown()
         self._disconnect()
 
-    def _flush(self, written: Signal) -> None:
+    def _flush(self, written: Signal, awaited: threading.Event) -> None:
+        awaited.wait(LINGER)
         with self._lock:
             batch, self._pending = self._pending, Counter()
         try:

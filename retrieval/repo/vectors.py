@@ -12,6 +12,9 @@ from retrieval.repo.engine import Executor
 from retrieval.schema import content_hash
 from retrieval.scoring import Vector
 
+# A model's name and its number of dimensions. Vectors compare only within one.
+Space = tuple[str, int]
+
 # pgvector's limit for HNSW. Longer vectors are scanned.
 MAX_INDEXED_DIMENSIONS = 2000
 NO_PGVECTOR = (
@@ -42,11 +45,13 @@ def of_model(model: str, dimensions: int) -> str:
     return f"model = {literal(model)} AND cardinality(embedding) = {dimensions:d}"
 
 
-def encoded(model: str, dimensions: int) -> str:
+def encoded(space: Space | None) -> str:
     """The vector of passage `p`, for `decode`."""
+    if space is None:
+        return "CAST(NULL AS bytea)"
     return (
-        f"(SELECT vector_send({typed(dimensions)}) FROM kb_vector v "
-        f"WHERE v.content_hash = p.content_hash AND {of_model(model, dimensions)})"
+        f"(SELECT vector_send({typed(space[1])}) FROM kb_vector v "
+        f"WHERE v.content_hash = p.content_hash AND {of_model(*space)})"
     )
 
 

@@ -18,9 +18,10 @@ from retrieval.service.reading import Reader
 
 
 class Blocklist:
-    def __init__(self, cache: TtlCache[int, bool], feed: Feed, engine: AsyncEngine) -> None:
+    def __init__(self, cache: TtlCache[int, bool], feed: Feed, engine: AsyncEngine, timeout: float) -> None:
         self._memo = Memo(store_of(cache), feed, [TableName.parse("kb_blocked")], name="the blocklist")
         self._engine = engine
+        self._timeout = timeout
 
     async def contains(self, entity_id: int, *, bypass: bool) -> bool:
         if type(entity_id) is not int or abs(entity_id) >= 2**63:
@@ -28,7 +29,7 @@ class Blocklist:
         if entry := self._memo.peek(entity_id):
             return entry.value
         async with AsyncSession(self._engine) as session:
-            reader = Reader(session, self._memo.tables)
+            reader = Reader(session, self._memo.tables, timeout=self._timeout)
 
             async def load(_: Load) -> bool:
                 async with reader.open(probe=True) as executor:

@@ -17,9 +17,14 @@ def embedder_from(settings: Settings) -> Embedder | None:
     name, url = settings.retrieval_embedding_model, settings.retrieval_embedding_base_url
     if name.lower() == "none":
         return None
+    query, passage = (
+        "" if prefix and prefix.lower() == "none" else prefix
+        for prefix in (settings.retrieval_embedding_query_prefix, settings.retrieval_embedding_passage_prefix)
+    )
     if url:
-        return OpenAIEmbedder(name, base_url=url, api_key=settings.retrieval_embedding_api_key)
-    return LocalEmbedder(name)
+        key = settings.retrieval_embedding_api_key
+        return OpenAIEmbedder(name, base_url=url, api_key=key, query_prefix=query, passage_prefix=passage)
+    return LocalEmbedder(name, query_prefix=query, passage_prefix=passage)
 
 
 def reranker_from(settings: Settings) -> Reranker | None:

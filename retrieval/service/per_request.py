@@ -12,10 +12,11 @@ from db_triggers import Listener
 from db_triggers.errors import InputError
 from db_triggers.listening.listener import feed_of
 from retrieval.cache import TtlCache
+from retrieval.filters import Filters
 from retrieval.models.protocols import Embedder, Reranker
 from retrieval.outcome import SearchOutcome
-from retrieval.pipeline.assembly import Conversation
-from retrieval.request import Filters, Request
+from retrieval.pipeline.conversation import Conversation
+from retrieval.request import Request
 from retrieval.schema import content_hash
 from retrieval.scoring import Weights
 from retrieval.service.layers import Layers, embedder_from, reranker_from
@@ -104,10 +105,14 @@ class RetrievalService:
         strict: bool = False,
         *,
         conversation: Conversation | None = None,
+        offset: int = 0,
+        min_score: float | None = None,
     ) -> SearchOutcome:
         """As `KnowledgeBase.search`. Inside a transaction it sees that transaction's own writes."""
         top_k = self._top_k if top_k is None else top_k
-        request = Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
+        request = Request.parse(
+            query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
+        )
         return await self._searcher.search(
             request, self._session, strict=strict, conversation=conversation, recorder=self._recorder
         )

@@ -8,12 +8,21 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from db_triggers.state.freshness import TableState
 from pgfresh import drivers
 from pgfresh.cache.guard import Guard
-from retrieval.repo.engine import Executor
+from retrieval.repo.engine import Executor, within
 from retrieval.repo.errors import translated
 
 
 class Reader:
-    def __init__(self, session: AsyncSession, tables: Sequence[TableState], *, familiar: bool = True) -> None:
+    def __init__(
+        self,
+        session: AsyncSession,
+        tables: Sequence[TableState],
+        *,
+        familiar: bool = True,
+        timeout: float | None = None,
+    ) -> None:
+        """A `timeout` is only for our own sessions, as it costs the connection."""
+        self._timeout = timeout
         self.guard = Guard(session, loads_objects=False, familiar=familiar)
         self._session = session
         self._tables = tables
@@ -28,7 +37,7 @@ class Reader:
         """With `probe`, the guard examines the very connection that was read from."""
         session = self._session
         with translated():
-            async with AsyncExitStack() as stack:
+            async with within(self._timeout), AsyncExitStack() as stack:
                 if ours := not self.borrowed:
                     # Ended, so that the next search is a hit with no round trip. A commit, as a
                     # rollback would expire the caller's objects whatever expire_on_commit says.

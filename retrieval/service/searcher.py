@@ -21,7 +21,8 @@ from retrieval.cache.search_key import CacheKey, hash_rule_boost
 from retrieval.cache.semantic import Key, SemanticStore
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
-from retrieval.pipeline.assembly import Conversation, assemble, history_of
+from retrieval.pipeline.assembly import Findings
+from retrieval.pipeline.conversation import Conversation, history_of
 from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
 from retrieval.pipeline.run import Pipeline, Result
 from retrieval.repo.gaps import GapRecorder
@@ -37,7 +38,7 @@ logger = logging.getLogger("pgfresh")
 
 Recorder = Callable[[SearchRecord], Awaitable[object] | object]
 
-RANKING_VERSION = 1
+RANKING_VERSION = 2
 
 
 class Searcher:
@@ -66,6 +67,7 @@ class Searcher:
         )
         self._gaps = gaps
         self._database = database
+        self._timeout = settings.retrieval_search_timeout_seconds
         # Engines with one URL may differ in their search_path. These were seen to read the watched tables.
         self._familiar: WeakSet[Pool] = WeakSet()
         self._semantic_search = settings.retrieval_semantic_search
@@ -82,6 +84,7 @@ class Searcher:
                 self._embed,
                 threshold=settings.retrieval_semantic_threshold,
             )
+        self._tables = self._memo.tables if self._memo else ()
 
     async def search(
         self,
@@ -105,25 +108,30 @@ class Searcher:
             request.restriction.filters,
             self.pipeline.signature,
             self._database,
+            request.offset,
+            request.min_score,
         )
         quick = isinstance(database, AsyncEngine) or (
             _pool(database) in self._familiar and drivers.idle(database)
         )
         if self._memo and quick and not strict and (entry := self._memo.peek(key)):
-            outcome = entry.value.outcome
+            result = entry.value
         elif isinstance(database, AsyncEngine):
             async with AsyncSession(database) as session:
-                outcome, layer = await self._look_up(key, request, self._reader(session, True), strict)
+                reader = Reader(session, self._tables, timeout=self._timeout)
+                result, layer = await self._look_up(key, request, reader, strict)
         else:
-            reader = self._reader(database, _pool(database) in self._familiar)
-            outcome, layer = await self._look_up(key, request, reader, strict)
+            reader = Reader(database, self._tables, familiar=_pool(database) in self._familiar)
+            result, layer = await self._look_up(key, request, reader, strict)
             if reader.guard.familiar:
                 self._familiar.add(_pool(database))
 
-        if not outcome.found and request.text and self._gaps:
-            await self._gaps.record(request.text)
+        outcome = result.outcome
+        if (outcome.weak or not outcome.found) and request.text and not request.offset and self._gaps:
+            # A weak outcome is cached, and a hit must not wait for the database.
+            await self._gaps.record(request.text, wait=layer == "database")
         if conversation is not None:
-            outcome = history_of(conversation).unseen(outcome, self.pipeline.budget)
+            outcome = history_of(conversation).unseen(result.findings, self.pipeline.budget)
         if recorder is not None:
             seconds = time.perf_counter() - began
             await _record(
@@ -131,18 +139,15 @@ class Searcher:
             )
         return outcome
 
-    def _reader(self, session: AsyncSession, familiar: bool) -> Reader:
-        return Reader(session, self._memo.tables if self._memo else (), familiar=familiar)
-
     async def _look_up(
         self, key: CacheKey, request: Request, reader: Reader, strict: bool
-    ) -> tuple[SearchOutcome, Layer]:
+    ) -> tuple[Result, Layer]:
         if not request.text:
-            return assemble((), [Step("hints", "the query is empty")], self.pipeline.budget), "database"
+            return self.pipeline.result(Findings(trace=(Step("hints", "the query is empty"),))), "database"
         if self._memo is None:
             if outer := enclosing_load():
                 outer.spoil()  # nobody would tell it that this result had changed
-            return (await self._run(request, reader, probe=False)).outcome, "database"
+            return await self._run(request, reader, probe=False), "database"
 
         layer: Layer = "cache"
 
@@ -165,21 +170,21 @@ class Searcher:
 
             own: Result | None = None
 
-            async def first_of_its_kind(inner: Load) -> tuple[str, SearchOutcome]:
+            async def first_of_its_kind(inner: Load) -> tuple[str, Findings]:
                 nonlocal own
                 inner.ttl = min(inner.ttl, load.ttl)
                 own = await from_database(inner)
-                return request.text, own.outcome
+                return request.text, own.findings
 
             layer = "semantic"
             similar = Key((replace(key, query_text=""), store_of(self.layers.results).clears), request.text)
-            text, outcome = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
-            load.store, load.vetted = own is not None and outcome.found, True
+            text, findings = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
+            load.store, load.vetted = own is not None and findings.found, True
             step = Step("semantic cache", f"answered with the result for a similar query: {text}")
-            return own or Result(replace(outcome, trace=(step, *outcome.trace)))
+            return own or self.pipeline.result(replace(findings, trace=(step, *findings.trace)))
 
         result = await self._memo.fetch(Call(key, on_miss, guard=reader.guard, strict=strict))
-        return result.outcome, layer
+        return result, layer
 
     async def _run(self, request: Request, reader: Reader, *, probe: bool) -> Result:
         return await self.pipeline.run(request, partial(reader.open, probe=probe), borrowed=reader.borrowed)
@@ -188,7 +193,7 @@ class Searcher:
         if self.pipeline.embedder is None:
             return None
         try:
-            [vector] = await self.pipeline.embedder.embed([text])
+            vector = await self.pipeline.embedder.embed_query(text)
         except ModelError:
             return None
         return vector if vector.any() else None

@@ -20,6 +20,7 @@ _HOMES = {
     "publish": "documents",
     "unpublish": "documents",
     "search": "searching",
+    "read": "searching",
     "gaps": "searching",
     "embed": "upkeep",
     "language": "operations",

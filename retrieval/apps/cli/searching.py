@@ -2,81 +2,109 @@
 
 import json
 import math
+import re
 import textwrap
 from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
 
 import click
 
+from db_triggers.errors import InputError
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, show, show_json, show_trace, tell
-from retrieval.outcome import SearchOutcome
+from retrieval.filters import OPERATORS, Filters, Scalar
+from retrieval.outcome import Evidence, SearchOutcome
+from retrieval.pipeline.excerpts import excerpt
+from retrieval.pipeline.hints import tokens
 from retrieval.repo.engine import transaction
 from retrieval.repo.gaps import MAX_GAPS, most_asked
-from retrieval.request import Scalar
 from retrieval.runtime import runtime_of
 
 EXCERPT = 400
+_TEST = re.compile(r"([^<>=]+?)\s*(>=|<=|!=|==|>|<|=)(.*)", re.DOTALL)
+_BOUNDS = {sign: word for word, sign in OPERATORS.items()}
+
+_type_option = click.option(
+    "--type", "types", metavar="TYPE", multiple=True, help="Only this entity type. Repeat for any of several."
+)
+_filter_option = click.option(
+    "--filter",
+    "filters",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Only with this attribute. For a number or an ISO date, also >=, >, <= and <. Repeat for more.",
+)
 
 
 @command()
 @click.argument("query", nargs=-1, required=True)
 @click.option("--top-k", "-k", type=int, help="How many documents to return.")
-@click.option(
-    "--type", "types", metavar="TYPE", multiple=True, help="Only this entity type. Repeat for any of several."
-)
-@click.option(
-    "--filter",
-    "filters",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="Only with this attribute. Repeat for more.",
-)
+@click.option("--offset", type=int, default=0, help="Skip this many documents, for the next page.")
+@click.option("--min-score", type=float, help="Leave out what scores less.")
+@_type_option
+@_filter_option
 @click.option("--explain", is_flag=True, help="Show the reasons for each result, and the trace.")
 async def search(
     call: Invocation,
     query: tuple[str, ...],
-    top_k: int | None,
     types: tuple[str, ...],
     filters: tuple[str, ...],
     explain: bool,
+    **options: Any,
 ) -> None:
     """Find the published passages that best answer a query."""
-    tests = _parse_filters(filters)
+    text, tests = " ".join(query), _parse_filters(filters)
     async with call.knowledge_base() as kb:
-        outcome = await kb.search(" ".join(query), entity_types=types or None, filters=tests, top_k=top_k)
+        outcome = await kb.search(text, entity_types=types or None, filters=tests, **options)
     for step in outcome.trace:
         if "no pgvector" in step.detail:
             tell(f"Searched by {step.detail}.")
     if call.as_json:
         show_json(asdict(outcome))
     else:
-        _show_outcome(outcome, explain)
+        _show_outcome(outcome, text, options["offset"], explain)
 
 
-def _parse_filters(filters: tuple[str, ...]) -> dict[str, list[Scalar]]:
-    tests: dict[str, list[Scalar]] = {}
+def _parse_filters(filters: tuple[str, ...]) -> Filters:
+    values: dict[str, list[Scalar]] = {}
+    ranges: dict[str, dict[str, str]] = {}
     for test in filters:
-        name, equals, value = test.partition("=")
-        if not equals or not name:
-            raise click.BadParameter(f"{test!r} is not NAME=VALUE.", param_hint="--filter")
-        tests.setdefault(name, []).append(value)
-        # A shell cannot say whether 2024 is text or a number, so either matches.
-        with suppress(ValueError, RecursionError):
-            parsed = json.loads(value, parse_constant=str)
-            if isinstance(parsed, Scalar) and parsed not in (math.inf, -math.inf):
-                tests[name].append(parsed)
-    return tests
+        if not (match := _TEST.fullmatch(test)) or match[2] in ("!=", "=="):
+            advice = f"{test!r} is not NAME=VALUE, nor a bound such as 'NAME>=VALUE'."
+            raise click.BadParameter(advice, param_hint="--filter")
+        name, sign, value = match.groups()
+        if sign == "=":
+            values.setdefault(name, []).extend(_readings(value))
+        elif ranges.setdefault(name, {}).setdefault(_BOUNDS[sign], value) != value:
+            raise click.BadParameter(f"{name} has {sign} twice. Give it once.", param_hint="--filter")
+    if both := values.keys() & ranges.keys():
+        raise click.BadParameter(
+            f"{min(both)} has a value and a bound. Give one kind.", param_hint="--filter"
+        )
+    return {**values, **ranges}
 
 
-def _show_outcome(outcome: SearchOutcome, explain: bool) -> None:
-    if outcome.message:
+def _readings(value: str) -> list[Scalar]:
+    """A shell cannot say whether 2024 is text or a number, so either matches."""
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(value, parse_constant=str)
+        if isinstance(parsed, Scalar) and parsed not in (math.inf, -math.inf):
+            return [value, parsed]
+    return [value]
+
+
+def _show_outcome(outcome: SearchOutcome, query: str, skipped: int, explain: bool) -> None:
+    if outcome.weak and outcome.evidence:
+        show("These match only weakly, and are unlikely to answer.\n")
+    elif outcome.message:
         show(outcome.message)
-    for place, block in enumerate(outcome.evidence, 1):
+    # Longer words tend to be the rarer ones.
+    shares = {word: float(len(word)) for word in tokens(query)}
+    for number, block in enumerate(outcome.evidence):
         name = " > ".join(part for part in (block.title, block.heading) if part)
-        show("\n" * (place > 1) + one_line(f"{place}. {name} ({block.key}, {block.score:.3f})"))
-        content = one_line(block.content)
-        lines = [content if len(content) <= EXCERPT else content[:EXCERPT] + "…"]
+        show("\n" * (number > 0) + one_line(f"{skipped + number + 1}. {name} ({_cited(block)})"))
+        lines = [excerpt(one_line(block.content), shares, EXCERPT)]
         lines += [f"Summary: {block.summary}"] if block.summary else []
         lines += [f"Why: {'; '.join(block.reasons)}"] if explain else []
         for line in lines:
@@ -85,12 +113,42 @@ def _show_outcome(outcome: SearchOutcome, explain: bool) -> None:
         show_trace(outcome.trace)
 
 
+def _cited(block: Evidence) -> str:
+    page = max(block.passages, key=lambda passage: passage.score).page
+    return f"{block.key}, {f'page {page}, ' if page else ''}{block.score:.3f}"
+
+
+@command()
+@click.argument("key")
+@click.option("--around", type=int, metavar="POSITION", help="Only this passage and its surroundings.")
+@click.option("--offset", type=int, default=0, help="Instead, skip this many passages.")
+@click.option("--limit", type=int, help="The most passages to show.")
+@_type_option
+@_filter_option
+async def read(
+    call: Invocation, key: str, types: tuple[str, ...], filters: tuple[str, ...], **options: Any
+) -> None:
+    """Show a published document as search holds it."""
+    tests = _parse_filters(filters)
+    async with call.knowledge_base() as kb:
+        found = await kb.read(key, entity_types=types or None, filters=tests, **options)
+    if found is None:
+        raise InputError(f"No published document has the key {key!r:.80}. `pgfresh search` shows keys.")
+    parts = [found.title]
+    for passage in found.passages:
+        page = f", page {passage.page}" if passage.page else ""
+        parts.append(f"[{passage.position}{page}] {passage.heading}".rstrip() + f"\n{passage.content}")
+    if found.next_offset is not None:
+        parts.append(f"To read on: --offset {found.next_offset}")
+    result(call.as_json, asdict(found), "\n\n".join(filter(None, parts)))
+
+
 @command()
 @click.option(
     "--limit", type=click.IntRange(1, MAX_GAPS), default=20, show_default=True, help="How many to list."
 )
 async def gaps(call: Invocation, limit: int) -> None:
-    """List the queries that found nothing, most asked first."""
+    """List the queries that found nothing, or only weak evidence, most asked first."""
     async with call.knowledge_base() as kb, transaction(runtime_of(kb).engine) as connection:
         found = await most_asked(connection, limit)
     result(
@@ -104,4 +162,4 @@ async def gaps(call: Invocation, limit: int) -> None:
     )
 
 
-COMMANDS = [search, gaps]
+COMMANDS = [search, read, gaps]

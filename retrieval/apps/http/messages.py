@@ -15,8 +15,9 @@ from pydantic import (
 )
 
 from db_triggers.errors import InputError
-from retrieval.outcome import Layer, SearchOutcome
-from retrieval.request import MAX_QUERY_CHARACTERS, Scalar
+from retrieval.filters import JsonFilters
+from retrieval.outcome import Excerpt, Layer, SearchOutcome
+from retrieval.request import MAX_OFFSET, MAX_PASSAGES, MAX_QUERY_CHARACTERS
 from retrieval.settings import MAX_TOP_K
 
 LAYER_HEADER = "X-Pgfresh-Layer"
@@ -26,6 +27,15 @@ MAX_BODY_BYTES = 1024 * 1024
 def _whole(value: object) -> object:
     """Accepts 5.0 for 5, since JSON does not tell them apart."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# The knowledge base checks these itself, in better words than a union's errors.
+_Types = Annotated[list[str] | str | None, SkipValidation, Field(description="Only entities of these types.")]
+_Filters = Annotated[
+    JsonFilters | None,
+    SkipValidation,
+    Field(description="Only entities whose attributes have these values, one of a list, or lie in a range."),
+]
 
 
 class Query(BaseModel):
@@ -41,6 +51,12 @@ class Query(BaseModel):
     top_k: Annotated[int, Field(ge=1, le=MAX_TOP_K), BeforeValidator(_whole)] | None = Field(
         default=None, description="How many documents to return."
     )
+    offset: Annotated[int, Field(ge=0, le=MAX_OFFSET), BeforeValidator(_whole)] = Field(
+        default=0, description="How many documents to skip, for the next page."
+    )
+    min_score: Annotated[float, Field(gt=-1e9, lt=1e9)] | None = Field(
+        default=None, description="Leave out what scores less. The outcome is weak if that is all there is."
+    )
     strict: bool = Field(default=False, description="Catch up first, so that every earlier commit shows.")
 
 
@@ -53,18 +69,38 @@ class Search(Query):
 
     body_shape: str | None = Field(default=None, description="Short for a filter on this attribute.")
     occasion: str | None = Field(default=None, description="Short for a filter on this attribute.")
-    # The search validates these itself, with clearer messages than pydantic gives for a union.
-    entity_types: Annotated[list[str] | str | None, SkipValidation] = Field(
-        default=None, description="Only entities of these types."
-    )
-    filters: Annotated[dict[str, Scalar | list[Scalar]] | None, SkipValidation] = Field(
-        default=None, description="Only entities whose attributes have these values, or one of a list."
-    )
+    entity_types: _Types = None
+    filters: _Filters = None
     rule_boost: dict[str, Annotated[float, Field(gt=-1e9, lt=1e9)]] | None = Field(
         default=None,
         description="Added to the scores of these entity ids.",
         json_schema_extra={"propertyNames": {"pattern": "^-?[0-9]{1,18}$"}},
     )
+
+
+class Place(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    key: str = Field(description="The document's key, as evidence gives it.")
+    around: Annotated[int, Field(ge=-(2**31), le=2**31), BeforeValidator(_whole)] | None = Field(
+        default=None, description="A passage's position, to get it with its surroundings."
+    )
+    offset: Annotated[int, Field(ge=0, le=2**31), BeforeValidator(_whole)] = Field(
+        default=0, description="Instead, how many passages to skip."
+    )
+    limit: Annotated[int, Field(ge=1, le=MAX_PASSAGES), BeforeValidator(_whole)] | None = Field(
+        default=None,
+        description="The most passages to give: by default 3 with `around`, and otherwise 1,000.",
+    )
+
+
+class Read(Place):
+    """Which document to read, and which part of it."""
+
+    model_config = ConfigDict(strict=True, json_schema_extra={"examples": [{"key": "leave.md", "around": 2}]})
+
+    entity_types: _Types = None
+    filters: _Filters = None
 
 
 class Problem(BaseModel):
@@ -79,35 +115,36 @@ class Health(BaseModel):
 
 
 @lru_cache(maxsize=1024)  # parsing would take longer than the hit
-def from_query_string(query_string: bytes) -> dict[str, Any]:
+def from_query_string(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
     try:
-        return vars(Query.model_validate(dict(parse_qsl(query_string.decode(errors="replace"), True))))
+        return vars(model.model_validate(dict(parse_qsl(query_string.decode(errors="replace"), True))))
     except ValidationError as error:
-        raise _refusal(error, Query) from None
+        raise _refusal(error, model) from None
 
 
-def from_body(body: bytes) -> dict[str, Any]:
+def from_body(model: type[BaseModel], body: bytes) -> dict[str, Any]:
     try:
-        return vars(Search.model_validate_json(body))
+        return vars(model.model_validate_json(body))
     except ValidationError as error:
-        raise _refusal(error, Search) from None
+        raise _refusal(error, model) from None
 
 
 def _refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
     first = error.errors(include_input=False)[0]
     if not first["loc"]:
-        return InputError(f'The body must be a JSON object such as {{"q": "..."}} ({first["msg"]}).')
+        needed = model.model_json_schema()["required"][0]
+        return InputError(f'The body must be a JSON object such as {{"{needed}": "..."}} ({first["msg"]}).')
     field = first["loc"][0]
     if first["type"] == "extra_forbidden":
         known = ", ".join(model.model_json_schema()["properties"])
-        more = " POST takes filters too." * (model is Query)
+        more = " POST takes filters too." * ("filters" not in model.model_fields)
         return InputError(f"{field!r:.40} is not expected. Send only: {known}.{more}")
     return InputError(f"{field} is not valid ({first['msg']}).")
 
 
-def _query_parameters() -> list[dict[str, Any]]:
-    schema = Query.model_json_schema()
-    return [
+def in_the_url(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    parameters = [
         {
             "name": name,
             "in": "query",
@@ -117,6 +154,12 @@ def _query_parameters() -> list[dict[str, Any]]:
         }
         for name, field in schema["properties"].items()
     ]
+    return {"parameters": parameters}
+
+
+def in_the_body(model: type[BaseModel]) -> dict[str, Any]:
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def _problems(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
@@ -124,15 +167,16 @@ def _problems(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"content": content, "description": text} for status, text in descriptions.items()}
 
 
-IN_THE_URL = {"parameters": _query_parameters()}
-IN_THE_BODY = {
-    "requestBody": {"required": True, "content": {"application/json": {"schema": Search.model_json_schema()}}}
-}
 REFUSALS = _problems({401: "The bearer token is missing or wrong.", 403: "The Host header is foreign."})
 BODY_PROBLEMS = _problems(
     {408: "The body did not arrive.", 413: f"The body is over {MAX_BODY_BYTES:,} bytes."}
 )
-SEARCH_RESPONSES = _problems({422: "The field named is not valid.", 503: "The database does not answer."}) | {
+_FAILURES = _problems({422: "The field named is not valid.", 503: "The database does not answer."})
+READ_RESPONSES = _FAILURES | {
+    **_problems({404: "No such document is published and passes the filters."}),
+    200: {"model": Excerpt, "description": "The passages, in reading order."},
+}
+SEARCH_RESPONSES = _FAILURES | {
     200: {
         "model": SearchOutcome,
         "description": "The outcome, even if nothing was found.",

@@ -15,12 +15,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.apps.http import messages
 from retrieval.apps.http.access import NO_TOKEN, Access
-from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES
+from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES, Place, Query, Read, Search
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
-METHODS = {"/search": "GET, POST", "/healthz": "GET, HEAD"}
+METHODS = {"/search": "GET, POST", "/document": "GET, POST", "/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # HTTP caches must keep nothing, since they would not hear of a change.
 NO_STORE = {"Cache-Control": "no-store"}
@@ -46,19 +46,39 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
         body, layer = await worker.search(arguments)
         return Response(body, headers={LAYER_HEADER: layer, **NO_STORE}, media_type="application/json")
 
-    @app.get("/search", responses=messages.SEARCH_RESPONSES, openapi_extra=messages.IN_THE_URL)
+    @app.get("/search", responses=messages.SEARCH_RESPONSES, openapi_extra=messages.in_the_url(Query))
     async def search(request: Request) -> Response:
-        """The best passage of each of the most relevant published documents."""
-        return await answer(messages.from_query_string(request.scope["query_string"]))
+        """The best passages of the most relevant published documents."""
+        return await answer(messages.from_query_string(Query, request.scope["query_string"]))
 
     @app.post(
         "/search",
         responses=messages.SEARCH_RESPONSES | messages.BODY_PROBLEMS,
-        openapi_extra=messages.IN_THE_BODY,
+        openapi_extra=messages.in_the_body(Search),
     )
     async def search_with_filters(request: Request) -> Response:
         """The same search, with filters and boosts."""
-        return await answer(messages.from_body(await _read_body(request)))
+        return await answer(messages.from_body(Search, await _read_body(request)))
+
+    async def excerpt(arguments: Mapping[str, Any]) -> Response:
+        if (body := await worker.read(arguments)) is None:
+            # The same for a document that is hidden, so that the answer does not give it away.
+            return _problem(404, "No published document has this key. Take one from a search.", NO_STORE)
+        return Response(body, headers=NO_STORE, media_type="application/json")
+
+    @app.get("/document", responses=messages.READ_RESPONSES, openapi_extra=messages.in_the_url(Place))
+    async def read(request: Request) -> Response:
+        """A published document, or the surroundings of one of its passages."""
+        return await excerpt(messages.from_query_string(Place, request.scope["query_string"]))
+
+    @app.post(
+        "/document",
+        responses=messages.READ_RESPONSES | messages.BODY_PROBLEMS,
+        openapi_extra=messages.in_the_body(Read),
+    )
+    async def read_with_filters(request: Request) -> Response:
+        """The same, but only if the document passes the filters."""
+        return await excerpt(messages.from_body(Read, await _read_body(request)))
 
     @app.head("/healthz", include_in_schema=False)  # as many uptime monitors ask
     @app.get("/healthz", responses=messages.HEALTH_RESPONSES)

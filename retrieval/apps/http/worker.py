@@ -16,7 +16,7 @@ from retrieval.apps.http.watchdog import Watchdog
 from retrieval.cache import TtlCache
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
-from retrieval.outcome import Layer, SearchOutcome, SearchRecord
+from retrieval.outcome import Excerpt, Layer, SearchOutcome, SearchRecord
 from retrieval.runtime import runtime_of
 from retrieval.settings import Settings
 
@@ -28,6 +28,7 @@ CLOSE_TIMEOUT = 3.0
 
 _record: ContextVar[SearchRecord] = ContextVar("record")
 _serialise = TypeAdapter(SearchOutcome).dump_json
+_serialise_excerpt = TypeAdapter(Excerpt).dump_json
 
 
 class Worker:
@@ -60,6 +61,10 @@ class Worker:
             return await self._watchdog.run(self._search(arguments))
         finally:
             self.fleet.after_search()
+
+    async def read(self, arguments: Mapping[str, Any]) -> bytes | None:
+        found = await self._watchdog.run(self._kb.read(**arguments))
+        return None if found is None else _serialise_excerpt(found)
 
     async def health(self) -> Health:
         if outage := await self._watchdog.outage():

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from db_triggers.errors import InputError
+from retrieval.filters import UNSTORABLE
 from retrieval.graph.language.words import CJK, FUNCTION_WORDS, TOPIC, VALUE, split
-from retrieval.request import UNSTORABLE
 
 MAX_CHARACTERS = 4000
 MAX_PIECES = 200

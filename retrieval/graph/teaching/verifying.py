@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple, Self
 
 from db_triggers.errors import InputError
+from retrieval.filters import UNSTORABLE
 from retrieval.graph.language import linking
 from retrieval.graph.language.linking import Mention
 from retrieval.graph.language.words import split
@@ -14,7 +15,6 @@ from retrieval.graph.plan import INVERSE, MAX_HOPS, Hop, Plan, reverse
 from retrieval.graph.storage.store import Verified
 from retrieval.graph.storage.walker import Walker, ranked, support
 from retrieval.ingest.readers.records import plain_name
-from retrieval.request import UNSTORABLE
 
 MAX_ANSWERS = 100
 

@@ -4,12 +4,13 @@ WITH changed AS (
     UNION
     SELECT entity_id FROM kb_passage WHERE content_hash = ANY (CAST(CAST(:hashes AS text[]) AS uuid[]))
 )
-SELECT changed.id, e.id IS NOT NULL, e.title, e.entity_type, e.type_terms, e.attributes,
-       CAST(p.terms AS text), p.length, v.models, v.vectors
+SELECT changed.id, (SELECT cardinality(kb_languages()) > 1), e.id IS NOT NULL, e.title, e.entity_type,
+       e.attributes, e.ordinals, CAST(p.terms AS text), p.length, v.models, v.vectors
 FROM changed
 LEFT JOIN LATERAL (
     SELECT e.id, e.title, e.entity_type, CAST(e.attributes AS text),
-           ARRAY(SELECT term FROM kb_terms(e.entity_type, false)) AS type_terms
+           (SELECT CAST(coalesce(json_agg(json_build_array(name, is_date, value)), '[]') AS text)
+            FROM kb_ordinals(e.attributes)) AS ordinals
     FROM kb_entity e WHERE e.id = changed.id AND {visible} LIMIT 1) AS e ON true
 LEFT JOIN LATERAL (SELECT * FROM kb_passage WHERE entity_id = e.id LIMIT :limit) AS p ON true
 LEFT JOIN LATERAL (

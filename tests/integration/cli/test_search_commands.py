@@ -36,11 +36,21 @@ def test_publish_search_unpublish_and_gaps(run, kb_dsn, sql):
     assert [(gap["query_text"], gap["count"]) for gap in run(kb_dsn, "gaps", "--json")] == [("wool", 2)]
 
 
+def test_a_filter_takes_bounds_and_nested_names_or_is_refused(run, kb_dsn, sql):
+    add(sql, "old", "wool", updated="2025-06-01", author={"team": "design"})
+    add(sql, "new", "wool", updated="2026-06-01")
+    for test, expected in ("updated>=2026-01-01", "new"), ("author.team=design", "old"):
+        outcome = run(kb_dsn, "search", "wool", "--filter", test, "--json")
+        assert [block["key"] for block in outcome["evidence"]] == [expected]
+    assert "ISO date" in run(kb_dsn, "search", "wool", "--filter", "updated>=1.1.2026", status=1).stderr
+    run(kb_dsn, "search", "wool", "--filter", "updated!=2026-01-01", status=2)
+
+
 def test_stored_text_cannot_control_the_terminal(run, kb_dsn, sql):
     text = "wool \x1b]0;owned\x07 \x9b2J \u202e"
     add(sql, text, text, title=text)
     run(kb_dsn, "search", "\x1b[2J")
-    for arguments in (["search", "wool", "--explain"], ["gaps"]):
+    for arguments in (["search", "wool", "--explain"], ["gaps"], ["read", text]):
         assert not set("\x1b\x07\x9b\u202e") & set(run(kb_dsn, *arguments).stdout)
     assert run(kb_dsn, "search", "wool", "--json")["evidence"][0]["content"] == text
 

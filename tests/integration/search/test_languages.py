@@ -86,6 +86,7 @@ def test_a_locked_chunk_holds_up_no_other_and_is_reported(sql, kb_dsn, monkeypat
         writer.execute("UPDATE kb_entity SET source = 'x' WHERE key = 'locked'")
         with pytest.raises(PgfreshError, match="1 chunks are locked"):
             language.index_again(sql)
+        writer.rollback()
     assert language.index_again(sql) == 1
 
 

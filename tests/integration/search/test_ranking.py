@@ -110,23 +110,18 @@ async def test_one_long_document_does_not_crowd_out_the_rest(make_kb, sql):
     assert keys(await make_kb(embedding=None).search("wool")) == ["long", "short"]
 
 
-async def test_a_hinted_type_is_tried_first_and_dropped_if_weak(make_kb, sql):
+async def test_a_type_that_the_query_names_reorders_but_hides_nothing(make_kb, sql):
     kb = make_kb(embedding=None)
-    add(sql, "policy", "refund policies", entity_type="policy", shop=1)
-    add(sql, "faq", "refund policy, shipping and returns", entity_type="faq", shop=1)
-    add(sql, "other shop", "shipping returns policy", entity_type="faq", shop=2)
+    add(sql, "refunds", "A refund takes five days.", title="Refund policy", entity_type="faq")
+    add(sql, "travel", "Book early, as trains give no refund.", title="Travel policy", entity_type="policy")
+    assert keys(await kb.search("What is the refund policy?")) == ["refunds", "travel"]
+    assert keys(await kb.search("What is the refund policy?", top_k=1)) == ["refunds"]
 
-    hinted = await kb.search("refund policy")
-    assert keys(hinted) == ["policy"]
-    assert "names the type policy" in trace(hinted)
-
-    retried = await kb.search("shipping returns policy", filters={"shop": 1})
-    assert keys(retried) == ["faq", "policy"]
-    assert [step.detail.split(":")[0] for step in retried.trace if "kept" in step.detail] == [
-        "with the hinted type",
-        "that was weak, so again without the hint",
-    ]
-    assert keys(await kb.search("refund policy", entity_types=["faq"]))[0] == "faq"
+    add(sql, "plain", "wool")
+    add(sql, "typed", "wool", entity_type="guide")
+    hinted = await kb.search("wool guide", strict=True)
+    assert keys(hinted) == ["typed", "plain"]
+    assert "a type that the query names moved typed from 2 to 1" in trace(hinted)
 
 
 async def test_the_reranker_draws_on_a_wider_pool_and_its_scores_survive_a_publish(make_kb, sql):
@@ -181,7 +176,8 @@ async def test_any_text_is_a_query(kb, sql):
     assert keys(await kb.search("wool " + "".join(map(chr, range(0x4E00, 0x4E00 + 3900))))) == ["coat"]
     for query in ["", " \n", "\0", "🧥", "&|!", "the"]:
         assert not (await kb.search(query)).found, query
-    assert {row[0] for row in sql.execute("SELECT query_text FROM kb_gap")} == {"🧥", "&|!", "the"}
+    counted = {row[0] for row in sql.execute("SELECT query_text FROM kb_gap WHERE query_text !~ 'wool'")}
+    assert counted == {"🧥", "&|!", "the"}
 
 
 async def test_a_conversation_is_applied_after_the_cache(kb, sql):

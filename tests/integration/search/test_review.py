@@ -18,6 +18,12 @@ from tests.support.models import HashingEmbedder, KeywordReranker
 PATIENT = {"retrieval_max_staleness_seconds": 30}
 WORDS = "wool silk linen tweed coat dress shirt hat red blue green grey faq policy".split()
 TYPES = ["document", "document", "document", "faq", "policy"]
+FILTERS = [
+    {"size": 1},
+    {"size": {"gt": 1}},
+    {"made.on": {"lte": "2026-01-31"}},
+    {"size": [2, *range(5, 300)]},
+]
 
 
 class Writer:
@@ -36,7 +42,13 @@ class Writer:
         pick, self.added = self.random.choice, self.added + 1
         chunks = [self.text() for _ in range(pick([0, 1, 1, 2, 3]))]
         status = pick(["published", "published", "draft"])
-        add(self.sql, f"doc{self.added}", *chunks, status=status, entity_type=pick(TYPES), size=pick([1, 2]))
+        add(
+            self.sql, f"doc{self.added}", *chunks, status=status, entity_type=pick(TYPES), **self.attributes()
+        )
+
+    def attributes(self):
+        pick = self.random.choice
+        return {"size": pick([1, 2, "2", [1, 2]]), "made": {"on": pick(["2026-01-31T18:00Z", "2026-02-01"])}}
 
     def search(self):
         pick = self.random.choice
@@ -44,7 +56,9 @@ class Writer:
             "query_text": self.text(3),
             "top_k": pick([1, 2, 3]),
             "entity_types": pick([None, None, None, ["faq", "document"]]),
-            "filters": pick([None, None, {"size": 1}]),
+            "filters": pick([None, None, None, *FILTERS]),
+            "offset": pick([0, 0, 0, 1, 2]),
+            "min_score": pick([None, None, None, 0.3]),
             "rule_boost": pick([None, None, {pick(range(1, 25)): pick([-0.3, 0.3])}]),
         }
 
@@ -53,13 +67,15 @@ class Writer:
         writes = [
             ("UPDATE kb_entity SET status = %s WHERE id = %s", pick(["published", "published", "draft"])),
             ("UPDATE kb_entity SET entity_type = %s WHERE id = %s", pick(TYPES)),
-            ("UPDATE kb_entity SET attributes = %s WHERE id = %s", Jsonb({"size": pick([1, 2, [1, 2]])})),
+            ("UPDATE kb_entity SET attributes = %s WHERE id = %s", Jsonb(self.attributes())),
             ("UPDATE kb_entity SET title = %s WHERE id = %s", self.text(2)),
             ("UPDATE kb_chunk SET content = %s WHERE entity_id = %s AND position = 1", self.text()),
             (
                 "INSERT INTO kb_chunk (entity_id, content) SELECT id, %s FROM kb_entity WHERE id = %s",
                 self.text(),
             ),
+            ("UPDATE kb_chunk SET page = %s WHERE entity_id = %s", pick([1, 2])),
+            ("UPDATE kb_chunk SET position = %s - position WHERE entity_id = %s", pick([3, 4])),
             ("DELETE FROM kb_chunk WHERE position = %s AND entity_id = %s", pick([1, 2])),
             ("DELETE FROM kb_entity WHERE %s AND id = %s", True),
             (
@@ -84,7 +100,7 @@ async def compare(make_kb, sql, monkeypatch, *, rounds, seed, **options):
     writer = Writer(sql, kb, seed)
     await embed(kb)
     await statistics.refresh_if_due(runtime_of(kb).engine)
-    searches = [writer.search() for _ in range(8)]
+    searches = [writer.search() for _ in range(12)]
     read_changes = review.read_changes
 
     async def with_writes_around(*arguments, **options):

@@ -1,9 +1,11 @@
 """The MCP tools, through the SDK's own client."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
+from functools import partial
 from subprocess import PIPE
 
 import pytest
@@ -28,26 +30,55 @@ def _handbook(sql):
     add(sql, "sick", "Sick leave needs a note.", entity_type="faq")
 
 
-async def test_the_command_gives_evidence_once_unless_it_changed_or_is_asked_for_again(cli, sql):
+async def test_a_named_conversation_gets_evidence_once_unless_it_changed_or_is_asked_for_again(cli, sql):
     command = StdioServerParameters(command=PGFRESH, args=["mcp"], env=cli.env, cwd=cli.folder)
     async with Client(command) as client:
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["lookup_knowledge", "ask_graph"]
-        first = await call(client, query="parental")
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == ["lookup_knowledge", "ask_graph", "read_document"]
+        chat = partial(call, client, conversation="one")
+        first = await chat(query="parental")
         assert 'source="leave"' in first
         assert "sixteen weeks" in first
 
-        repeated = await call(client, query="parental")
+        repeated = await chat(query="parental")
         assert "sixteen" not in repeated
         assert "again=true" in repeated
-        partly = await call(client, query="leave")
+        partly = await chat(query="leave")
         assert "needs a note" in partly
         assert "sixteen" not in partly
         assert "again=true" in partly
-        assert await call(client, query="parental", again=True) == first
+        assert await chat(query="parental", again=True) == first
 
         sql.execute("UPDATE kb_chunk SET content = replace(content, 'sixteen', 'twenty')")
-        assert "twenty weeks" in await call(client, query="parental")
-        assert "nothing relevant" in await call(client, query="zeppelin")
+        assert "twenty weeks" in await chat(query="parental")
+        assert "nothing relevant" in await chat(query="zeppelin")
+
+
+async def test_chats_that_share_a_process_each_get_the_evidence_and_null_means_the_default(kb):
+    async with Client(make_server(kb)) as client:
+        optional = ("top_k", "entity_types", "filters", "again", "conversation", "offset", "min_score")
+        first = await call(client, query="parental", **dict.fromkeys(optional))
+        assert "sixteen weeks" in first
+        for name in (None, "one", "other"):
+            assert await call(client, query="parental", conversation=name) == first
+
+
+async def test_an_agent_is_told_when_the_evidence_is_weak(kb):
+    async with Client(make_server(kb)) as client:
+        assert "unlikely to answer" in await call(client, query="Can I leave my bicycle in the lobby?")
+        assert "unlikely" not in await call(client, query="How many weeks is parental leave?")
+        assert "reaches min_score" in await call(client, query="leave", min_score=0.99)
+
+
+async def test_an_agent_reads_on_from_a_passage(kb, sql):
+    add(sql, "guide", "One.", "Two.", "Three.", "Four.", country="de")
+    async with Client(make_server(kb)) as client:
+        read = partial(call, client, "read_document", source="guide")
+        around = await read(around=2)
+        assert re.findall(r"^\w+\.$", around, re.MULTILINE) == ["One.", "Two.", "Three."]
+        assert around.endswith("pass offset=3.")
+        assert (await read(offset=3)).endswith("The document ends here.")
+        assert "No published document" in await read(filters={"country": "fr"}, fails=True)
 
 
 def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql):
@@ -77,7 +108,7 @@ def test_stdout_carries_the_protocol_alone_and_it_stops_when_told(cli, sql):
     assert process.returncode == -signal.SIGTERM
 
 
-async def test_each_client_has_its_own_conversation_and_can_filter(kb):
+async def test_an_agent_can_filter(kb):
     async with Client(make_server(kb)) as one, Client(make_server(kb)) as other:
         by_attribute = await call(one, query="leave", filters={"country": ["fr"]})
         assert by_attribute.count("<evidence") == 1

@@ -60,6 +60,24 @@ def test_the_arguments_reach_the_search(service, sql):
     assert post(rule_boost={entity: 5}, top_k=1.0) == [last]
 
 
+def test_pages_and_min_score_reach_the_search(service):
+    assert keys(service.search("leave", offset=1)) == keys(service.search("leave"))[1:]
+    outcome = service.search("leave", min_score=0.99).json()
+    assert (outcome["found"], outcome["weak"], outcome["evidence"]) == (True, True, [])
+
+
+def test_a_document_is_read_only_if_search_could_show_it(service, cli):
+    document = service.http.get("/document", params={"key": "leave", "around": 1}).json()
+    assert document == cli.json("read", "leave")
+    assert (document["attributes"], document["passages"][0]["position"]) == ({"country": "fr"}, 1)
+    hidden = [
+        service.http.get("/document?key=absent"),
+        service.http.get("/document?key=draft"),
+        service.http.post("/document", json={"key": "leave", "filters": {"country": "de"}}),
+    ]
+    assert {(response.status_code, response.text) for response in hidden} == {(404, hidden[0].text)}
+
+
 def test_a_write_shows_in_the_next_strict_search(service, sql):
     add(sql, "laptop", "A laptop lasts 0 years.")
     for years in range(1, 6):
@@ -174,6 +192,7 @@ def test_the_routes_are_these(service):
     paths = service.http.get("/openapi.json").json()["paths"]
     assert {path: set(methods) for path, methods in paths.items()} == {
         "/search": {"get", "post"},
+        "/document": {"get", "post"},
         "/healthz": {"get"},
         "/metrics": {"get"},
     }
@@ -192,4 +211,4 @@ def test_generated_requests_get_the_responses_that_the_spec_declares(service, tm
     options = ["--checks", f"{checks},response_headers_conformance", "--seed", "1", "--max-examples", "25"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 4" in done.stdout
+    assert "Tested: 6" in done.stdout

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from unittest import mock
-from uuid import UUID
 
 import pytest
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -14,10 +13,11 @@ from db_triggers.watches.catalog import Verdict
 from pgfresh.cache.guard import Guard, Probe
 from retrieval import RetrievalService, TtlCache, Weights
 from retrieval.pipeline import candidates
-from retrieval.repo import search
+from retrieval.repo import passages, search
 from retrieval.repo.gaps import GapRecorder
-from retrieval.repo.search import Corpus, Passage, Proposal
+from retrieval.repo.search import Candidate, Corpus, Proposal, Term
 from retrieval.service.shared import shared
+from tests.support.stages import entity, passage
 
 
 class Hearing:
@@ -41,37 +41,27 @@ class Database:
         self.calls = 0
         self.gaps = Counter()
 
-    async def read_corpus(self, executor, query):
+    async def read_corpus(self, executor, query, *, reuse_plans):
         self.calls += 1
-        return Corpus(dict.fromkeys(query.split(), 1), 3, 3.0, [], True, False, None)
+        return Corpus([[Term(word, 1, 1) for word in query.split()]], 3, 3.0, True, None)
+
+    def _passage(self, number):
+        return passage(Counter(self.texts[number].split()), content=self.texts[number])
 
     async def propose(self, executor, scorer, *_):
         self.calls += 1
-        passages = [
-            Passage(
-                n,
-                0,
-                "",
-                text,
-                UUID(int=n),
-                3,
-                n,
-                f"doc{n}",
-                "",
-                "document",
-                None,
-                Counter(text.split()),
-                None,
-            )
-            for n, text in enumerate(self.texts)
-        ]
-        return Proposal(passages, [], [], pruned=False, farthest=0.0)
+        found = [Candidate(n, n, "", self._passage(n).features) for n in range(len(self.texts))]
+        return Proposal(found, [], [], pruned=False, farthest=0.0)
+
+    async def read_entities(self, executor, chosen, *_):
+        self.calls += 1
+        return [entity(number, self._passage(number)) for number in chosen]
 
     async def probe(self, tables):
         self.calls += 1
         return [Probe(False, False, False, "kb", "today", [None] * len(tables))]
 
-    async def record_gap(self, text):
+    async def record_gap(self, text, *, wait):
         self.gaps[text] += 1
 
 
@@ -80,6 +70,7 @@ def database(monkeypatch):
     database = Database()
     monkeypatch.setattr(search, "read_corpus", database.read_corpus)
     monkeypatch.setattr(candidates, "propose", database.propose)
+    monkeypatch.setattr(passages, "read_entities", database.read_entities)
     monkeypatch.setattr(Guard, "_probe", database.probe)
     monkeypatch.setattr(GapRecorder, "record", database.record_gap)
     yield database

@@ -14,8 +14,9 @@ def parse(
     filters=None,
     rule_boost=None,
     top_k=5,
+    **more,
 ):
-    return Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k)
+    return Request.parse(query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, **more)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,15 @@ def parse(
         ("filters", {"size": float("nan")}),
         ("filters", {"size": "\ud800"}),
         ("filters", {1: 1}),
+        ("filters", {"size": {}}),
+        ("filters", {"size": {"gte": True}}),
+        ("filters", {"updated": {"gte": "01/02/2026"}}),
+        ("filters", {"updated": {"gte": "2026-02-30"}}),
+        ("filters", {"updated": {"gte": "2026-01-01", "lt": 5}}),
+        ("offset", -1),
+        ("offset", 1001),
+        ("min_score", "high"),
+        ("min_score", float("nan")),
         ("rule_boost", {"coat": 1}),
         ("rule_boost", {1: float("inf")}),
         ("rule_boost", {2**70: 1}),
@@ -58,9 +68,9 @@ def test_one_type_need_not_be_in_a_list():
 
 def test_a_restriction_needs_every_filter_and_any_of_its_values():
     admits = parse(occasion="work", filters={"size": [1.5, 2]}).restriction.admits
-    assert admits("coat", {"occasion": ["work", "home"], "size": Decimal("1.50")})
-    assert not admits("coat", {"occasion": "work", "size": 3})
-    assert not admits("coat", {"size": 2})
+    assert admits("coat", {"occasion": ["work", "home"], "size": Decimal("1.50")}, {})
+    assert not admits("coat", {"occasion": "work", "size": 3}, {})
+    assert not admits("coat", {"size": 2}, {})
 
 
 @pytest.mark.parametrize("weights", [(0, 0), (-1, 1), (1, float("nan"))])

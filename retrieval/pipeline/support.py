@@ -1,0 +1,41 @@
+"""Whether a passage is likely to answer the query at all, which its rank cannot tell. No I/O.
+
+A score compares passages with each other. Support compares one with what chance would give: how much of
+the query it has, how rare those words are, and how much closer its meaning is than unrelated text's.
+"""
+
+from dataclasses import replace
+
+from retrieval.pipeline.candidates import shares
+from retrieval.repo.search import Corpus, Features
+from retrieval.scoring import PassageScorer, idf
+
+ENOUGH = 0.65
+# In a small corpus most words are missing by chance, so rarity is judged as if there were more passages.
+IMAGINED_PASSAGES = 100
+# A long question seldom has most of its words in one passage, so each rare word also counts by itself.
+EACH_RARE_WORD = 0.1
+# Meaning counts from the first cosine, and is enough by itself at the second.
+MEANING_FROM, MEANING_ENOUGH = 0.35, 0.51
+
+
+class Support:
+    def __init__(self, corpus: Corpus, scorer: PassageScorer) -> None:
+        passages, terms = corpus.passages + IMAGINED_PASSAGES, corpus.terms
+        self._scorer = replace(scorer, shares=shares(corpus, passages))
+        self._rarity = {
+            text: terms[text].weight * idf(passages, terms[text].passages) / idf(passages, 1)
+            for text in scorer.shares
+        }
+
+    def by_words(self, passage: Features) -> float:
+        # BM25 favours short passages, but being short makes one no likelier to hold an answer.
+        length = max(passage.length, round(self._scorer.mean_length))
+        rare_words = sum(self._rarity.get(term, 0) for term in passage.counts)
+        return self._scorer.words(passage.counts, length) + EACH_RARE_WORD * rare_words
+
+
+def by_meaning(cosine: float, unrelated: float) -> float:
+    """`unrelated` is the cosine that the model gives texts that have nothing to do with each other."""
+    beyond_chance = (cosine - unrelated) / (1 - unrelated) if unrelated < 1 else 0
+    return ENOUGH * max(0, beyond_chance - MEANING_FROM) / (MEANING_ENOUGH - MEANING_FROM)

@@ -1,0 +1,66 @@
+"""The one SQL test of whether the entity `e` may be shown, which search and reading share."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from retrieval.filters import OneOf, Range, Restriction
+from retrieval.schema import content_hash
+
+VISIBLE = "e.status = 'published' AND NOT EXISTS (SELECT FROM kb_blocked b WHERE b.entity_id = e.id)"
+# Containment can use the index on attributes, but the planner and each row try every value in turn.
+MAX_CONTAINED = 256
+
+
+def visible(restriction: Restriction, parameters: dict[str, Any]) -> str:
+    """Adds the values that the test needs to `parameters`."""
+    tests = [VISIBLE]
+    if restriction.entity_types is not None:
+        tests.append("e.entity_type = ANY (CAST(:types AS text[]))")
+        parameters["types"] = list(restriction.entity_types)
+    for number, test in enumerate(restriction.filters):
+        name = f"filter{number}"
+        if isinstance(test, Range):
+            tests.append(_in_range(test, name, parameters))
+        elif len(test.values) * sum(2 ** len(path) for path in test.paths) <= MAX_CONTAINED:
+            tests.append(_contains(test, name, parameters))
+        else:
+            tests.append(_among(test, name, parameters))
+    return " AND ".join(tests)
+
+
+def _in_range(test: Range, name: str, parameters: dict[str, Any]) -> str:
+    parameters[name] = content_hash(test.name)
+    conditions = [f"o.name = CAST(:{name} AS uuid)", "o.is_date" if test.is_date else "NOT o.is_date"]
+    for number, (sign, bound) in enumerate(test.bounds):
+        parameters[f"{name}_{number}"] = bound
+        conditions.append(f"o.value {sign} CAST(:{name}_{number} AS numeric)")
+    return f"EXISTS (SELECT FROM kb_ordinal o WHERE o.entity_id = e.id AND {' AND '.join(conditions)})"
+
+
+def _contains(test: OneOf, name: str, parameters: dict[str, Any]) -> str:
+    parameters[name] = [
+        held for path in test.paths for value in test.values for held in _holders(path, value)
+    ]
+    # Not by way of text[], which a generic plan would parse again for each row.
+    return f"e.attributes @> ANY (CAST(:{name} AS jsonb[]))"
+
+
+def _holders(path: Sequence[str], value: str) -> Iterator[str]:
+    """Each object that has the value at this path, where any step may also be a list."""
+    for inner in _holders(path[1:], value) if path[1:] else [value]:
+        yield f"{{{json.dumps(path[0])}: {inner}}}"
+        yield f"{{{json.dumps(path[0])}: [{inner}]}}"
+
+
+def _among(test: OneOf, name: str, parameters: dict[str, Any]) -> str:
+    parameters[name] = f"[{','.join(test.values)}]"
+    lookups = []
+    for number, path in enumerate(test.paths):
+        parameters[f"{name}_{number}"] = f"lax $.{'.'.join(map(json.dumps, path))}[*]"
+        jsonpath = f"(SELECT CAST(CAST(:{name}_{number} AS text) AS jsonpath))"
+        lookups.append(f"SELECT jsonb_path_query(e.attributes, {jsonpath})")
+    # IS TRUE keeps the planner from making a join of it, so that the values are hashed once for all rows.
+    accepted = f"SELECT jsonb_array_elements(CAST(CAST(:{name} AS text) AS jsonb))"
+    held = " UNION ALL ".join(lookups)
+    return f"EXISTS (SELECT FROM ({held}) AS held (value) WHERE (held.value IN ({accepted})) IS TRUE)"

@@ -1,0 +1,57 @@
+"""Ranges, nested names and long lists, which SQL and the proof must read alike."""
+
+from datetime import date
+from unittest import mock
+
+from retrieval import filters
+from retrieval.filters import Restriction
+from retrieval.repo.changes import read_changes
+from retrieval.repo.engine import transaction
+from retrieval.runtime import runtime_of
+from tests.support.knowledge import add, keys
+
+ENTITIES = {
+    "a": {"price": 5, "updated": "2026-01-31T18:00:00+02:00", "author": {"team": "x", "age": 30}},
+    "b": {"price": "12.50", "updated": "2026-02-01", "author": [{"team": ["x", "y"]}]},
+    "c": {"price": [1, 100], "updated": "2026-02-30", "author.team": "z"},
+    "d": {"price": "free", "updated": 2026},
+}
+PASSING = [
+    ({"price": {"gte": 5}}, "abc"),
+    ({"price": {"gt": 5, "lt": 100}}, "b"),
+    ({"price": {"lte": "12.5"}}, "abc"),
+    ({"updated": {"gte": "2026-01-01"}}, "ab"),
+    ({"updated": {"lte": "2026-01-31"}}, "a"),
+    ({"updated": {"gt": date(2026, 1, 31)}}, "b"),
+    ({"updated": {"lt": "2026-01-31T16:00:00Z"}}, ""),
+    ({"updated": {"lte": "2026-01-31T16:00:00Z"}}, "a"),
+    ({"updated": {"gte": 2000}}, "d"),
+    ({"author.age": {"gt": 18}, "price": 5}, "a"),
+    ({"author.team": "x"}, "ab"),
+    ({"author.team": ["y", "z"]}, "bc"),
+    ({"author.team": ["y", "z", *map(str, range(9000))]}, "bc"),
+    ({"price": list(range(5, 10_000))}, "ac"),
+]
+
+
+async def test_search_and_the_proof_agree_on_what_a_filter_passes(kb, sql):
+    named = {add(sql, key, "wool", **attributes): key for key, attributes in ENTITIES.items()}
+    async with transaction(runtime_of(kb).engine) as connection:
+        changes = await read_changes(connection, named, [], max_rows=10)
+    for number, (given, expected) in enumerate(PASSING):
+        admits = Restriction.parse(None, given.items()).admits
+        admitted = [named[e.id] for e in changes.visible if admits(e.entity_type, e.attributes, e.ordinals)]
+        assert keys(await kb.search("wool", filters=given)) == sorted(admitted) == list(expected), number
+
+
+async def test_the_proof_reads_a_long_filter_once_however_many_entities_change(make_kb, sql, monkeypatch):
+    kb = make_kb(embedding=None, retrieval_max_staleness_seconds=30)
+    add(sql, "allowed", "wool", group=1)
+    for number in range(20):
+        add(sql, f"other{number}", "wool", group=-1)
+    allowed = {"group": list(range(1000))}
+    await kb.search("wool", filters=allowed)
+    monkeypatch.setattr(filters, "json", json := mock.Mock(wraps=filters.json))
+    sql.execute("UPDATE kb_entity SET title = 'Wool' WHERE key <> 'allowed'")
+    assert keys(await kb.search("wool", filters=allowed, strict=True)) == ["allowed"]
+    assert (kb.cache.hits, json.loads.call_count) == (1, 1)
