@@ -12,42 +12,44 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from benchmarks.chaos_faults import FAULTS, WATCH, Stage, Worker
-from benchmarks.chaos_history import Findings, Kind, Log, check, count_events, read_events
+from benchmarks.chaos_cluster import Cluster
+from benchmarks.chaos_faults import FAULTS, WATCHES, Stage, Worker
+from benchmarks.chaos_history import TABLES, Findings, Kind, Log, Route, check, count_reads, read_events
 from benchmarks.chaos_worker import KEYS, Cache, Orders
 from benchmarks.common import Report, execute
 from retrieval.apps.local_postgres import LocalServer, throwaway_server
-from tests.support.proxy import Proxy
 
 
 def run(
     server: LocalServer, *, processes: int, reads: int, faults: int, bound: float, seed: int, cache: Cache
 ) -> tuple[Findings, Counter[str]]:
     """Gives what the check found, and how often each fault struck."""
-    execute(
-        server.url,
-        "CREATE TABLE counters (key integer PRIMARY KEY, version bigint NOT NULL DEFAULT 0)",
-        f"INSERT INTO counters SELECT generate_series(0, {KEYS - 1})",
-        watches=[WATCH],
-    )
+    for first, table in enumerate(TABLES):
+        execute(
+            server.url,
+            f"CREATE TABLE {table} (key integer PRIMARY KEY, version bigint NOT NULL DEFAULT 0)",
+            f"INSERT INTO {table} SELECT generate_series({first}, {KEYS - 1}, {len(TABLES)})",
+        )
+    execute(server.url, watches=WATCHES)
     struck: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix="pgfresh-chaos-") as name:
         folder, chance = Path(name), random.Random(seed)
-        orders = partial(Orders, url=server.url, folder=name, bound=bound, cache=cache)
+        orders = partial(Orders, folder=name, bound=bound, cache=cache)
         with ExitStack() as stack:
-            links = [stack.enter_context(Proxy(server.url)) for _ in range(processes)]
-            # A strict read catches up for its whole process, which would hide faults from plain reads.
-            readers = [
-                Worker(orders(listener_url=link.url, seed=seed + n, is_async=n % 2 == 1, strict=n % 4 >= 2))
-                for n, link in enumerate(links)
-            ]
+            cluster, readers = Cluster(server, folder, stack), []
+            for n in range(processes):
+                route = Route(n % len(Route))
+                # A strict read catches up for its whole process, which would hide faults from plain reads.
+                manner = {"route": route, "is_async": n % 2 == 1, "strict": n % 4 >= 2}
+                link = cluster.link(pooled=route == Route.POOLER)
+                readers.append(Worker(orders(listener_url=link, seed=seed + n, **manner)))
             workers = [*readers, Worker(orders(listener_url=None, seed=seed - 1))]
             for worker in workers:
                 worker.start()
                 stack.callback(worker.kill)
             for worker in workers:
                 worker.wait_until_ready()
-            stage = Stage(server, readers, links, stack.enter_context(closing(Log(folder))), chance, bound)
+            stage = Stage(cluster, readers, stack.enter_context(closing(Log(folder))), chance, bound)
 
             def recover() -> None:
                 time.sleep(bound * chance.uniform(0.5, 1.5))
@@ -59,9 +61,9 @@ def run(
                 fault(stage)
                 struck[fault.__name__] += 1
             recover()
-            while count_events(folder) < reads * 1.01:  # a few of the events are commits
+            while count_reads(folder) < reads:
                 recover()
-        return check(list(read_events(folder)), bound), struck
+        return check(list(read_events(folder, "commits")), read_events(folder, "reads"), bound), struck
 
 
 def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage], None]]:
@@ -72,8 +74,8 @@ def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", type=int, default=8)
-    parser.add_argument("--reads", type=int, default=1_000_000, help="at least this many")
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--reads", type=int, default=10_000_000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--bound", type=float, default=0.5, help="max_staleness, in seconds")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
@@ -87,10 +89,12 @@ def main() -> int:
     report.section(f"{struck.total()} faults, {found.commits:,} commits")
     for fault, count in sorted(struck.items()):
         report.figure(fault.replace("_", " "), str(count))
-    report.section(f"{found.reads.total():,} reads, {found.hits.total() / found.reads.total():.1%} hits")
-    for kind, count in sorted(found.reads.items()):
-        name = Kind(kind).name.lower().replace("_", " ")
-        report.figure(name, f"{count:>9,}, {found.hits[kind] / count:.1%} hits")
+    report.section(f"{sum(found.reads[kind] for kind in Kind):,} reads")
+    groups = {kind.name.replace("_", " "): kind for kind in Kind}
+    groups |= {f"{route.name}, {table}": (route, table) for route in Route for table in TABLES}
+    for name, group in groups.items():
+        if count := found.reads[group]:
+            report.figure(name.lower(), f"{count:>10,}, {found.hits[group] / count:.1%} hits")
     report.section("The promise")
     worst = found.worst_staleness
     report.target("worst staleness", f"{worst:.3f} s", f"<= {options.bound:g} s", met=worst <= options.bound)

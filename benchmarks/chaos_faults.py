@@ -2,25 +2,33 @@
 
 import dataclasses
 import json
+import os
 import random
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import psycopg
 
-from benchmarks.chaos_history import Event, Kind, Log
-from benchmarks.chaos_worker import KEYS, WRITE, Orders
+from benchmarks.chaos_cluster import Cluster
+from benchmarks.chaos_history import TABLES, Event, Kind, Log
+from benchmarks.chaos_worker import KEYS, WRITE, Orders, about
 from benchmarks.common import ROOT, execute
 from db_triggers import Watch, install_sql
-from retrieval.apps.local_postgres import LocalServer
-from tests.support.proxy import Proxy
+from db_triggers.watches import installation
+from tests.support.waiting import wait_until
 
-WATCH = Watch("counters", scope="key")
-DISABLE = "ALTER TABLE counters DISABLE TRIGGER USER"
+WATCHES = [Watch(TABLES[0], scope="key"), Watch(TABLES[1], scope="key", via="log")]
+DISABLE = [f"ALTER TABLE {table} DISABLE TRIGGER USER" for table in TABLES]
+# With no bell, what follows a write happens before most listeners have read it.
+QUIETLY = "SET LOCAL pgfresh.bell = off"
+# The second of these deletes all that was committed before the first.
+PRUNE = ["SELECT pgfresh_log.prune_v1(1)"] * 2
 
 
 class Worker:
@@ -47,9 +55,8 @@ class Worker:
 
 @dataclass
 class Stage:
-    server: LocalServer
+    cluster: Cluster
     readers: Sequence[Worker]
-    links: Sequence[Proxy]  # one for each reader's listener
     log: Log
     random: random.Random
     bound: float
@@ -58,27 +65,38 @@ class Stage:
         """Usually past the bound, so that a cache which only waited for the repair would be caught."""
         time.sleep(self.bound * self.random.uniform(0.5, 2.5))
 
-    def write(self, *before: str, after: Sequence[str] = ()) -> None:
-        """Makes sure that a fault has something to hide."""
-        keys = sorted(self.random.sample(range(KEYS), 4))
-        with psycopg.connect(self.server.url) as connection:
+    def execute(self, *statements: str) -> None:
+        execute(self.cluster.url, *statements)
+
+    @contextmanager
+    def writing(self, *before: str) -> Iterator[psycopg.Connection[Any]]:
+        """Writes two keys of each table, and commits after the block."""
+        first = self.random.randrange(KEYS - 3)
+        with psycopg.connect(self.cluster.url) as connection:
             for statement in before:
                 connection.execute(statement)
-            versions = [connection.execute(WRITE, [key]).fetchone()[0] for key in keys]
-            for statement in after:
-                connection.execute(statement.encode())
+            keys = range(first, first + 4)
+            versions = [connection.execute(*about(WRITE, key)).fetchone()[0] for key in keys]
+            yield connection
             connection.commit()
-            returned = time.monotonic()
-        for key, version in zip(keys, versions, strict=True):
+            self.committed(zip(keys, versions, strict=True))
+
+    def write(self, *before: str) -> None:
+        """Makes sure that a fault has something to hide."""
+        with self.writing(*before):
+            pass
+
+    def committed(self, versions: Iterable[tuple[int, int]]) -> None:
+        returned = time.monotonic()
+        for key, version in versions:
             self.log.add(Event(Kind.COMMIT, key, version, returned))
 
 
 def kill_backends(stage: Stage) -> None:
     victims = stage.random.choice(["application_name = 'pgfresh listener'", "true"])
-    execute(
-        stage.server.url,
+    stage.execute(
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-        f"WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND {victims}",
+        f"WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND {victims}"
     )
     stage.write()
 
@@ -90,20 +108,46 @@ def kill_worker(stage: Stage) -> None:
 
 
 def stop_worker(stage: Stage) -> None:
+    """It sleeps through pruning, too."""
     process = stage.random.choice(stage.readers).process
     process.send_signal(signal.SIGSTOP)
     stage.linger()  # with no write of ours, which might wait for a row that it has locked
+    stage.execute(*PRUNE)
     process.send_signal(signal.SIGCONT)
 
 
 def restart_postgres(stage: Stage) -> None:
-    stage.server.stop(stage.random.choice(["fast", "immediate"]))
-    stage.server.start()
+    stage.write(QUIETLY)
+    stage.cluster.server.stop(stage.random.choice(["fast", "immediate"]))
+    stage.cluster.server.start()
+    stage.write()
+
+
+def crash_a_backend(stage: Stage) -> None:
+    """The server recovers under the same postmaster, with an empty log."""
+    url = stage.cluster.url
+    with closing(psycopg.connect(url)) as victim, closing(psycopg.connect(url, autocommit=True)) as witness:
+        stage.write(QUIETLY)
+        os.kill(victim.info.backend_pid, signal.SIGKILL)
+        wait_until(lambda: not _works(lambda: witness.execute("SELECT")))
+    wait_until(lambda: _works(stage.execute))
+
+
+def _works(attempt: Callable[[], object]) -> bool:
+    try:
+        attempt()
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
+def restart_the_pooler(stage: Stage) -> None:
+    stage.cluster.pooler.restart()
     stage.write()
 
 
 def freeze_links(stage: Stage) -> None:
-    links = stage.random.sample(stage.links, (len(stage.links) + 1) // 2)
+    links = stage.random.sample(stage.cluster.links, (len(stage.readers) + 1) // 2)
     for link in links:
         link.freeze()
     stage.write()
@@ -115,15 +159,61 @@ def freeze_links(stage: Stage) -> None:
 
 
 def disable_triggers(stage: Stage) -> None:
-    stage.write(DISABLE)
+    stage.write(*DISABLE)
     stage.linger()
-    execute(stage.server.url, watches=[WATCH])
+    execute(stage.cluster.url, watches=WATCHES)
 
 
 def write_unannounced(stage: Stage) -> None:
     """Disables the triggers, writes and restores them, all in one transaction."""
-    stage.write(DISABLE, after=install_sql(WATCH))
+    with stage.writing(*DISABLE) as connection:
+        for watch in WATCHES:
+            for statement in install_sql(watch):
+                connection.execute(statement.encode())
     stage.linger()
+
+
+def switch_ways(stage: Stage) -> None:
+    """When the table that leaves the log is its only one, the log goes too."""
+    usual = stage.random.choice(WATCHES)
+    for watch in (Watch(usual.table, scope="key", via="notify" if usual.via == "log" else "log"), usual):
+        with psycopg.connect(stage.cluster.url, autocommit=True) as connection:
+            stage.write(QUIETLY)
+            installation.install(connection, watch, lock_timeout=60)
+        stage.write(QUIETLY)
+        time.sleep(stage.bound * stage.random.uniform(0.5, 1.5))
+
+
+def prune_unread_rows(stage: Stage) -> None:
+    stage.write(QUIETLY)
+    stage.execute(*PRUNE)
+    stage.linger()
+
+
+def commit_late(stage: Stage) -> None:
+    """A long transaction, which later ones and pruning overtake."""
+    with stage.writing():
+        stage.linger()
+        stage.execute(*PRUNE)
+    stage.linger()
+
+
+def lag_the_standby(stage: Stage) -> None:
+    stage.cluster.standby.pause()
+    stage.write()
+    time.sleep(stage.bound)
+    stage.linger()
+    stage.cluster.standby.resume()
+
+
+def promote_the_standby(stage: Stage) -> None:
+    """It lacks the last commits, and so will use their transaction ids again."""
+    cluster = stage.cluster
+    cluster.cut_off_standby()
+    stage.write()
+    cluster.promote()
+    stage.committed((key, cluster.epoch) for key in range(KEYS))
+    cluster.replace_standby()
 
 
 FAULTS: list[Callable[[Stage], None]] = [
@@ -131,7 +221,14 @@ FAULTS: list[Callable[[Stage], None]] = [
     kill_worker,
     stop_worker,
     restart_postgres,
+    crash_a_backend,
+    restart_the_pooler,
     freeze_links,
     disable_triggers,
     write_unannounced,
+    switch_ways,
+    prune_unread_rows,
+    commit_late,
+    lag_the_standby,
+    promote_the_standby,
 ]

@@ -6,14 +6,15 @@ import os
 import struct
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-UNCOMMITTED = -1  # the version that only transactions which roll back ever write
-_RECORD = struct.Struct("<BHqd?")
+UNCOMMITTED = -(10**15)  # only transactions that roll back ever write a negative version
+TABLES = ("notified", "logged")  # named for the way in which each usually reports
+_RECORD = struct.Struct("<BHqd?B")
 
 
 class Kind(enum.IntEnum):
@@ -24,6 +25,18 @@ class Kind(enum.IntEnum):
     OWN_WRITE = 4  # a read inside the transaction that wrote UNCOMMITTED
 
 
+class Route(enum.IntEnum):
+    """How a process reaches the database."""
+
+    DIRECT = 0
+    POOLER = 1  # for its listener too
+    STANDBY = 2  # for its reads, while it listens to the primary
+
+
+def table_of(key: int) -> str:
+    return TABLES[key % 2]
+
+
 class Event(NamedTuple):
     kind: int
     key: int
@@ -31,27 +44,33 @@ class Event(NamedTuple):
     at: float
     """When the read was called, or the COMMIT returned. All processes share the monotonic clock."""
     hit: bool = False
+    route: int = Route.DIRECT
 
 
 class Log:
-    """Unbuffered, so that a killed process leaves every event that it finished."""
+    """A killed process leaves every commit that it noted, and its reads up to the last `flush`."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = (folder / f"{os.getpid()}.log").open("ab", buffering=0)
+        self._commits = (folder / f"{os.getpid()}.commits").open("ab", buffering=0)
+        self._reads = (folder / f"{os.getpid()}.reads").open("ab")
 
     def add(self, event: Event) -> None:
-        self._file.write(_RECORD.pack(*event))
+        (self._commits if event.kind == Kind.COMMIT else self._reads).write(_RECORD.pack(*event))
+
+    def flush(self) -> None:
+        self._reads.flush()
 
     def close(self) -> None:
-        self._file.close()
+        self._commits.close()
+        self._reads.close()
 
 
-def count_events(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.glob("*.log")) // _RECORD.size
+def count_reads(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob("*.reads")) // _RECORD.size
 
 
-def read_events(folder: Path) -> Iterator[Event]:
-    for path in folder.glob("*.log"):
+def read_events(folder: Path, name: Literal["commits", "reads"]) -> Iterator[Event]:
+    for path in folder.glob(f"*.{name}"):
         data = path.read_bytes()
         yield from map(Event._make, _RECORD.iter_unpack(data[: len(data) - len(data) % _RECORD.size]))
 
@@ -59,8 +78,9 @@ def read_events(folder: Path) -> Iterator[Event]:
 @dataclass
 class Findings:
     commits: int = 0
-    reads: Counter[int] = field(default_factory=Counter)
-    hits: Counter[int] = field(default_factory=Counter)
+    reads: Counter[int | tuple[int, str]] = field(default_factory=Counter)
+    """Counted by kind, and again by route and table."""
+    hits: Counter[int | tuple[int, str]] = field(default_factory=Counter)
     worst_staleness: float = 0.0
     past_the_bound: int = 0
     stale_strict: int = 0
@@ -88,19 +108,17 @@ class History:
         return max(0.0, read.at - self._earliest[read.key][newer])
 
 
-def check(events: list[Event], bound: float) -> Findings:
-    commits = [event for event in events if event.kind == Kind.COMMIT]
+def check(commits: Collection[Event], reads: Iterable[Event], bound: float) -> Findings:
     history, findings = History(commits), Findings(commits=len(commits))
-    for read in events:
-        if read.kind == Kind.COMMIT:
-            continue
-        findings.reads[read.kind] += 1
-        findings.hits[read.kind] += read.hit
+    for read in reads:
+        for group in (read.kind, (read.route, table_of(read.key))):
+            findings.reads[group] += 1
+            findings.hits[group] += read.hit
         if read.kind == Kind.OWN_WRITE:
-            findings.own_writes_missed += read.version != UNCOMMITTED
-        elif read.version == UNCOMMITTED:
+            findings.own_writes_missed += read.version >= 0
+        elif read.version < 0:
             findings.uncommitted_served += 1
-        else:
+        elif read.hit or read.route != Route.STANDBY:  # a miss there is as stale as the standby
             staleness = history.staleness(read)
             findings.worst_staleness = max(findings.worst_staleness, staleness)
             findings.past_the_bound += staleness > bound

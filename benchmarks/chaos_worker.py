@@ -17,9 +17,10 @@ from typing import Any, Literal
 
 import psycopg
 
-from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log
-from db_triggers import Listener
-from retrieval.cache import TtlCache, cached
+from benchmarks.chaos_cluster import VERSION, address
+from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, table_of
+from pgfresh import Listener, cached
+from pgfresh.cache.ttl_cache import TtlCache
 
 Cache = Literal["pgfresh", "no-heartbeat", "ttl-only"]
 
@@ -27,23 +28,31 @@ KEYS = 32
 # Few enough that a lost notification is not soon covered up by the next one for its key.
 WRITES_PER_SECOND = 8
 LANES = 2
-BURST = 12
-PAUSE = 0.02
+# Each step picks some keys, and reads each again for as long as it hits: misses cost more and prove less.
+PICKS, REPEATS = 6, 150
+PAUSE = 0.04
+STEPS_PER_CONNECTION = 100
 TTL = 600
 
-READ = "SELECT version FROM counters WHERE key = %s"
-WRITE = "UPDATE counters SET version = version + 1 WHERE key = %s RETURNING version"
-DOOMED_WRITE = f"UPDATE counters SET version = {UNCOMMITTED} WHERE key = %s RETURNING version"
+READ = f"SELECT {VERSION} FROM {{table}} WHERE key = %s"
+WRITE = f"UPDATE {{table}} SET version = version + 1 WHERE key = %s RETURNING {VERSION}"
+DOOMED_WRITE = f"UPDATE {{table}} SET version = {UNCOMMITTED} WHERE key = %s RETURNING version"
+_SERVERS = {Route.DIRECT: "primary", Route.POOLER: "pooler", Route.STANDBY: "standby"}
+
+
+def about(statement: str, key: int) -> tuple[str, list[int]]:
+    """The arguments of `execute`, for a key in its own table."""
+    return statement.format(table=table_of(key)), [key]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Orders:
-    url: str
     listener_url: str | None  # the writer has none
     folder: str
     seed: int
     bound: float
     cache: Cache
+    route: Route = Route.DIRECT
     is_async: bool = False
     strict: bool = False
 
@@ -66,16 +75,18 @@ class Lane:
         driver = psycopg.AsyncConnection if self.orders.is_async else psycopg.Connection
         while True:
             try:
-                self.connection = await settled(driver.connect(self.orders.url, autocommit=True))
-                while True:
+                url = address(Path(self.orders.folder), _SERVERS[self.orders.route])
+                self.connection = await settled(driver.connect(url, autocommit=True, prepare_threshold=None))
+                # Not for ever, or those who read from a standby would stay on it after its promotion.
+                for _ in range(STEPS_PER_CONNECTION):
                     await step(self)
             except psycopg.OperationalError:
-                if self.connection is not None:
-                    await settled(self.connection.close())
                 await asyncio.sleep(PAUSE)
+            if self.connection is not None:
+                await settled(self.connection.close())
 
     async def query(self, statement: str, key: int) -> int:
-        cursor = await settled(self.connection.execute(statement, [key]))
+        cursor = await settled(self.connection.execute(*about(statement, key)))
         return (await settled(cursor.fetchone()))[0]
 
     async def write(self, key: int) -> None:
@@ -85,7 +96,7 @@ class Lane:
     async def read(self, function: Callable[..., Any], kind: Kind, key: int) -> None:
         self.loaded, called = False, time.monotonic()
         version = await settled(function(self, self.connection, key))
-        self.log.add(Event(kind, key, version, called, hit=not self.loaded))
+        self.log.add(Event(kind, key, version, called, not self.loaded, self.orders.route))
 
     def loading(self) -> float:
         """Notes a miss. Some loads then dawdle after their query, so that writes overtake them."""
@@ -94,13 +105,13 @@ class Lane:
 
 
 def load(lane: Lane, connection: Any, key: int) -> int:
-    version = connection.execute(READ, [key]).fetchone()[0]
+    version = connection.execute(*about(READ, key)).fetchone()[0]
     time.sleep(lane.loading())
     return version
 
 
 async def load_async(lane: Lane, connection: Any, key: int) -> int:
-    version = (await (await connection.execute(READ, [key])).fetchone())[0]
+    version = (await (await connection.execute(*about(READ, key))).fetchone())[0]
     await asyncio.sleep(lane.loading())
     return version
 
@@ -125,27 +136,39 @@ class Reader:
         listener = Listener(
             listener_url, max_staleness=TTL if orders.cache == "no-heartbeat" else orders.bound
         )
+        shared = {"ttl": TTL, "connection": "connection", "ignore": "lane"}
+        self.kinds = list(options)
         self.functions = {
-            kind: ttl_only(function)
+            (kind, table): ttl_only(function)
             if orders.cache == "ttl-only"
-            else cached(listener, "counters", ttl=TTL, connection="connection", ignore="lane", **more)(
-                function
-            )
+            else cached(listener, table, **shared, **more)(function)
             for kind, more in options.items()
+            for table in TABLES
         }
+        # Behind a pooler the table that notifies can never hit, so it is read only now and then.
+        rare = TABLES[0] if orders.route == Route.POOLER else None
+        self.keys = [key for key in range(KEYS) for _ in range(1 if table_of(key) == rare else 30)]
 
     async def step(self, lane: Lane) -> None:
-        functions, key = self.functions, lane.random.randrange(KEYS)
-        for kind in (Kind.PLAIN, Kind.SCOPED) * BURST:
-            await lane.read(functions[kind], kind, lane.random.randrange(KEYS))
-        if Kind.STRICT in functions:
-            if lane.random.random() < 0.02:  # the hardest case: its notification is still on the way
+        chance = lane.random
+        kinds = chance.choices([Kind.PLAIN, Kind.SCOPED], [1, 7], k=PICKS)
+        for kind, key in zip(kinds, chance.choices(self.keys, k=PICKS), strict=True):
+            function = self.functions[kind, table_of(key)]
+            for _ in range(REPEATS):
+                await lane.read(function, kind, key)
+                if lane.loaded:
+                    break
+        lane.log.flush()
+        key, writes = chance.choice(self.keys), lane.orders.route != Route.STANDBY
+        if Kind.STRICT in self.kinds:
+            if writes and chance.random() < 0.05:  # the hardest case: the news is still on its way
                 await lane.write(key)
-            await lane.read(functions[Kind.STRICT], Kind.STRICT, key)
-        if lane.random.random() < 0.02:
+            for _ in range(2):
+                await lane.read(self.functions[Kind.STRICT, table_of(key)], Kind.STRICT, key)
+        if writes and chance.random() < 0.02:
             await settled(lane.connection.execute("BEGIN"))
             await lane.query(DOOMED_WRITE, key)
-            await lane.read(functions[lane.random.choice(list(functions))], Kind.OWN_WRITE, key)
+            await lane.read(self.functions[chance.choice(self.kinds), table_of(key)], Kind.OWN_WRITE, key)
             await settled(lane.connection.rollback())
         await asyncio.sleep(PAUSE)
 

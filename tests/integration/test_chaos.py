@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import chaos
 from benchmarks.chaos_faults import FAULTS
-from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, check
+from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Route, check
 
 BOUND = 0.3
 
@@ -19,11 +19,12 @@ def test_no_fault_breaks_the_promise(own_server):
     assert len(struck) == len(FAULTS)
     # A cache that never hit would keep the promise too.
     assert all(found.hits[kind] for kind in (Kind.PLAIN, Kind.SCOPED, Kind.STRICT))
+    assert all(found.hits[route, "logged"] for route in Route)
 
 
 def test_a_cache_with_only_a_ttl_is_caught(own_server):
     found, _ = chaos.run(
-        own_server, processes=1, reads=3_000, faults=0, bound=BOUND, seed=1, cache="ttl-only"
+        own_server, processes=1, reads=30_000, faults=2, bound=BOUND, seed=1, cache="ttl-only"
     )
 
     assert found.past_the_bound > 0
@@ -43,7 +44,7 @@ COMMITS = [Event(Kind.COMMIT, 7, version, at) for version, at in [(1, 10.0), (2,
     ],
 )
 def test_staleness_is_measured_from_the_outdating_commit(key, version, at, staleness):
-    found = check([*COMMITS, Event(Kind.STRICT, key, version, at)], bound=1)
+    found = check(COMMITS, [Event(Kind.STRICT, key, version, at)], bound=1)
 
     assert found.worst_staleness == staleness
     assert (found.past_the_bound, found.stale_strict) == (staleness > 1, staleness > 0)
@@ -51,6 +52,12 @@ def test_staleness_is_measured_from_the_outdating_commit(key, version, at, stale
 
 def test_uncommitted_data_is_for_its_own_transaction_alone():
     reads = [(Kind.OWN_WRITE, UNCOMMITTED), (Kind.OWN_WRITE, 3), (Kind.PLAIN, UNCOMMITTED)]
-    found = check([Event(kind, 7, version, 30.0) for kind, version in reads], bound=1)
+    found = check([], [Event(kind, 7, version, 30.0) for kind, version in reads], bound=1)
 
     assert (found.own_writes_missed, found.uncommitted_served) == (1, 1)
+
+
+def test_of_what_a_standby_gives_only_hits_must_be_fresh():
+    reads = [Event(Kind.PLAIN, 7, 0, 30.0, hit, Route.STANDBY) for hit in (False, True)]
+
+    assert [check(COMMITS, [read], bound=1).past_the_bound for read in reads] == [0, 1]

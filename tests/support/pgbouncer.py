@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -18,38 +19,73 @@ from tests.support.waiting import wait_until
 @contextmanager
 def pgbouncer(dsn, mode="transaction", **settings):
     """Yield the URL of `dsn` through a pool in "transaction" or "session" mode."""
-    program = shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-    assert program, "These tests need PgBouncer: apt-get install pgbouncer, or brew install pgbouncer."
-    upstream = conninfo_to_dict(dsn)
-    account = Account.for_server()
-    port = free_port()
-    # Not TMPDIR, which `nobody` may be unable to enter.
-    with tempfile.TemporaryDirectory(prefix="pgfresh-pgbouncer-", dir="/tmp") as name:
-        config, users, log = (Path(name, file) for file in ("pgbouncer.ini", "users.txt", "log"))
+    with PgBouncer(dsn, pool_mode=mode, **settings) as pooler:
+        yield pooler.url
+
+
+class PgBouncer:
+    """A context manager. Connect to `url`."""
+
+    def __init__(self, dsn, **settings):
+        self._dsn = dsn
+        self._settings = {"listen_port": free_port(), "pool_mode": "transaction", **settings}
+        self._account = Account.for_server()
+        self._process = None
+        self.url = with_parts(dsn, host="127.0.0.1", port=self._settings["listen_port"])
+
+    def __enter__(self):
+        # Not TMPDIR, which `nobody` may be unable to enter.
+        self._folder = Path(tempfile.mkdtemp(prefix="pgfresh-pgbouncer-", dir="/tmp"))
+        try:
+            self._configure()
+            self.restart()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        self._kill()
+        shutil.rmtree(self._folder)
+
+    def restart(self):
+        program = shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+        assert program, "These tests need PgBouncer: apt-get install pgbouncer, or brew install pgbouncer."
+        self._kill()
+        command, log = [program, self._folder / "pgbouncer.ini"], self._folder / "log"
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(command, stderr=output, **self._account.process_options())
+        wait_until(lambda: self._process.poll() is not None or "process up" in log.read_text())
+        assert self._process.poll() is None, log.read_text()
+
+    def retarget(self, dsn):
+        """Send its clients' next transactions to another server, as after a failover."""
+        self._dsn = dsn
+        self._configure()
+        self._process.send_signal(signal.SIGHUP)
+
+    def _kill(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    def _configure(self):
+        upstream = conninfo_to_dict(self._dsn)
+        config, users = self._folder / "pgbouncer.ini", self._folder / "users.txt"
         settings = {
             "listen_addr": "127.0.0.1",
-            "listen_port": port,
             "unix_socket_dir": "",
             "auth_type": "scram-sha-256" if "password" in upstream else "trust",
             "auth_file": users,
-            "pool_mode": mode,
-            **settings,
+            **self._settings,
         }
+        server = f"host={upstream['host']} port={upstream.get('port', 5432)}"
         lines = [
             "[databases]",
-            f"* = host={upstream['host']} port={upstream.get('port', 5432)}",
+            f"{upstream['dbname']} = {server}",  # a reload may leave the pools of a "*" where they were
             "[pgbouncer]",
         ]
         config.write_text("\n".join([*lines, *(f"{key} = {value}" for key, value in settings.items()), ""]))
         users.write_text(f'"{upstream["user"]}" "{upstream.get("password", "")}"\n')
-        with log.open("wb") as output:
-            for path in (config, users, Path(name)):
-                account.take(path)
-            process = subprocess.Popen([program, config], stderr=output, **account.process_options())
-        try:
-            wait_until(lambda: process.poll() is not None or "process up" in log.read_text())
-            assert process.poll() is None, log.read_text()
-            yield with_parts(dsn, host="127.0.0.1", port=port)
-        finally:
-            process.kill()
-            process.wait()
+        for path in (config, users, self._folder):
+            self._account.take(path)

@@ -59,6 +59,10 @@ class Proxy:
 
         self._call(release)
 
+    def retarget(self, dsn):
+        """Send new connections to another server."""
+        self._dsn = dsn
+
     def sever(self):
         """Cut every open connection. New ones are still accepted."""
         self._call(self._abort_all)

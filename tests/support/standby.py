@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import psycopg
@@ -16,12 +17,18 @@ from tests.support.waiting import wait_until
 
 @dataclass
 class Standby:
-    primary: LocalServer
+    """Once promoted, it can be the primary of another."""
+
+    primary: "LocalServer | Standby"
     server: LocalServer
 
-    @property
+    @cached_property
     def url(self):
         return self.url_for(self.primary.url)
+
+    @property
+    def bin(self):
+        return self.server.bin
 
     def url_for(self, dsn):
         """The same database and role as the primary's `dsn`, on the standby."""
