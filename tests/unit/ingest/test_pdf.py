@@ -97,3 +97,29 @@ def test_a_filled_form(chunks_of):
 def test_refusals(load, content, cause):
     [problem] = load("a.pdf", content)
     assert (cause in problem.message, problem.key) == (True, "a.pdf")
+
+
+def test_a_raised_number_does_not_become_part_of_its_word(chunks_of):
+    def page(canvas):
+        write(canvas, [])
+        raised = "/F1 6 Tf 4 Ts ({}) Tj /F1 10 Tf 0 Ts".format
+        canvas.addLiteral(
+            f"BT 60 650 Td (In Australia) Tj {raised(1)} ( and) Tj ( 10) Tj {raised(6)} ( use IPv6) Tj ET"
+        )
+
+    assert text_of(chunks_of("a.pdf", pdf(page))) == "In Australia^1 and 10^6 use IPv6"
+
+
+def test_a_table_keeps_empty_and_wrapped_cells_in_their_columns(chunks_of):
+    lines = ["Plan\tSeats\tNotes", "Free\t\tnone", "Pro\t5\tbilled by", "\t\tthe month", "Team\t9\t-"]
+    assert text_of(chunks_of("a.pdf", pdf(lines))).split("\n") == [
+        *("Plan | Seats | Notes", "Free | | none", "Pro | 5 | billed by the month", "Team | 9 | -")
+    ]
+
+
+def test_a_caption_between_two_tables_joins_neither(chunks_of):
+    caption = "Table 1: What each of the plans costs in a month"
+    lines = ["Plan\tPrice", "Free\t0", "Pro\t5", caption, "Desk\tFloor", "Sales\t1", "Legal\t2"]
+    assert text_of(chunks_of("a.pdf", pdf(lines))).split("\n\n") == [
+        *("Plan | Price\nFree | 0\nPro | 5", caption, "Desk | Floor\nSales | 1\nLegal | 2")
+    ]

@@ -17,7 +17,7 @@ from retrieval.ingest.document import MAX_TEXT
 from retrieval.ingest.outline import Outline, numbered
 from retrieval.ingest.readers.pdf.flow import flow
 from retrieval.ingest.readers.pdf.headings import mark_headings
-from retrieval.ingest.readers.pdf.layout import Bookmark, Line, Page
+from retrieval.ingest.readers.pdf.layout import Bookmark, Line, Page, mended
 from retrieval.ingest.readers.pdf.margins import remove_running_lines
 
 Box = tuple[float, float, float, float]
@@ -25,6 +25,7 @@ Box = tuple[float, float, float, float]
 # PDFium gives a hyphen at the end of a line as U+0002, and no line break after it.
 _LINE = re.compile("[^\r\n\x02]+\x02?")
 _WORD = re.compile(r"\S+")
+_LAST_DIGITS = re.compile(r"(?<=\S)(\d{1,4})\W{0,3}$")
 _UNREADABLE = re.compile("[\0\x01\x03-\x08\x0b-\x1f\ue000-\uf8ff\ufffd-\uffff]")
 _REPLACEMENTS = str.maketrans({"\x02": "-", "ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"})
 # A scan often carries this much real text, as a page number or a stamp.
@@ -107,7 +108,7 @@ class _PageReader:
         # One at a time, as only then does a character's place in the string give its place on the page.
         codes = (pdfium.FPDFText_GetUnicode(handle, at) for at in range(self._text.count_chars()))
         characters = "".join(chr(min(code, 0x10FFFF)) for code in codes)
-        lines = [line for match in _LINE.finditer(characters) if (line := self._line(match))]
+        lines = mended(filter(None, map(self._line, _LINE.finditer(characters))))
         page = Page(lines, self._page.get_height(), list(filter(None, self._annotations(forms))))
         if self._unmapped_words > max(self._words / 4, 1):
             return page, _GARBLED
@@ -120,24 +121,37 @@ class _PageReader:
         return page, None
 
     def _line(self, match: re.Match[str]) -> Line | None:
-        words = list(_WORD.finditer(match.string, *match.span()))
-        self._words += len(words)
-        self._unmapped_words += sum(map(self._is_unmapped, words))
-        text = _UNREADABLE.sub("", match[0].translate(_REPLACEMENTS))
-        # A character beyond U+FFFF comes as two halves.
-        text = " ".join(text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").split())
-        if not text:
+        found = list(_WORD.finditer(match.string, *match.span()))
+        self._words += len(found)
+        self._unmapped_words += sum(map(self._is_unmapped, found))
+        words = {word: text for word in found if (text := _readable(self._with_raised_digits(word)))}
+        if not words:
             return None
-        starts = [self._span(word.start())[0] for word in words]
+        firsts = [word.start() for word in words]
+        sampled = firsts[0], firsts[len(firsts) // 2], firsts[-1]
+        size = round(median(map(self._size, sampled)), 1)
+        baseline = median(map(self._baseline, sampled))
+        starts = [self._span(at)[0] for at in firsts]
         ends = [self._span(word.end() - 1)[1] for word in words]
-        sampled = (0, len(words) // 2, -1)
-        size = round(median(self._size(words[at].start()) for at in sampled), 1)
-        baseline = median(self._baseline(words[at].start()) for at in sampled)
-        spaces = zip(ends, starts[1:], strict=False)
-        gaps = [(left, right) for left, right in spaces if right - left > size]
-        return Line(
-            text, self._number, starts[0], ends[-1], baseline - size * 0.8, baseline + size * 0.2, size, gaps
-        )
+        parts: list[str] = []
+        gaps: list[tuple[float, float]] = []
+        for text, end, following in zip(words.values(), ends, [*starts[1:], -math.inf], strict=True):
+            is_wide = following - end > size
+            parts += text, "\t" if is_wide else " "
+            gaps += [(end, following)] * is_wide
+        top = baseline - size * 0.8
+        return Line("".join(parts[:-1]), self._number, starts[0], ends[-1], top, top + size, size, gaps)
+
+    def _with_raised_digits(self, word: re.Match[str]) -> str:
+        """A footnote's mark or an exponent would otherwise become a part of its word, and hide it."""
+        if digits := _LAST_DIGITS.search(word.string, *word.span()):
+            last, size = digits.end(1) - 1, self._size(word.start())
+            if self._size(last) < size * 0.9:
+                base = self._baseline(word.start())
+                places = range(*digits.span(1))
+                if raised := next((at for at in places if base - self._baseline(at) > size / 5), 0):
+                    return f"{word.string[word.start() : raised]}^{word.string[raised : word.end()]}"
+        return word[0]
 
     def _is_unmapped(self, word: re.Match[str]) -> bool:
         """A lone symbol is a bullet or a piece of a formula, which no search would miss."""
@@ -193,6 +207,14 @@ class _PageReader:
             if not pdfium.FPDFAnnot_GetFlags(annotation) & pdfium.FPDF_ANNOT_FLAG_HIDDEN:
                 yield _annotation_text(annotation, forms)
             pdfium.FPDFPage_CloseAnnot(annotation)
+
+
+def _readable(word: str) -> str:
+    if word.isascii() and word.isprintable():
+        return word
+    # A character beyond U+FFFF comes as two halves.
+    halves = _UNREADABLE.sub("", word.translate(_REPLACEMENTS)).encode("utf-16", "surrogatepass")
+    return halves.decode("utf-16", "ignore")
 
 
 def _annotation_text(annotation: Any, forms: Any) -> str:

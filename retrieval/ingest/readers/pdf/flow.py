@@ -9,9 +9,10 @@ from retrieval.ingest.outline import Block, Prose, Row, Table, heading_or_prose
 from retrieval.ingest.readers.pdf.hyphens import join_broken_words
 from retrieval.ingest.readers.pdf.layout import Line, Page
 
-_MIN_TABLE_ROWS = 4
+_MIN_TABLE_ROWS = 2
 # How many lines of one row's wrapped cells may stand before the next row.
 _MAX_WRAPPED = 3
+_MAX_COLUMNS = 50
 _LIST_ITEM = re.compile(r"(?:[•◦▪‣*–-]|\(?\w{1,3}[.)])\s")
 _LEADER = re.compile(r"(?:\. ?){6,}+")
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
@@ -40,6 +41,7 @@ class _OpenTable:
     def __init__(self, header: Line) -> None:
         self.header = header
         self.rows: list[Row] = []
+        self._columns = [(left, right) for _, left, right in header.cells()]
 
     def count_rows(self, lines: Sequence[Line], start: int) -> tuple[int, int]:
         """How many rows follow from `start`, and where the last of them ends."""
@@ -47,7 +49,12 @@ class _OpenTable:
         for at in range(start, len(lines)):
             if self._is_row(lines[at]):
                 count, end = count + 1, at + 1
-            elif at - end >= _MAX_WRAPPED or not count:
+            elif count and at - end < _MAX_WRAPPED and self._stays_in_its_column(lines[at]):
+                # After the last row, a short line in the first column is more likely the next paragraph.
+                is_close = lines[at].top - lines[at - 1].top < lines[at].size * 1.3
+                if end == at and is_close and lines[at].left > self._columns[0][1]:
+                    end = at + 1
+            else:
                 break
         return count, end
 
@@ -55,18 +62,30 @@ class _OpenTable:
         for line in lines:
             if line.text == self.header.text:
                 continue
-            if self._is_row(line):
-                self.rows.append(Row(line.text, [line.text], line.page))
-            else:
-                text = f"{self.rows[-1].text} {line.text}" if self.rows else line.text
-                self.rows[-1:] = [Row(text, [text], self.rows[-1].page if self.rows else line.page)]
+            is_wrapped = self.rows and not self._is_row(line)
+            row = self.rows.pop() if is_wrapped else Row("", [""] * len(self._columns), line.page)
+            cells = list(row.cells)
+            for text, left, right in line.cells():
+                column = self._column(left, right)
+                cells[column] = f"{cells[column]} {text}".strip()
+            self.rows.append(Row.of(cells, row.page))
+
+    def _column(self, left: float, right: float) -> int:
+        """The first whose name stands above the text, or else the nearest."""
+        distances = [max(start - right, left - end, 0) for start, end in self._columns]
+        return distances.index(min(distances))
+
+    def _stays_in_its_column(self, line: Line) -> bool:
+        """As a wrapped cell does, and a caption or a paragraph between two tables does not."""
+        starts = [start for start, _ in self._columns[1:]]
+        return not any(
+            left + line.size < start < right for _, left, right in line.cells() for start in starts
+        )
 
     def _is_row(self, line: Line) -> bool:
-        columns = self.header.gaps
-        aligned = sum(
-            any(left < end and start < right for start, end in line.gaps[:50]) for left, right in columns[:50]
-        )
-        return aligned * 2 > len(columns[:50]) and not _LEADER.search(line.text)
+        ours, theirs = self.header.gaps, line.gaps[:_MAX_COLUMNS]
+        aligned = sum(any(left < end and start < right for start, end in theirs) for left, right in ours)
+        return aligned * 2 >= len(ours) and not _LEADER.search(line.text)
 
 
 def _add_body(
@@ -79,14 +98,18 @@ def _add_body(
     at = done
     while at < len(lines):
         header, at = lines[at], at + 1
-        if not header.gaps or _LIST_ITEM.match(header.text) or _LEADER.search(header.text):
+        if (
+            not 0 < len(header.gaps) < _MAX_COLUMNS
+            or _LIST_ITEM.match(header.text)
+            or _LEADER.search(header.text)
+        ):
             continue
         candidate = _OpenTable(header)
         count, end = candidate.count_rows(lines, at)
         if count >= _MIN_TABLE_ROWS and lines[at].text != header.text:
             table = candidate
             table.extend(lines[at:end])
-            blocks += *paragraphs.of(lines[done : at - 1]), Table(Row(header.text, [header.text]), table.rows)
+            blocks += *paragraphs.of(lines[done : at - 1]), Table(Row.of(header.text.split("\t")), table.rows)
             at = done = end
     blocks += paragraphs.of(lines[done:])
     return table if done == len(lines) else None
@@ -103,7 +126,7 @@ class _Paragraphs:
     def of(self, lines: Sequence[Line]) -> Iterator[Prose]:
         parts: list[str] = []
         for line, following in zip(lines, [*lines[1:], None], strict=False):
-            parts.append(_LEADER.sub(" … ", line.text))
+            parts.append(_LEADER.sub("… ", line.text).replace("\t", " "))
             if following is None or following.top - line.top > self._step * 1.2:
                 yield Prose("".join(parts), line.page)
                 parts = []
@@ -112,6 +135,6 @@ class _Paragraphs:
 
     def _between(self, line: Line, following: Line) -> str:
         wraps = line.right - line.left > self._width * 0.8 and not _LEADER.search(line.text)
-        if not wraps or _LIST_ITEM.match(following.text):
+        if not wraps or (line.gaps and following.gaps) or _LIST_ITEM.match(following.text):
             return "\n"
         return "" if _UNSPACED.match(line.text[-1] + following.text[0]) else " "

@@ -77,7 +77,7 @@ def _mark_by_size(pages: Sequence[Page], largest: float) -> None:
 
 def _joined(lines: Sequence[Line], level: int) -> Line:
     first = lines[0]
-    text = "\n".join(line.text for line in lines)
+    text = "\n".join(line.text.replace("\t", " ") for line in lines)
     return Line(
         text, first.page, first.left, first.right, first.top, lines[-1].bottom, first.size, level=level
     )

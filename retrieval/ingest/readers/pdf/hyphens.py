@@ -22,10 +22,10 @@ def join_broken_words(lines: Sequence[Line]) -> None:
         following = iter(lines[at + 1 : at + _MAX_LINES_BETWEEN])
         while not line.level and _is_broken(line.text):
             rest = next((other for other in following if other.size > line.size * 0.9), None)
-            if rest is None or rest.level or not rest.text[:1].isalnum():
+            if rest is None or rest.level or not rest.text[:1].isalnum() or _is_other_cell(line, rest):
                 break
-            word, _, rest.text = rest.text.partition(" ")
-            line.text += "\n" + word
+            word = rest.text.split(maxsplit=1)[0]
+            line.text, rest.text = f"{line.text}\n{word}", rest.text[len(word) :].lstrip(" ")
             if rest.text:
                 break
         if "\n" in line.text:
@@ -34,6 +34,11 @@ def join_broken_words(lines: Sequence[Line]) -> None:
 
 def _is_broken(text: str) -> bool:
     return len(text) > 1 and text[-1] in _HYPHENS and text[-2].isalnum()
+
+
+def _is_other_cell(line: Line, rest: Line) -> bool:
+    """Whether `rest` starts a table's next row, rather than going on with the cell that ends `line`."""
+    return bool(line.gaps and rest.gaps) and abs(line.gaps[-1][1] - rest.gaps[-1][1]) < 1
 
 
 class _Spelling:
