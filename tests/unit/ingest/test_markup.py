@@ -14,6 +14,7 @@ from retrieval.ingest.links import link_targets
         ("a.html", "<style>@media print{.x{display:none}}</style><p class=x>seen", "seen"),
         ("a.html", "<style>.tab{display:none}.tab:target{display:block}</style><p class=tab>seen", "seen"),
         ("a.html", '<p>See<img src=a.png alt="the floor plan">here', "See the floor plan here"),
+        ("a.html", "<div role=navigation><h3>Menu</h3>next</div>seen", "seen"),
         ("a.html", "<b><p>one</b> two<table>three</table>", "one twothree"),
         ("a.md", "seen <!-- unseen\n\n# too --> here", "seen here"),
         ("a.md", "seen\n\n[//]: # (unseen)", "seen"),

@@ -89,6 +89,20 @@ def test_a_workbook_of_records_and_tables(load):
     assert "a.xlsx[Faq]:4: " in str(problem)
 
 
+def test_remarks_above_a_table_and_a_summary_beside_it(chunks_of):
+    rows = [
+        ["Made by:", "Al"],
+        ["Land", "City", "Rate"],
+        ["Peru", "Lima", 9, None, "Lands", "Sum"],
+        ["Chad", "Sarh", 7, None, 2, 16],
+        *[["Mali", "Gao", 0]] * 2,
+    ]
+    [chunk] = chunks_of("a.xlsx", saved(workbook(Rates=rows)))
+    table, summary = chunk.content.split("\n\n")
+    assert table.startswith("Made by: Al\nLand | City | Rate\nPeru | Lima | 9\n")
+    assert summary == "Lands | Sum\n2 | 16"
+
+
 def test_what_a_workbook_hides_or_has_not_computed_is_named(load):
     book = workbook(Rates=[["Land", "Rate"], ["Peru", "=1+1"], ["Secret", 3]], Old=[["Secret"]])
     book["Rates"].row_dimensions[3].hidden = True

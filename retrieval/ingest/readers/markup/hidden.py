@@ -23,6 +23,7 @@ def is_hidden(element: Element) -> bool:
         return False  # A page that starts hidden is shown by its script.
     return (
         element.tag in _UNSEEN
+        or element.attr("role") == "navigation"
         or element.attr("hidden") not in (None, "until-found")
         or (element.tag == "dialog" and element.attr("open") is None)
         or bool(_HIDING.search(element.attr("style") or ""))

@@ -36,7 +36,7 @@ _TARGET = re.compile(r"(?<=\S)\s*<[^<>]*>$")
 _STANDARD = set("table csv-table list-table image figure replace unicode date raw role title rubric".split())
 _UNSEEN = set(
     "toctree index highlight contents sectnum meta default-role currentmodule module tabularcolumns "
-    "testsetup testcleanup sectionauthor moduleauthor rst-class cssclass".split()
+    "section-numbering testsetup testcleanup sectionauthor moduleauthor rst-class cssclass".split()
 )
 _CODE = set("code code-block sourcecode doctest testcode testoutput math productionlist graphviz".split())
 _INCLUDING = re.compile("include|literalinclude|auto(module|class|function|method|summary)")

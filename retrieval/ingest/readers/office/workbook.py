@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import median
 from typing import IO, Any
 from xml.etree.ElementTree import iterparse
 
@@ -148,16 +149,31 @@ def _parts(rows: Rows, layout: _Layout, bold: set[int]) -> Iterator[list[list[st
 
 def _blocks(rows: Sequence[Sequence[str]], grids: Grids) -> Iterator[Block]:
     """The sparse rows above the header are titles, of which the last is the table's caption."""
-    counts = [sum(map(bool, row)) for row in rows]
-    start = next(
-        at for at, count in enumerate(counts) if count * 2 >= max(counts) and count >= min(max(counts), 2)
-    )
+    start = _header_row(rows)
     titles = [" ".join(filter(None, row)) for row in rows[:start]]
     yield from map(Prose, titles[:-1])
     table = rows[start:]
     used = sorted({at for row in table for at, cell in enumerate(row) if cell})
-    header = list(filter(None, table[0]))
+    named = [at for at, cell in enumerate(table[0]) if cell]
+    # Past the header's end and an empty column stands another table, such as a summary of this one.
+    beyond = [at for at in used if at > named[-1]]
+    beside = beyond if len(beyond) > 1 and beyond[0] > named[-1] + 1 else []
     # Only a merged cell has put one and the same string into two columns.
-    groups_columns = len(table) > 2 and any(a is b for a, b in pairwise(header))
-    cells = ([Cell(row[at]) for at in used if at < len(row)] for row in table)
+    groups_columns = len(table) > 2 and any(table[0][a] is table[0][b] for a, b in pairwise(named))
+    own = used[: len(used) - len(beside)]
+    cells = ([Cell(row[at]) for at in own if at < len(row)] for row in table)
     yield grids.table(cells, header_rows=2 if groups_columns else 1, caption="".join(titles[-1:]))
+    if beside:
+        yield from _blocks([row[beside[0] :] for row in table if any(row[beside[0] :])], grids)
+
+
+def _header_row(rows: Sequence[Sequence[str]]) -> int:
+    """The first that is about as full as the others. The corner of a header may be empty."""
+    counts = [sum(map(bool, row)) for row in rows]
+    widest, usual = max(counts), median(counts)
+    first_column = min(next(at for at, cell in enumerate(row) if cell) for row in rows)
+    return next(
+        at
+        for at, count in enumerate(counts)
+        if count >= max(widest / 2, min(widest, 2)) and count + (not rows[at][first_column]) > usual * 0.7
+    )
