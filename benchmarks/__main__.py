@@ -11,7 +11,7 @@ from retrieval.apps.local_postgres import throwaway_server
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="holds scifact/, cmrc2018/, pairs/ and pathquestion/")
+    parser.add_argument("data", type=Path, help="holds scifact/, cmrc2018/, pairs/, pathquestion/ and pdf/")
     data = parser.parse_args().data.resolve()
     with throwaway_server() as server:
         # Embedded once, for the benchmarks that search it.
@@ -25,6 +25,7 @@ def main() -> int:
             ["scale", data / "scifact"],
             ["semantic", data / "pairs" / "paws-wiki.tsv"],
             ["ingest", data / "scifact"],
+            ["readers", *sorted(data.glob("pdf/*.pdf"))],
             ["graph_accuracy", data / "pathquestion"],
             ["graph_scale"],
             ["service", data / "scifact"],

@@ -78,8 +78,8 @@ def heading_or_prose(level: int, text: str, page: int | None = None) -> Heading 
 
 
 def searchable(text: str) -> str:
-    """A soft hyphen cannot be seen, but would cut its word in two for search."""
-    return storable(text).replace("\xad", "")
+    """Without the soft hyphens and no-break spaces that a reader cannot see, but that change its words."""
+    return storable(text).replace("\xad", "").replace("\xa0", " ")
 
 
 def numbered(noun: str, numbers: Sequence[int]) -> str:

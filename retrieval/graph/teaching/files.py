@@ -109,7 +109,8 @@ def _triples(stream: TextIO, file: str) -> Iterator[Triple | Problem | Note]:
         elif any(BAD_BYTES in name for name in names):
             yield Problem(file, line, BAD_BYTES_MESSAGE)
         else:
-            yield Triple(*map(storable, names))
+            # A no-break space would make a second entity that looks like the first.
+            yield Triple(*(storable(name).replace("\xa0", " ") for name in names))
 
 
 def _doubt_about_first_row(file: str, top: Sequence[Line], delimiter: str) -> Iterator[Note]:

@@ -26,7 +26,7 @@ def read_with_notes(tmp_path, content, encoding="utf-8"):
         "Zoë\tlives in\tParis, TX\nAl\tlikes\ttea",
         'subject,relation,object\r\nZoë,lives in,"Paris, TX"\r\n,,\r\nAl, likes ,tea\r\n',
         "Facts\n\n#;Tail;Head;Predicate\n1;Paris, TX;Zoë;lives in\n#;Tail;Head;Predicate\n2;tea;Al;likes\n",
-        "Zoë|lives in|Paris, TX|\nAl|likes|tea|\n",
+        "Zoë|lives\xa0in|Paris, TX|\nAl|likes|tea|\n",
     ],
 )
 def test_forms_of_one_table(tmp_path, content, encoding):

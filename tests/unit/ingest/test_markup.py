@@ -17,6 +17,7 @@ from retrieval.ingest.links import link_targets
         ("a.html", "<div role=navigation><h3>Menu</h3>next</div>seen", "seen"),
         ("a.html", "<b><p>one</b> two<table>three</table>", "one twothree"),
         ("a.md", "seen <!-- unseen\n\n# too --> here", "seen here"),
+        ("a.md", "no\xa0break, soft\xadly", "no break, softly"),
         ("a.md", "seen\n\n[//]: # (unseen)", "seen"),
         ("a.md", "seen<div hidden>unseen</div><script>unseen()</script>", "seen"),
         ("a.md", '<img alt="floor plan" src="a.png"> R&amp;D', "floor plan R&D"),
