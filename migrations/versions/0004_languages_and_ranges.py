@@ -1,4 +1,4 @@
-"""Words in any language, and an index of the numbers and dates among attributes."""
+"""Words and names in any language, and an index of the numbers and dates among attributes."""
 
 from retrieval.migrate import pinned_search_path, run_script
 
@@ -11,6 +11,7 @@ def upgrade() -> None:
         run_script("0004_words.sql")
         run_script("0004_indexing.sql")
         run_script("0004_ranges.sql")
+        run_script("0004_names.sql")
 
 
 def downgrade() -> None:

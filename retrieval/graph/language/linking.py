@@ -17,6 +17,7 @@ MAX_MENTIONS = 6
 _PIECE = re.compile(rf"[{CJK}]|(?:(?<!\S)-(?=\d))?[^\W{CJK}]+|[^\s.,-]")
 # In "Henry I" and "plan a" the letter belongs to the name, so "Henry" and "plan" must not match.
 _NAME_GOES_ON = re.compile(r" (?:[AI]\b|[ai] ?(?:[?.!]|['’]s\b|$))")
+_FIRST_NAME = re.compile(rf"(?<![\w-])[^\W\d_{CJK}]{{2,}}(?:-[^\W\d_]+)*(?!\w)")
 _MARKS = str.maketrans(TOPIC + VALUE, "  ")
 
 Span = tuple[int, int]
@@ -45,6 +46,19 @@ def spans(text: str) -> list[Span]:
     pieces = [match.span() for match in _PIECE.finditer(text)]
     return [
         (start, end) for at, (start, _) in enumerate(pieces) for _, end in pieces[at : at + MAX_NAME_PIECES]
+    ]
+
+
+def possible_first_names(text: str, whole: Iterable[Mention]) -> list[Span]:
+    """The words outside whole names. Beside such a name, only those with a capital are worth looking up."""
+    names = [mention for mention in whole if not is_grammar(text, mention)]
+    words = (Mention(match.start(), match.end(), match[0]) for match in _FIRST_NAME.finditer(text))
+    return [
+        (word.start, word.end)
+        for word in words
+        if not is_grammar(text, word)
+        and not any(map(word.overlaps, names))
+        and (not names or not word.entity.islower())
     ]
 
 

@@ -19,6 +19,8 @@ _DIRECTING = PREPOSITIONS - {"of", "by"}
 MIN_COSINE = 0.55
 MAX_COSINE_GAP = 0.03
 
+_DOER = re.compile(r"(?:[eo]r|(?<!m)ent|ant)s?$")
+_DERIVED_NOUN = re.compile(r"(?:ment|ion|ship|[ae]nc(?:e|y|ie)|...ee)s?$")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _NAMESPACE = re.compile(r"__|[/#:]|\.(?=\w)")
 
@@ -71,7 +73,7 @@ def reads_inverse(relation: str, word: str, voice: Voice) -> bool | None:
     if voice is Voice.UNCLEAR:
         return None
     if voice in (Voice.NOUN, Voice.WHOSE):
-        describes_subject = last == "of"
+        describes_subject = last == "of" or _names_the_subject(word, name)
     elif last in PREPOSITIONS:
         describes_subject = last != "by"
     elif last.endswith(("er", "or", "ers", "ors")) or name.words[:1] == ("has",):
@@ -81,6 +83,16 @@ def reads_inverse(relation: str, word: str, voice: Voice) -> bool | None:
     else:
         return None
     return describes_subject == (voice in (Voice.NOUN, Voice.ACTIVE))
+
+
+def _names_the_subject(noun: str, name: Name) -> bool:
+    """An owner is the subject of `owns`, and an employee that of `employed_by`."""
+    verb = next((word for word in name.content if word[:3] == noun[:3]), None)
+    if verb is None or _DERIVED_NOUN.search(verb) or _DOER.search(verb) or name.words[0] == "has":
+        return False
+    if name.words[-1] == "by":
+        return noun.endswith(("ee", "ees"))
+    return bool(_DOER.search(noun))
 
 
 class Catalog:
@@ -95,7 +107,15 @@ class Catalog:
                 self._by_start[word[:3]].add(word)
 
     def has_word(self, word: str) -> bool:
-        return likeness(word, self._by_start.get(word[:3], ())) > 0
+        return likeness(word, self.starting_like(word)) > 0
+
+    def starting_like(self, word: str) -> set[str]:
+        return self._by_start.get(word[:3], set())
+
+    def labels_with(self, words: set[str]) -> dict[str, float]:
+        """The labels that have any of these words, each with the share of it that they make up."""
+        names = (name_of(relation) for relation in self.relations)
+        return {n.label: len(held) / len(n.content) for n in names if (held := words.intersection(n.content))}
 
 
 def nearest_labels(vector: Vector, labels: Sequence[str], vectors: Mapping[str, Vector]) -> dict[str, float]:

@@ -4,8 +4,9 @@ The lists here are grammar, not vocabulary. What a word means comes from example
 """
 
 import re
-import unicodedata
 from itertools import takewhile
+
+from retrieval.folding import fold
 
 CJK = "\u3040-\u30ff\u3400-\u9fff"
 POSSESSIVE = "'s"
@@ -13,7 +14,7 @@ POSSESSIVE = "'s"
 TOPIC, VALUE = "\ufdd0", "\ufdd1"
 
 # Symbols such as "<" count as words, so that a question with one goes unanswered instead of misread.
-_WORD = re.compile(rf"[{CJK}{TOPIC}{VALUE}]|'s\b|[^\W_{CJK}]+|!=|[<>≠≤≥≈±]|(?<=[\w{TOPIC}{VALUE}])[+#%]+")
+_WORD = re.compile(rf"[{CJK}{TOPIC}{VALUE}]|'s\b|[^\W_{CJK}]+|!=|[<>≤≥≈±]|(?<=[\w{TOPIC}{VALUE}])[+#%]+")
 _POSSESSIVE = re.compile(rf"[的の]|(?<=[s{TOPIC}])'(?= \w)")
 _CONTRACTED_IS = re.compile(r"\b(what|who|where|when|how|that)'s\b")
 
@@ -40,11 +41,13 @@ _ENDINGS = _set("s e d es ed er or ers ors ing y ies ied ion ions ren") | {""}
 
 
 def split(text: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("n't", " not")
+    # Folding would take the stroke of "≠" for an accent.
+    text = fold(text.replace("≠", "!=")).replace("’", "'").replace("n't", " not")
     return _WORD.findall(_POSSESSIVE.sub(" 's ", _CONTRACTED_IS.sub(r"\1 is", text)))
 
 
 def same_stem(a: str, b: str) -> bool:
+    """By English endings, some of which no stemmer removes, as in "owner". The database knows the rest."""
     if a[:3] != b[:3] or len(a) < 3 or not (a + b).isalpha():
         return a == b
     shared = sum(takewhile(bool, map(str.__eq__, a, b)))

@@ -28,11 +28,13 @@ class Vocabulary:
             resolved += parts if TOPIC in resolved else reversed(parts)
         return resolved
 
+    def starting_like(self, word: str) -> set[str]:
+        return self._known.get(word[:3], set()) - FUNCTION_WORDS
+
     def _guess(self, word: str, is_name: Callable[[str], bool]) -> list[str]:
         if word in FUNCTION_WORDS or self._knows(word) or is_name(word):
             return [word]
-        forms = (known for known in self._known.get(word[:3], ()) if known not in FUNCTION_WORDS)
-        if form := min((known for known in forms if same_stem(word, known)), default=None):
+        if form := min((known for known in self.starting_like(word) if same_stem(word, known)), default=None):
             return [form]
         return next((parts for parts in _cuts(word) if all(map(self._knows, parts))), [word])
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from retrieval.graph.language import linking
+from retrieval.graph.language.relations import Catalog
 from retrieval.graph.learning.examples import Example, Lessons, Pick
 from retrieval.graph.plan import Answer, Plan
 from retrieval.graph.planning import expansion
@@ -61,17 +62,17 @@ class Answering:
         look = partial(snapshot, opener, self._budget)
         catalog, lessons = await self._memory.catalog(self._budget), await self._memory.lessons()
         async with look() as walker:
-            mentions = linking.choose(self._question, await walker.mentions(self._question))
-            meanings = interpret(self._question, mentions, lessons, catalog)
+            meanings, forms = await self._interpret(walker, lessons, catalog)
             picks = [await self._recall(walker, meaning, lessons) for meaning in meanings]
         if not meanings:
             self._note("reading", "the question names no entity of the graph")
             return self._answer()
         unknown: dict[str, dict[str, float]] = {
-            word: {} for word in unknown_words(meanings, lessons, catalog)
+            word: catalog.labels_with(forms[word]) if word in forms else {}
+            for word in unknown_words(meanings, lessons, catalog)
         }
         try:
-            unknown |= await self._memory.synonyms(list(unknown), catalog)
+            unknown |= await self._memory.synonyms([word for word in unknown if not unknown[word]], catalog)
         except ModelError as error:
             self._do_without(error)
         starts = [
@@ -94,6 +95,24 @@ class Answering:
         async with look() as walker:
             plan = await expansion.search(walker, starts, self._trace, expand=self._options.expand)
             return await self._execute(walker, plan, starts, capped=walker.capped)
+
+    async def _interpret(
+        self, walker: Walker, lessons: Lessons, catalog: Catalog
+    ) -> tuple[list[Interpretation], dict[str, set[str]]]:
+        """Also gives, for unknown words, the words of relations and examples that have the same stem."""
+        mentions = linking.choose(self._question, await walker.mentions(self._question))
+        meanings = interpret(self._question, mentions, lessons, catalog, {})
+        forms = await walker.other_forms(
+            {
+                word: catalog.starting_like(word) | lessons.vocabulary.starting_like(word)
+                for word in unknown_words(meanings, lessons, catalog)
+            }
+        )
+        # A relation's own word is not put in its place, as the ending tells which way to read the relation.
+        taught = {
+            word: min(others) for word, others in forms.items() if not any(map(catalog.has_word, others))
+        }
+        return interpret(self._question, mentions, lessons, catalog, taught) if taught else meanings, forms
 
     async def _recall(self, walker: Walker, meaning: Interpretation, lessons: Lessons) -> list[Pick]:
         """The closest examples whose plans still run. Notes which to retire, and which to bring back."""

@@ -26,10 +26,13 @@ class Interpretation(NamedTuple):
 
 
 def interpret(
-    question: str, mentions: Sequence[Mention], lessons: Lessons, catalog: Catalog
+    question: str, mentions: Sequence[Mention], lessons: Lessons, catalog: Catalog, taught: Mapping[str, str]
 ) -> list[Interpretation]:
+    """`taught` gives, for some words, another form of them that the examples use."""
+
     def tokens(template: str) -> list[str]:
-        return lessons.vocabulary.resolve(split(template), catalog.has_word)
+        words = (taught.get(word, word) for word in split(template))
+        return lessons.vocabulary.resolve(words, catalog.has_word)
 
     def places(topic: Mention, value: Mention) -> range:
         masked = tokens(linking.template(question, topic, [value]))

@@ -1,8 +1,8 @@
 """Reads the graph a hop at a time, within caps on rows and time, and runs plans."""
 
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -98,10 +98,33 @@ class Walker:
     async def mentions(self, question: str) -> set[Mention]:
         spans = linking.spans(question)
         typed = [question[start:end] for start, end in spans]
-        return {
+        whole = {
             Mention(spans[place - 1][0], spans[place - 1][1], entity)
             for inverse in (False, True)
             for place, entity in await self._rows("named", inverse=inverse, spans=typed, limit=500)
+        }
+        return whole | await self._by_first_name(question, linking.possible_first_names(question, whole))
+
+    async def _by_first_name(self, question: str, spans: Sequence[linking.Span]) -> set[Mention]:
+        """A first name counts only if one entity has it."""
+        words = [question[start:end] for start, end in spans]
+        bearers: dict[linking.Span, set[str]] = defaultdict(set)
+        for inverse in (False, True) if words else ():
+            for place, entity in await self._rows("first_named", inverse=inverse, words=words):
+                bearers[spans[place - 1]].add(entity)
+        return {Mention(start, end, *found) for (start, end), found in bearers.items() if len(found) == 1}
+
+    async def other_forms(self, candidates: Mapping[str, Collection[str]]) -> dict[str, set[str]]:
+        """For each word, those of its candidates that have its stem in the knowledge base's language."""
+        if not any(candidates.values()):
+            return {}
+        stems: dict[str, set[str]] = defaultdict(set)
+        for word, stem in await self._rows("stems", words=list(set(candidates).union(*candidates.values()))):
+            stems[word].add(stem)
+        return {
+            word: forms
+            for word, others in candidates.items()
+            if (forms := {other for other in others if stems[other] & stems[word]})
         }
 
     async def held(self, triples: Iterable[Triple]) -> set[Triple]:

@@ -85,7 +85,7 @@ TEXT = st.lists(PIECES | st.characters(), max_size=12).map(" ".join) | st.lists(
 @given(TEXT, TEXT, TEXT)
 def test_any_text_around_two_entities_can_be_scored(before, between, after):
     text, lessons = linking.clean(f"{before} Kit {between} Oslo {after}"), Lessons([])
-    meanings = interpret(text, [mention(text, "Kit"), mention(text, "Oslo")], lessons, Catalog(["owner"]))
+    meanings = interpret(text, [mention(text, "Kit"), mention(text, "Oslo")], lessons, Catalog(["owner"]), {})
     for meaning in meanings:
         scorer = PlanScorer(meaning.parsed, lessons, [], meaning.values, {})
         # The other entity is neither a hop nor a constraint here, so it must be objected to.
