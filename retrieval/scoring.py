@@ -76,7 +76,7 @@ class PassageScorer:
         It never falls as counts or the cosine rise, or as the length falls.
         """
         weights = self.weights
-        words = weights.lexical * self.words(counts, length)
+        words = weights.lexical * self.words(counts, length) if counts else 0.0
         if not words and not (weights.dense and cosine > 0 and cosine >= self.min_similarity):
             return None
         highest = weights.lexical * (K1 + 1) + weights.dense

@@ -70,7 +70,7 @@ def choose(candidates: Sequence[Candidate], scorer: PassageScorer, rules: Rules,
     """The best `places` entities. Ties go to the earlier one."""
     best: dict[int, tuple[float, int, str]] = {}
     scores = _scores([candidate.features for candidate in candidates], scorer)
-    for (chunk_id, entity_id, title, _), (relevance, _) in zip(candidates, scores, strict=True):
+    for (chunk_id, entity_id, title, _, _), (relevance, _) in zip(candidates, scores, strict=True):
         if relevance is not None:
             rival = relevance, -chunk_id, title
             best[entity_id] = max(rival, best.get(entity_id, rival))

@@ -44,10 +44,11 @@ def pack(
             len(offer.passage.content), longest if layout.has_entity(offer) else MIN_CONTENT
         ):
             continue  # known without setting it out
-        text, room = _harmless(offer.passage.content), min(layout.room_for(offer), longest)
-        if len(text) <= room:
-            layout.put(Given(offer, text, whole=True))
-        elif room >= MIN_CONTENT and (room == longest or not layout.has_entity(offer)):
+        text = _harmless(offer.passage.content)
+        if len(text) <= longest and layout.put(Given(offer, text, whole=True)):
+            continue
+        room = min(layout.room_for(offer), longest)
+        if room >= MIN_CONTENT and (room == longest or not layout.has_entity(offer)):
             layout.put(Given(offer, excerpt(text, shares, room), whole=False))
     for offer, shortened, whole in layout.given():
         if not whole:
@@ -81,10 +82,14 @@ class _Layout:
         """How many characters of it would fit."""
         return self.room - len(self._with(Given(offer, "", True))) + len(self._texts.get(offer.place, ""))
 
-    def put(self, given: Given) -> None:
+    def put(self, given: Given) -> bool:
+        """Returns whether it fitted."""
         place, text = given.offer.place, self._with(given)
-        self.room -= len(text) - len(self._texts.get(place, ""))
+        if (growth := len(text) - len(self._texts.get(place, ""))) > self.room:
+            return False
+        self.room -= growth
         self._texts[place], self._given[place, given.offer.order] = text, given
+        return True
 
     def context(self) -> str:
         return "".join(self._texts[place] for place in sorted(self._texts)).removesuffix(_SEPARATOR)

@@ -158,7 +158,10 @@ class _Run:
         blocks = []
         if due:
             terms = list(scorer.shares)
-            entities = await passages.read_entities(executor, whole, matches, terms, space, restriction)
+            known = {c.content_hash: c.features for c in found if c.entity_id in whole}
+            entities = await passages.read_entities(
+                executor, whole, matches, known, terms, space, restriction
+            )
             blocks = evidence.rank(entities, scorer, rules)
         label = "with the filters given" if restriction.filters else "as asked"
         self._note("candidates", f"{label}: {len(pool) or 'none'} kept")

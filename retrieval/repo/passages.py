@@ -50,18 +50,21 @@ async def read_entities(
     executor: Executor,
     chosen: Mapping[int, bool],
     matches: Collection[int],
+    known: Mapping[UUID, Features],
     terms: Sequence[str],
     space: vectors.Space | None,
     restriction: Restriction,
 ) -> list[StoredEntity]:
     """`chosen` says whether to read each whole, or only around the chunks in `matches`.
 
-    An entity that has been withdrawn since it was chosen is left out.
+    The features of the texts in `known` are not read again. An entity that has been withdrawn since it
+    was chosen is left out.
     """
     parameters: dict[str, Any] = {
         "entities": list(chosen),
         "whole": list(chosen.values()),
         "matches": list(matches),
+        "known": list(known),
         "terms": list(terms),
         "default_type": DEFAULT_ENTITY_TYPE,
     }
@@ -71,7 +74,7 @@ async def read_entities(
         if description is not None:
             described[entity] = json.loads(description)
         if digest is not None:  # a chunk that was written with the triggers off has no passage
-            held = features(terms, *scored)
+            held = known.get(digest) or features(terms, *scored)
             passages[entity].append(
                 StoredPassage(chunk, position, page, heading, content, digest, summary, held)
             )

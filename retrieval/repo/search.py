@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from sqlalchemy import TextClause, text
 
@@ -61,6 +62,7 @@ class Candidate(NamedTuple):
     chunk_id: int
     entity_id: int
     title: str
+    content_hash: UUID
     features: Features
 
 
@@ -120,10 +122,10 @@ async def propose(
     rows = (await executor.execute(statement, parameters)).all()
 
     proposal = Proposal([], [], [], pruned=rows[0][0], farthest=rows[0][1])
-    for _, _, by_words, by_meaning, chunk_id, entity_id, title, length, counts, vector in rows:
+    for _, _, by_words, by_meaning, chunk_id, entity_id, title, digest, length, counts, vector in rows:
         if chunk_id is not None:
             proposal.candidates.append(
-                Candidate(chunk_id, entity_id, title, features(terms, length, counts, vector))
+                Candidate(chunk_id, entity_id, title, digest, features(terms, length, counts, vector))
             )
             proposal.by_words.extend([entity_id] * by_words)
             proposal.by_meaning.extend([entity_id] * by_meaning)

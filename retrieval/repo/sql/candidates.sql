@@ -15,7 +15,7 @@ SELECT lexical_reach.pruned, dense_reach.farthest, passage.*
 FROM lexical_reach CROSS JOIN dense_reach LEFT JOIN (
     SELECT by_words, by_meaning, found.*
     FROM chosen, LATERAL (
-        SELECT p.chunk_id, p.entity_id, e.title, p.length, {counts} AS counts, {vector} AS vector
+        SELECT p.chunk_id, p.entity_id, e.title, p.content_hash, p.length, {counts} AS counts, {vector} AS vector
         FROM kb_passage p JOIN kb_entity e ON e.id = p.entity_id
         WHERE p.chunk_id = chosen.chunk_id
         LIMIT 1

@@ -13,7 +13,7 @@ SELECT e.id,
        c.id, c.position, c.page, c.heading, c.content, p.content_hash,
        CASE WHEN e.summarized THEN (
            SELECT summary FROM kb_summary s WHERE (s.entity_id, s.content_hash) = (e.id, p.content_hash)) END,
-       p.length, {counts}, {vector}
+       p.length, CASE WHEN p.is_new THEN {counts} END, CASE WHEN p.is_new THEN {vector} END
 FROM unnest(CAST(:entities AS bigint[]), CAST(:whole AS boolean[])) AS chosen (id, whole), LATERAL (
     SELECT e.*, EXISTS (SELECT FROM kb_summary s WHERE s.entity_id = e.id) AS summarized,
            -- The positions to read, or NULL for all. Those are also read if the matches have just been replaced.
@@ -30,4 +30,6 @@ FROM unnest(CAST(:entities AS bigint[]), CAST(:whole AS boolean[])) AS chosen (i
         UNION ALL
         SELECT * FROM kb_chunk WHERE entity_id = e.id AND position = ANY (e.positions) AND e.positions IS NOT NULL
     ) AS due
-) AS c LEFT JOIN LATERAL (SELECT * FROM kb_passage WHERE chunk_id = c.id LIMIT 1) AS p ON true
+) AS c LEFT JOIN LATERAL (
+    SELECT *, content_hash <> ALL (CAST(:known AS uuid[])) AS is_new FROM kb_passage WHERE chunk_id = c.id LIMIT 1
+) AS p ON true

@@ -50,7 +50,8 @@ class Database:
 
     async def propose(self, executor, scorer, *_):
         self.calls += 1
-        found = [Candidate(n, n, "", self._passage(n).features) for n in range(len(self.texts))]
+        stored = map(self._passage, range(len(self.texts)))
+        found = [Candidate(n, n, "", each.content_hash, each.features) for n, each in enumerate(stored)]
         return Proposal(found, [], [], pruned=False, farthest=0.0)
 
     async def read_entities(self, executor, chosen, *_):
