@@ -11,7 +11,7 @@ from retrieval.apps.local_postgres import throwaway_server
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="holds scifact/, cmrc2018/, pairs/, pathquestion/ and pdf/")
+    parser.add_argument("data", type=Path, help="holds the folders that docs/benchmarks.md lists")
     data = parser.parse_args().data.resolve()
     with throwaway_server() as server:
         # Embedded once, for the benchmarks that search it.
@@ -20,6 +20,9 @@ def main() -> int:
             *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
             ["quality", *scifact, "--target", "0.73"],
             ["quality", data / "cmrc2018", "--target", "0.97"],
+            ["answers", data / "covidqa", data / "xquad" / "en"],
+            ["languages", data / "xquad"],
+            ["ranges", data / "scifact"],
             ["survival", *scifact],
             ["replay", *scifact],
             ["scale", data / "scifact"],

@@ -5,6 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from benchmarks import corpus
 from benchmarks.common import Report
@@ -23,9 +24,9 @@ def ndcg(ranking: Sequence[str], grades: Mapping[str, int]) -> float:
 
 async def evaluate(
     settings: Settings, cases: Sequence[tuple[str, Mapping[str, int]]]
-) -> tuple[float, float, float]:
-    """Mean nDCG, and the median seconds of a miss and of a hit."""
-    scores, misses, hits = [], [], []
+) -> tuple[float, float, float, float]:
+    """Mean nDCG, the share that is weak or not found, and the median seconds of a miss and of a hit."""
+    scores, weak, misses, hits = [], [], [], []
     async with KnowledgeBase(settings) as kb:
         await kb.search("warm up")
         for text, grades in cases:
@@ -35,12 +36,19 @@ async def evaluate(
             if outcome.degraded:
                 raise SystemExit("A model failed, so these figures would not be its own.")
             scores.append(ndcg([block.key for block in outcome.evidence], grades))
+            weak.append(outcome.weak or not outcome.found)
             if outcome.found:
                 for _ in range(REPEATS):
                     await kb.search(text, top_k=DEPTH)
                 misses.append(missed - began)
                 hits.append((time.perf_counter() - missed) / REPEATS)
-    return statistics.mean(scores), statistics.median(misses), statistics.median(hits)
+    return statistics.mean(scores), statistics.mean(weak), statistics.median(misses), statistics.median(hits)
+
+
+async def weak_share(settings: Settings, texts: Sequence[str]) -> float:
+    async with KnowledgeBase(settings) as kb:
+        outcomes = [await kb.search(text) for text in texts]
+    return statistics.mean(outcome.weak or not outcome.found for outcome in outcomes)
 
 
 def main() -> int:
@@ -48,6 +56,9 @@ def main() -> int:
     parser.add_argument("--target", type=float, help="the nDCG@10 that default settings should reach")
     parser.add_argument("--reranker", help="also try this cross-encoder")
     parser.add_argument("--limit", type=int, help="use only this many queries")
+    parser.add_argument(
+        "--off-topic", type=Path, help="JSON lines with texts that the corpus does not answer"
+    )
     arguments = parser.parse_args()
     judged = corpus.judgements(arguments.folder)
     cases = [(text, judged[key]) for key, text in corpus.queries(arguments.folder).items() if key in judged]
@@ -59,7 +70,8 @@ def main() -> int:
     with corpus.ingested(arguments) as settings:
         report = Report(f"Search over {arguments.folder.name}, {len(cases)} queries", settings.database_url)
         for name, changes in variants.items():
-            score, miss, hit = asyncio.run(evaluate(settings.model_copy(update=changes), cases))
+            chosen = settings.model_copy(update=changes)
+            score, weak, miss, hit = asyncio.run(evaluate(chosen, cases))
             report.section(name)
             if arguments.target and not changes:
                 report.target(
@@ -67,6 +79,10 @@ def main() -> int:
                 )
             else:
                 report.figure("nDCG@10", f"{score:.4f}")
+            report.figure("Weak or not found", f"{weak:.1%}")
+            if arguments.off_topic:
+                strays = [row["text"] for row in corpus.records(arguments.off_topic)][: arguments.limit]
+                report.figure("The same of the off-topic", f"{asyncio.run(weak_share(chosen, strays)):.1%}")
             times = f"{miss * 1e3:.1f} ms / {hit * 1e6:.1f} µs = {miss / hit:,.0f}"
             if changes:
                 report.figure("Median miss / hit", times)

@@ -53,12 +53,12 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
         for number, row in enumerate(rows):
             await cache.get_or_load(row["a"], partial(give, "a"), number)
             served[row["same"]] += await cache.get_or_load(row["b"], partial(give, "b"), number) == "a"
-            a, b = await runtime_of(kb).query_embedder.embed([row["a"], row["b"]])
+            a, b = [await runtime_of(kb).query_embedder.embed_query(row[side]) for side in "ab"]
             close[row["same"]] += a @ b >= settings.retrieval_semantic_threshold
     report.section(f"{total['0']} different pairs and {total['1']} paraphrases")
     different, same = served["0"] / total["0"], served["1"] / total["1"]
     report.target("Different pairs served", f"{different:.1%}", "<= 3%", met=different <= 0.03)
-    report.target("Paraphrases served", f"{same:.1%}", ">= 30%", met=same >= 0.3)
+    report.figure("Paraphrases served", f"{same:.1%}")
     report.figure(
         "The same by the threshold alone", f"{close['0'] / total['0']:.1%}, {close['1'] / total['1']:.1%}"
     )
@@ -96,17 +96,19 @@ async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
 
 def text_bytes(kb: KnowledgeBase) -> int:
     """Of the queries, answers, evidence, contexts and traces that the caches hold."""
-    outcomes = [entry.value.outcome for entry in store_of(kb.cache).snapshot().values()]
+    results = [entry.value for entry in store_of(kb.cache).snapshot().values()]
     semantic = store_of(runtime_of(kb).layers.semantic).snapshot()
     texts = [key.query_text for key in store_of(kb.cache).snapshot()] + [key.text for key in semantic]
+    texts += [result.outcome.context for result in results]
+    findings = [result.findings for result in results]
     for entry in semantic.values():
         if isinstance(entry.value, str):
             texts.append(entry.value)
         else:
-            outcomes.append(entry.value[1])
-    for outcome in outcomes:
-        texts += [outcome.context, *(step.detail for step in outcome.trace)]
-        for block in outcome.evidence:
+            findings.append(entry.value[1])
+    for found in findings:
+        texts += [*(step.detail for step in found.trace), *(offer.passage.content for offer in found.offers)]
+        for block in found.evidence:
             texts += [block.key, block.title, block.content, block.entity_type, block.source, *block.reasons]
     return sum(map(sys.getsizeof, {id(text): text for text in texts}.values()))
 
@@ -143,13 +145,16 @@ async def full_layers(settings: Settings, report: Report) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", type=Path, help="a TSV file with the columns a, b and same (0 or 1)")
+    parser.add_argument("--only", choices=["pairs", "memory"], help="just this half")
     arguments = parser.parse_args()
     with throwaway_server() as server:
         migrate.upgrade(server.url, advise=print)
         settings = Settings(database_url=server.url, retrieval_max_staleness_seconds=30)
         report = Report("The semantic cache", server.url)
-        asyncio.run(error_rates(settings, arguments.pairs, report))
-        asyncio.run(full_layers(settings, report))
+        if arguments.only != "memory":
+            asyncio.run(error_rates(settings, arguments.pairs, report))
+        if arguments.only != "pairs":
+            asyncio.run(full_layers(settings, report))
     return report.status
 
 

@@ -53,7 +53,7 @@ async def run(settings: Settings, texts: list[str], sql: psycopg.Connection, rep
         await hit_share(kb, cached)
 
         report.section(f"Of {len(cached)} cached searches")
-        for count, target in (1, 0.95), (10, 0.85):
+        for count, target in (1, 0.99), (10, 0.85):
             sql.execute(SET_STATUS, ["published", [drafts.pop() for _ in range(count)]])
             share = await hit_share(kb, cached)
             report.target(

@@ -168,6 +168,7 @@ def test_search_and_its_caches(reader, sql, kb_dsn):
     [outcome] = in_a_session(kb_dsn, lambda session: reader["answer"](session, "bicycle racks or hotels"))
     assert keys(outcome) == ["expenses.md"]
     follow("docs/caching.md", reader, sql, kb_dsn)
+    follow("docs/languages.md", reader, sql, kb_dsn)
 
 
 def test_ingestion(reader, sql, kb_dsn):

@@ -1,5 +1,6 @@
 """The local adapters, with the real default model."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from retrieval.models import files
 from retrieval.models.local import DEFAULT_EMBEDDER, LocalEmbedder, LocalReranker, loaded_embedder
+from retrieval.models.prefixes import prefixes_for
 from retrieval.models.protocols import ModelError, Windowed
 from tests.support.openai_server import OpenAIServer
 
@@ -79,6 +81,34 @@ def test_a_folder_is_named_by_its_weights(embedder, tmp_path):
     assert damaged.name != copy.name
     with pytest.raises(ModelError, match="Cannot load"):
         damaged.embed(["leave"])
+
+
+def test_a_static_model_loads_and_gets_the_prompts_in_its_folder(tmp_path):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = ["[UNK]", "leave", "pay", "question"]
+    tokenizer = Tokenizer(models.WordLevel({word: row for row, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    header = json.dumps({"embeddings": {"dtype": "F32", "shape": [4, 4], "data_offsets": [0, 64]}}).encode()
+    table = np.eye(4, dtype="<f4").tobytes()
+    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + table)
+    (tmp_path / "config.json").write_text('{"model_type": "model2vec"}')
+    (tmp_path / "config_sentence_transformers.json").write_text('{"prompts": {"query": "question "}}')
+
+    static = LocalEmbedder(str(tmp_path))
+    assert static.embed(["leave", "pay", "退款"]).tolist() == [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]]
+    assert static.embed_queries(["pay"])[0] == pytest.approx([0, 0, 0.5**0.5, 0.5**0.5])
+    assert static.fits("leave " * 100)
+
+
+def test_the_models_that_fastembed_says_need_a_prefix_get_one():
+    from fastembed import TextEmbedding
+
+    listed = TextEmbedding.list_supported_models()
+    needing = [model["model"] for model in listed if "queries/documents: necessary" in model["description"]]
+    assert len(needing) > 10
+    assert [name for name in needing if not prefixes_for(name).query] == []
 
 
 def test_names_that_lead_nowhere(tmp_path):
