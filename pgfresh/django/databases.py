@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from django.db import connections
+from django.db.utils import load_backend
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
@@ -63,7 +64,8 @@ class Database:
         self._listening_to = self._address()
         url = current_options().listeners.get(self.alias)
         if url is None:
-            return conninfo(connections.create_connection(self.alias))
+            configured = dict(connections.settings[self.alias])  # a copy, as some backends write to it
+            return conninfo(load_backend(configured["ENGINE"]).DatabaseWrapper(configured, self.alias))
         return url if isinstance(url, str) else url()
 
     def _address(self) -> tuple[object, ...]:

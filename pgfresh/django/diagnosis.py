@@ -17,7 +17,7 @@ from pgfresh.django.databases import conninfo, current_options, database_named
 
 class ModelStatus(NamedTuple):
     label: str
-    state: Literal["cached", "left out", "uncached"]
+    state: Literal["cached", "left out", "uncached", "view"]
     detail: str
 
 
@@ -35,10 +35,10 @@ def _status(found: watches.Found) -> ModelStatus:
     model = found.model
     verdict = catalog.judge(model.name, found.family)
     watch = verdict.watch
-    if not verdict.problem and (
-        watch is None or (watch.via == "log" and not watch.where and not watch.columns)
-    ):
-        scopes = ", ".join(scope_columns(watch)) if watch else ""
+    if found.family and found.family[0].kind in ("v", "m"):
+        return ModelStatus(model.label, "view", verdict.problem or f"{model.name} needs no watch of its own")
+    if watch and not verdict.problem and watch.via == "log" and not watch.where and not watch.columns:
+        scopes = ", ".join(scope_columns(watch))
         return ModelStatus(model.label, "cached", f"{model.name}, by {scopes}" if scopes else str(model.name))
     if model.left_out:
         return ModelStatus(model.label, "left out", model.left_out)

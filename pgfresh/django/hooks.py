@@ -60,7 +60,8 @@ class Hooks:
             return session if database.enabled else None
         if session:
             session.abandon()
-        self._session = self._adopt(connection) if connection is not None and database.enabled else None
+        followed = database.enabled and connection is not None and not connection.closed
+        self._session = self._adopt(connection) if followed else None
         return self._session
 
     def _adopt(self, connection: Any) -> DjangoSession | None:

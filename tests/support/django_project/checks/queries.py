@@ -201,6 +201,15 @@ def test_the_log_gives_each_reads_outcome(warm, caplog):
     assert "secret" not in caplog.text
 
 
+def test_a_connection_that_is_closed_inside_atomic(warm):
+    warm(price)
+    with transaction.atomic():
+        Product.objects.update(price=0)
+        connection.close()
+        assert not connection.is_usable()
+    assert warm(price) == 450
+
+
 def test_a_lost_connection_is_replaced(warm, sql):
     warm(price)
     sql.execute("SELECT pg_terminate_backend(%s, 5000)", [connection.connection.info.backend_pid])
