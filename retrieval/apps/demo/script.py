@@ -11,10 +11,11 @@ from psycopg.conninfo import make_conninfo
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.watches.installation import Connection
+from db_triggers.watches.installation import Connection, install
+from db_triggers.watches.watch import Watch
 from retrieval import migrate
 from retrieval.apps.demo import workers as processes
-from retrieval.apps.demo.worker import QUESTION
+from retrieval.apps.demo.worker import QUERY, QUESTION
 from retrieval.apps.demo.workers import Workers
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.knowledge_base import KnowledgeBase
@@ -33,6 +34,7 @@ UPDATE kb_entity
 SET status = CASE key WHEN '{NEW_POLICY}' THEN 'published' ELSE 'archived' END
 WHERE key LIKE 'parental-leave%'"""
 EDIT = "UPDATE kb_chunk SET content = replace(content, '20 weeks', '26 weeks')"
+REPRICE = "UPDATE products SET price = 475 WHERE sku = 'tea'"
 
 Say = Callable[[str], None]
 
@@ -54,6 +56,7 @@ def run_demo(configured: Settings, say: Say) -> None:
             _miss_then_hits(workers, say)
             _publish(workers, writer, settings.retrieval_max_staleness_seconds, say)
             _lose_the_listeners(workers, writer, control, say)
+            _ordinary_query(workers, writer, say)
     say("\nEvery check passed. The server and the workers are gone.")
 
 
@@ -126,6 +129,20 @@ def _lose_the_listeners(workers: Workers, writer: Connection, control: Connectio
     for name, reply in zip(_names(workers), workers.call("ask", HITS), strict=True):
         _check(reply["hits"] > 0, "hits resume")
         say(f"{name}  {reply['hits']} hits in {HITS:,} reads   {checked_answer(reply, '26 weeks')}")
+
+
+def _ordinary_query(workers: Workers, writer: Connection, say: Say) -> None:
+    say("\n5. An ordinary query is cached too, after one line: pgfresh.sqlalchemy.attach(engine)")
+    writer.execute("CREATE TABLE products AS SELECT 'tea' AS sku, 450 AS price")
+    install(writer, Watch("products", via="log", scope="sku"))
+    say(_indented(QUERY))
+    for name, reply in zip(_names(workers), workers.call("query", HITS), strict=True):
+        _check(reply["hits"] > 0, "a repeated query hits")
+        say(f"{name}  {reply['hits']} hits in {HITS:,} queries   {checked_answer(reply, '450')}")
+    say("\n" + _indented(REPRICE))
+    writer.execute(REPRICE.encode())
+    for name, reply in zip(_names(workers), workers.call("query"), strict=True):
+        say(f"{name}  its very next query   {checked_answer(reply, '475')}")
 
 
 def _names(workers: Workers) -> list[str]:

@@ -8,9 +8,14 @@ import sys
 import time
 from typing import Any
 
+import psycopg
+from sqlalchemy import create_engine, text
+
+import pgfresh.sqlalchemy
 from retrieval import KnowledgeBase, SearchRecord, Settings
 
 QUESTION = "How long is parental leave?"
+QUERY = "SELECT price FROM products WHERE sku = 'tea'"
 PATIENCE = 20.0
 
 
@@ -18,6 +23,9 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.kb = KnowledgeBase(settings, recorder=self._remember)
         self._last: SearchRecord
+        url = str(settings.database_url)
+        self._engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(url))
+        self._queries = pgfresh.sqlalchemy.attach(self._engine, listener=self.kb.listener)
 
     def _remember(self, record: SearchRecord) -> None:
         self._last = record
@@ -51,6 +59,15 @@ class Worker:
             last_old = began
             await asyncio.sleep(0.0005)
         return {"answers": [_answer(self._last)], "last_old": last_old, "first_new": time.time()}
+
+    async def query(self, times: int = 1) -> dict[str, Any]:
+        def run() -> list[str]:
+            with self._engine.connect() as connection:
+                return [f"{connection.scalar(text(QUERY))} cents" for _ in range(times)]
+
+        before = self._queries.stats()["hits"]
+        answers = await asyncio.to_thread(run)
+        return {"answers": sorted(set(answers)), "hits": self._queries.stats()["hits"] - before}
 
     async def wait_until_serving(self, serving: bool) -> dict[str, Any]:
         deadline = time.monotonic() + PATIENCE
