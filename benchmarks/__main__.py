@@ -18,6 +18,8 @@ def main() -> int:
         scifact = [data / "scifact", "--database-url", create_database(server.url, "scifact")]
         runs = [
             *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
+            ["wagtail_site", "--chart", ROOT / "docs" / "django.svg"],
+            ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],
             ["quality", data / "cmrc2018", "--target", "0.97"],
             ["answers", data / "covidqa", data / "xquad" / "en"],

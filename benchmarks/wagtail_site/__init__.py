@@ -1,0 +1,1 @@
+"""A stock Wagtail site with no cache, with django-cachalot and with pgfresh."""
