@@ -131,11 +131,14 @@ def in_a_session(dsn, *calls):
 @pytest.mark.parametrize("page", ["README.md", "docs/your-tables.md"])
 def test_the_ten_line_example_caches(reader, sql, kb_dsn, page):
     run_pgfresh("pgfresh install products")
+    engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    reader |= {"INSTALLED_APPS": [], "engine": engine}
     follow(page, reader, sql, kb_dsn)
     assert in_a_session(kb_dsn, *[lambda session: reader["price"](session, "tea")] * 2) == [450, 450]
     assert reader["price"].stats()["hits"] == 1
     if page == "README.md":
         assert "Parental leave is" in reader["outcome"].context
+        reader["cache"].detach()
 
 
 def test_queries(reader, sql, kb_dsn):

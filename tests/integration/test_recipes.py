@@ -1,4 +1,4 @@
-"""The code blocks of docs/recipes.md, put into small projects and run."""
+"""The code blocks of docs/recipes.md and the released Django recipe, put into small projects and run."""
 
 import json
 import os
@@ -16,7 +16,48 @@ from tests.support.waiting import wait_until
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 # Each block names its file in its first line.
 BLOCKS = dict(re.findall(r"```python\n# (.+?)\n(.*?)```", PAGE, re.DOTALL))
-DJANGO_RECIPE = {name: source for name, source in BLOCKS.items() if name.startswith("shop/")}
+
+# Django without the app, as the first release documented it. It must keep working.
+DJANGO_RECIPE = {
+    "shop/migrations/0002_watch_products.py": """
+from django.db import migrations
+
+from db_triggers import Watch, install_sql, uninstall_sql
+
+watch = Watch("shop_product")
+
+
+class Migration(migrations.Migration):
+    dependencies = (("shop", "0001_initial"),)
+    operations = (migrations.RunSQL(install_sql(watch), uninstall_sql(watch)),)
+""",
+    "shop/prices.py": """
+from django.conf import settings
+from django.db import connection
+
+from db_triggers import Listener
+from retrieval.cache import cached
+from shop.models import Product
+
+listener = Listener(settings.DATABASE_URL)  # a setting of yours, for the same database as "default"
+
+
+@cached(listener, "shop_product", bypass=lambda: connection.in_atomic_block)
+def price(sku):
+    return Product.objects.using("default").values_list("price", flat=True).get(sku=sku)
+""",
+    "shop/runner.py": """
+from django.test.runner import DiscoverRunner
+
+from shop.prices import listener
+
+
+class Runner(DiscoverRunner):
+    def setup_test_environment(self, **kwargs):
+        super().setup_test_environment(**kwargs)
+        listener.close()
+""",
+}
 
 DJANGO_PROJECT = {
     "settings.py": """
