@@ -24,7 +24,6 @@ from pgfresh.queries.plans import Plan, Planner
 from pgfresh.queries.replay import Replay
 from pgfresh.queries.session import Effect, Session
 from pgfresh.queries.statements import Statements
-from pgfresh.queries.wires import Wire
 
 DEFAULT_MAX_BYTES = 128 * 2**20
 DEFAULT_TTL = 600.0
@@ -75,9 +74,6 @@ class QueryCache:
         self.horizon.strict = strict
         # A lookup applies the rule of units and tells the enclosing load by itself, so no context hinders it.
         self.peek = HitTest(self.store, freshness, self.horizon, lambda: None).as_function()
-
-    def session(self, wire: Wire) -> Session:
-        return Session(wire, self.planner.epoch)
 
     def execute(
         self,

@@ -4,6 +4,8 @@ The hooks replace methods of the engine's own dialect object. Events would not d
 after a commit, nor for a ping.
 """
 
+import asyncio
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,10 +14,28 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Engine, event
 
 from pgfresh.cache import units
-from pgfresh.drivers.sqlalchemy import PROBE, SESSION
+from pgfresh.drivers.sqlalchemy import GREENLET, PROBE, SESSION
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.session import Effect, Session
-from pgfresh.queries.wires import wire_for
+from pgfresh.queries.wires import Wire, wire_for
+
+
+class _GreenletLock:
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    def __enter__(self) -> None:
+        GREENLET.run(self._lock.acquire())
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+class _Session(Session):
+    def __init__(self, wire: Wire, cache: QueryCache, *, is_async: bool) -> None:
+        super().__init__(wire, cache.planner.epoch)
+        self.turn = _GreenletLock() if is_async else threading.RLock()
+        """Drivers let callers share a connection. One's write must not land in another's discovery."""
 
 
 class Hooks:
@@ -23,7 +43,7 @@ class Hooks:
         self._engine = engine
         self._cache = cache
         # By the DB-API connection's id. The pool's record owns a session, and drops it with the connection.
-        self._sessions = WeakValueDictionary[int, Session]()
+        self._sessions = WeakValueDictionary[int, _Session]()
         self._hooks: dict[str, Callable[..., Any]] = {
             "do_execute": self._execute,
             "do_execute_no_params": self._execute_without_parameters,
@@ -55,7 +75,7 @@ class Hooks:
         self._hooks = {}
         return True
 
-    def _session(self, context: Any) -> Session | None:
+    def _session(self, context: Any) -> _Session | None:
         if context is None:
             return None
         pooled = context.root_connection.connection
@@ -65,7 +85,8 @@ class Hooks:
                 info = pooled.info
             except NotImplementedError:  # the dialect is inspecting its first connection
                 return None
-            session = self._cache.session(wire_for(pooled.driver_connection, pooled.dbapi_connection))
+            wire = wire_for(pooled.driver_connection, pooled.dbapi_connection)
+            session = _Session(wire, self._cache, is_async=self._engine.dialect.is_async)
             # With the connection, so that its id is not used again while the session lives.
             info[SESSION] = session, pooled.dbapi_connection
             self._sessions[id(pooled.dbapi_connection)] = session
@@ -81,36 +102,43 @@ class Hooks:
         session = self._session(context)
         if session is None:
             run()
-        elif context.execution_options.get(PROBE):
-            session.notice_other_traffic()
-            session.run(run, Effect.NOTHING)
-        elif context.is_crud or context.isddl:
-            self._cache.pass_through(session, run, Effect.WRITE)
-        elif cursor is not context.cursor or _is_server_side(cursor):
-            self._cache.pass_through(session, run)
-        elif replay := self._cache.execute(session, sql, parameters, cursor, run):
-            context.cursor = replay
+            return
+        with session.turn:
+            if context.execution_options.get(PROBE):
+                session.notice_other_traffic()
+                session.run(run, Effect.NOTHING)
+            elif context.is_crud or context.isddl:
+                self._cache.pass_through(session, run, Effect.WRITE)
+            elif cursor is not context.cursor or _is_server_side(cursor):
+                self._cache.pass_through(session, run)
+            elif replay := self._cache.execute(session, sql, parameters, cursor, run):
+                context.cursor = replay
 
     def _execute_many(
         self, execute: Any, cursor: Any, sql: str, parameters: Any, context: Any = None
     ) -> None:
         run = partial(execute, cursor, sql, parameters, context)
         if session := self._session(context):
-            self._cache.pass_through(session, run, Effect.WRITE)
+            with session.turn:
+                self._cache.pass_through(session, run, Effect.WRITE)
         else:
             run()
 
     def _end(self, committed: bool, end: Any, connection: Any) -> None:
         session = self._sessions.get(id(getattr(connection, "dbapi_connection", connection)))
-        if session:
+        if session is None:
+            try:
+                end(connection)
+            finally:
+                if committed:
+                    units.committed()
+            return
+        with session.turn:
             session.notice_other_traffic()
-        try:
-            end(connection)
-        finally:
-            if session:
+            try:
+                end(connection)
+            finally:
                 session.after_transaction(committed=committed)
-            elif committed:
-                units.committed()
 
     def _commit_two_phase(self, commit: Any, *args: Any, **kwargs: Any) -> None:
         try:
