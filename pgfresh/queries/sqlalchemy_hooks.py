@@ -50,7 +50,8 @@ class Hooks:
             "do_executemany": self._execute_many,
             "do_commit": partial(self._end, True),
             "do_rollback": partial(self._end, False),
-            "do_commit_twophase": self._commit_two_phase,
+            "do_commit_twophase": partial(self._end_two_phase, True),
+            "do_rollback_twophase": partial(self._end_two_phase, False),
             "do_ping": self._ping,
         }
         self._replaced: dict[str, Any] = {}
@@ -140,11 +141,18 @@ class Hooks:
             finally:
                 session.after_transaction(committed=committed)
 
-    def _commit_two_phase(self, commit: Any, *args: Any, **kwargs: Any) -> None:
+    def _end_two_phase(self, committed: bool, end: Any, connection: Any, *args: Any, **kwargs: Any) -> None:
+        """It takes no turn, as the dialect may do the work through the other hooks."""
+        session = self._sessions.get(id(connection.connection.dbapi_connection))
+        if session:
+            session.notice_other_traffic()
         try:
-            commit(*args, **kwargs)
+            end(connection, *args, **kwargs)
         finally:
-            units.committed()
+            if session:
+                session.after_transaction(committed=committed)
+            if committed:  # perhaps what another connection prepared
+                units.committed()
 
     def _ping(self, ping: Any, connection: Any) -> Any:
         session = self._sessions.get(id(connection))

@@ -179,3 +179,15 @@ def test_a_ping_on_checkout_costs_only_itself(app):
     app.warm()
     with app.sending(2):
         assert app.is_hit()
+
+
+@on_each_driver
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+def test_a_two_phase_transaction_takes_its_tenant_with_it(app, tenants, end):
+    with app.engine.connect() as connection:
+        for shop, total in [("1", 30), (None, None)]:
+            transaction = connection.begin_twophase()
+            if shop:
+                app.rows(AS_TENANT, connection, shop=shop, local=True)
+            assert app.warm(MINE, connection) == total
+            getattr(transaction, end)()
