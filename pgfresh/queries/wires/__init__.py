@@ -51,7 +51,7 @@ class Wire:
         raise NotImplementedError
 
     def traffic(self) -> int:
-        """Grows whenever anyone uses the connection, so that use behind the ORM's back shows."""
+        """Changes whenever anyone uses the connection, so that use behind the ORM's back shows."""
         raise NotImplementedError
 
     def binding(self, cursor: Any) -> Binding:

@@ -77,7 +77,8 @@ class _Wire(Wire):
         return int(self._connection.get_backend_pid())
 
     def traffic(self) -> int:
-        return int(self._counter.pgfresh_traffic)
+        # The connection's own commit and rollback use no cursor, and show only in its status.
+        return 2 * int(self._counter.pgfresh_traffic) + (self.status() is Status.OPEN)
 
     def binding(self, cursor: Any) -> Binding:
         return Binding.CLIENT

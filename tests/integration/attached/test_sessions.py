@@ -191,3 +191,12 @@ def test_a_two_phase_transaction_takes_its_tenant_with_it(app, tenants, end):
                 app.rows(AS_TENANT, connection, shop=shop, local=True)
             assert app.warm(MINE, connection) == total
             getattr(transaction, end)()
+
+
+@on_each_driver
+def test_a_commit_through_the_driver_ends_a_local_setting(app, tenants):
+    with app.engine.connect() as connection:
+        app.rows(AS_TENANT, connection, shop="1", local=True)
+        assert app.warm(MINE, connection) == 30
+        connection.connection.commit()
+        assert app.value(MINE, connection) is None
