@@ -137,6 +137,8 @@ class Session:
         """Call `notice_other_traffic` before the commit or rollback, and this after it."""
         self._traffic = self.wire.traffic()
         self.began = 0
+        if self.wire.status() is Status.OPEN:  # in autocommit mode, a driver may not end what BEGIN began
+            return
         self._may_have_written &= committed
         self._left_transaction()
 

@@ -7,7 +7,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
-from tests.support.attached import PRICE
+from tests.support.attached import PRICE, on_each_driver
 
 SHOPS = "SELECT count(*) FROM shops"
 
@@ -26,3 +26,17 @@ async def test_tasks_that_share_a_connection_lose_no_write(app):
     finally:
         await engine.dispose()
     assert app.db.execute(SHOPS).fetchone() == (3,)
+
+
+@on_each_driver
+def test_a_commit_that_ends_nothing_shares_no_old_snapshot(app):
+    app.warm()
+    with app.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        app.value(connection=connection)
+        connection.commit()
+        app.db.execute("UPDATE products SET price = 0")
+        app.listener.catch_up()
+        app.value(connection=connection, id=2)
+        assert app.value(id=2) == 0
+        connection.exec_driver_sql("ROLLBACK")
