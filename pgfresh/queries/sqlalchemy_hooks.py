@@ -54,6 +54,10 @@ class Hooks:
             "do_rollback_twophase": partial(self._end_two_phase, False),
             "do_ping": self._ping,
         }
+        if engine.dialect.driver == "psycopg2":
+            from pgfresh.queries.wires.psycopg2 import connect_observed  # the driver is optional
+
+            self._hooks["connect"] = connect_observed
         self._replaced: dict[str, Any] = {}
 
     def install(self) -> None:

@@ -4,8 +4,10 @@ import datetime
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from psycopg.postgres import types as builtin_types
 from psycopg2 import extensions
@@ -37,19 +39,56 @@ _NOTICE = re.compile(r"[^:\n]*:\s+(?P<message>[^\n]*)\n[^:\n]*:\s+(?P<detail>.*)
 _UTILITY_TREE = re.compile(r"\(\s*\{QUERY\s+:commandType\s+[56]\b")
 
 
+_traffic = WeakKeyDictionary[object, int]()
+
+
+def _count(connection: object) -> None:
+    _traffic[connection] = _traffic.get(connection, 0) + 1
+
+
+@lru_cache(maxsize=64)
 def _counting(base: type) -> Any:
-    """A cursor class that counts what its cursors send, as the connection itself cannot be observed."""
+    """A cursor class that counts what its cursors send, as a plain connection cannot be observed."""
 
     def counted(method: Callable[..., Any]) -> Callable[..., Any]:
-        def send(*args: Any, **kwargs: Any) -> Any:
-            counting.pgfresh_traffic += 1
-            return method(*args, **kwargs)
+        def send(cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
+            _count(cursor.connection)
+            return method(cursor, *args, **kwargs)
 
         return send
 
+    if hasattr(base, "pgfresh_counts"):
+        return base
     methods = {name: counted(getattr(base, name)) for name in _SENDING}
-    counting: Any = type(base.__name__, (base,), methods | {"pgfresh_traffic": 0})
-    return counting
+    return type(base.__name__, (base,), methods | {"pgfresh_counts": True})
+
+
+class _Observed(extensions.connection):
+    """A connection whose cursors all count, whatever their class and however early they are made."""
+
+    def cursor(self, name: Any = None, cursor_factory: Any = None, *args: Any, **kwargs: Any) -> Any:
+        factory = cursor_factory or getattr(self, "cursor_factory", None) or extensions.cursor
+        return super().cursor(
+            name, _counting(factory) if isinstance(factory, type) else factory, *args, **kwargs
+        )
+
+    def reset(self) -> None:
+        _count(self)
+        super().reset()
+
+
+@lru_cache(maxsize=64)
+def _observed(base: type) -> type:
+    # Ours comes last, so that it sees the cursor class that the application's own connection picks.
+    return _Observed if issubclass(_Observed, base) else type(base.__name__, (base, _Observed), {})
+
+
+def connect_observed(connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `psycopg2.connect`, or something that takes its arguments."""
+    factory: Any = kwargs.get("connection_factory") or extensions.connection
+    if extensions.connection in getattr(factory, "__mro__", ()):  # it may also be a function
+        kwargs["connection_factory"] = _observed(factory)
+    return connect(*args, **kwargs)
 
 
 class _Wire(Wire):
@@ -58,12 +97,10 @@ class _Wire(Wire):
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        if not hasattr(connection.cursor_factory, "pgfresh_traffic"):
-            connection.cursor_factory = _counting(connection.cursor_factory or extensions.cursor)
-        self._counter = connection.cursor_factory
+        self._factory = connection.cursor_factory = _counting(connection.cursor_factory or extensions.cursor)
 
     def status(self) -> Status:
-        if self._connection.closed or self._connection.cursor_factory is not self._counter:
+        if self._connection.closed or self._connection.cursor_factory is not self._factory:
             return Status.UNUSABLE
         return _STATUSES.get(self._connection.get_transaction_status(), Status.UNUSABLE)
 
@@ -78,7 +115,7 @@ class _Wire(Wire):
 
     def traffic(self) -> int:
         # The connection's own commit and rollback use no cursor, and show only in its status.
-        return 2 * int(self._counter.pgfresh_traffic) + (self.status() is Status.OPEN)
+        return 2 * _traffic.get(self._connection, 0) + (self.status() is Status.OPEN)
 
     def binding(self, cursor: Any) -> Binding:
         return Binding.CLIENT

@@ -2,8 +2,9 @@
 
 import asyncio
 
+import psycopg2.extras
 import pytest
-from sqlalchemy import text
+from sqlalchemy import NullPool, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
@@ -40,3 +41,17 @@ def test_a_commit_that_ends_nothing_shares_no_old_snapshot(app):
         app.value(connection=connection, id=2)
         assert app.value(id=2) == 0
         connection.exec_driver_sql("ROLLBACK")
+
+
+@pytest.mark.parametrize("driver", ["psycopg2"])
+@pytest.mark.parametrize("factory", [None, psycopg2.extras.RealDictCursor])
+def test_a_write_through_any_of_psycopg2s_cursors_is_never_shared(app, factory):
+    own = {"connection_factory": psycopg2.extras.NamedTupleConnection} if factory else {}
+    app.attach(engine_options={"poolclass": NullPool, "connect_args": own})
+    app.warm()
+    with app.engine.connect() as connection:
+        cursor = connection.connection.cursor(cursor_factory=factory)
+        app.value(connection=connection, id=3)
+        cursor.execute("UPDATE products SET price = 0")
+        assert [app.value(connection=connection, id=n) for n in (2, 1)] == [0, 0]
+    assert app.value(id=2) == 20
