@@ -109,6 +109,7 @@ class Hooks:
             run()
             return
         with session.turn:
+            session.wire.owe_transaction(False)
             if context.execution_options.get(PROBE):
                 session.notice_other_traffic()
                 session.run(run, Effect.NOTHING)
@@ -118,6 +119,7 @@ class Hooks:
                 self._cache.pass_through(session, run)
             elif replay := self._cache.execute(session, sql, parameters, cursor, run):
                 context.cursor = replay
+                session.wire.owe_transaction(True)
 
     def _execute_many(
         self, execute: Any, cursor: Any, sql: str, parameters: Any, context: Any = None
@@ -125,6 +127,7 @@ class Hooks:
         run = partial(execute, cursor, sql, parameters, context)
         if session := self._session(context):
             with session.turn:
+                session.wire.owe_transaction(False)
                 self._cache.pass_through(session, run, Effect.WRITE)
         else:
             run()
@@ -139,6 +142,7 @@ class Hooks:
                     units.committed()
             return
         with session.turn:
+            session.wire.owe_transaction(False)
             session.notice_other_traffic()
             try:
                 end(connection)

@@ -76,6 +76,12 @@ class Wire:
         """The application's rows, in the form that is cheapest to keep."""
         return rows
 
+    def owe_transaction(self, owed: bool) -> None:
+        """Says whether a hit took the place of a statement that would have opened a transaction.
+
+        Only for a driver that would not open it by itself when the application next uses it directly.
+        """
+
     def begin(self) -> None:
         self.run("BEGIN")
 

@@ -4,28 +4,62 @@ import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from asyncpg.transaction import Transaction
+from sqlalchemy.util import greenlet_spawn
 
 from pgfresh.drivers.sqlalchemy import GREENLET
 from pgfresh.queries.discovery import Parsed
 from pgfresh.queries.wires import Binding, Status, Wire, as_text
 
-_copies = WeakKeyDictionary[object, int]()
+_SENDING = """
+    execute executemany fetch fetchmany fetchrow fetchval prepare
+    copy_to_table copy_records_to_table copy_from_query copy_from_table
+""".split()
+
+_calls = WeakKeyDictionary[object, int]()
+# By their connections' ids, the wires on which the application's transaction has had only hits.
+_owing = WeakValueDictionary[int, "_Wire"]()
+
+
+async def _open_owed_transaction(connection: object) -> None:
+    """Otherwise what the application sends through the driver would be committed at once."""
+    if wire := _owing.pop(id(connection), None):
+        await greenlet_spawn(wire.open_transaction)
+
+
+class _Transaction(Transaction):
+    """The driver's own, which has to become a savepoint if the application's transaction is owed."""
+
+    __slots__ = ()
+    _connection: object
+
+    async def start(self) -> None:
+        await _open_owed_transaction(self._connection)
+        await super().start()
 
 
 @cache
-def _counting(base: type) -> type:
-    """A connection class that counts COPY FROM, which the driver's own count of queries leaves out."""
+def _observed(base: Any) -> type:
+    """A connection class that counts calls, as the driver's own count of queries leaves out COPY FROM."""
 
-    def counted(method: Callable[..., Any]) -> Callable[..., Any]:
-        async def copy(connection: object, *args: Any, **kwargs: Any) -> Any:
-            _copies[connection] += 1
-            return await method(connection, *args, **kwargs)
+    def observed(name: str) -> Callable[..., Any]:
+        async def send(connection: object, /, *args: Any, **kwargs: Any) -> Any:
+            await _open_owed_transaction(connection)
+            _calls[connection] += 1
+            return await getattr(base, name)(connection, *args, **kwargs)
 
-        return copy
+        return send
 
-    copying = ("copy_to_table", "copy_records_to_table", "copy_from_query")
-    return type(base.__name__, (base,), {"__slots__": (), **{n: counted(getattr(base, n)) for n in copying}})
+    def transaction(connection: object, /, **options: Any) -> Any:
+        made = base.transaction(connection, **options)
+        if type(made) is Transaction:
+            made.__class__ = _Transaction
+        return made
+
+    methods = {name: observed(name) for name in _SENDING if hasattr(base, name)}
+    return type(base.__name__, (base,), {"__slots__": (), "transaction": transaction, **methods})
 
 
 class _Wire(Wire):
@@ -35,9 +69,9 @@ class _Wire(Wire):
         self._connection = connection
         self._adapter = adapter
         self._protocol = connection._protocol  # noqa: SLF001 - it alone counts prepared statements' runs
-        if connection not in _copies:
-            _copies[connection] = 0
-            connection.__class__ = _counting(connection.__class__)
+        if connection not in _calls:
+            _calls[connection] = 0
+            connection.__class__ = _observed(connection.__class__)
 
     def status(self) -> Status:
         # The driver does not tell a failed transaction from none, but the session is unknown after any error.
@@ -56,7 +90,7 @@ class _Wire(Wire):
         return int(self._connection.get_server_pid())
 
     def traffic(self) -> int:
-        return int(self._protocol.queries_count) + _copies[self._connection]
+        return int(self._protocol.queries_count) + _calls[self._connection]
 
     def binding(self, cursor: Any) -> Binding:
         return Binding.NUMBERED
@@ -74,6 +108,15 @@ class _Wire(Wire):
 
     def plain_rows(self, rows: list[Any]) -> list[Any]:
         return list(map(tuple, rows))
+
+    def owe_transaction(self, owed: bool) -> None:
+        if owed and not self.autocommit() and self.status() is Status.IDLE:
+            _owing[id(self._connection)] = self
+        elif id(self._connection) in _owing:
+            del _owing[id(self._connection)]
+
+    def open_transaction(self) -> None:
+        self._adapter.cursor().execute("SELECT 1")  # the adapter has no other public way
 
     def run(self, sql: str) -> None:
         GREENLET.run(self._connection.execute(sql))

@@ -55,3 +55,32 @@ def test_a_write_through_any_of_psycopg2s_cursors_is_never_shared(app, factory):
         cursor.execute("UPDATE products SET price = 0")
         assert [app.value(connection=connection, id=n) for n in (2, 1)] == [0, 0]
     assert app.value(id=2) == 20
+
+
+async def insert(raw):
+    await raw.execute("INSERT INTO shops VALUES (3, 'east')")
+
+
+async def copy(raw):
+    await raw.copy_records_to_table("shops", records=[(3, "east")])
+
+
+async def insert_in_a_block(raw):
+    async with raw.transaction():
+        await insert(raw)
+
+
+@pytest.mark.parametrize("driver", ["asyncpg"])
+@pytest.mark.parametrize("write", [insert, copy, insert_in_a_block])
+async def test_a_write_through_asyncpg_after_a_hit_is_part_of_the_transaction(app, write):
+    engine = AsyncEngine(app.engine)
+    try:
+        await greenlet_spawn(app.warm)
+        for end, shops in [("rollback", 2), ("commit", 3)]:
+            async with engine.connect() as connection:
+                assert await greenlet_spawn(app.is_hit, connection=connection.sync_connection)
+                await write((await connection.get_raw_connection()).driver_connection)
+                await getattr(connection, end)()
+            assert app.db.execute(SHOPS).fetchone() == (shops,)
+    finally:
+        await engine.dispose()
