@@ -1,6 +1,7 @@
 """From a statement and its parameters to a key, or to the reason why there is none."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, mentions_clock
 from pgfresh.queries.parameters import MISMATCH, UnusableError, describe
 from pgfresh.queries.plans import Plan
-from pgfresh.queries.session import Session, State
+from pgfresh.queries.session import Effect, Session, State
 from pgfresh.queries.statements import Statement
 from pgfresh.queries.wires import Status, UnknownAdapterError
 
@@ -128,9 +129,13 @@ def _state(cache: "QueryCache", session: Session, statement: Statement, excuse: 
 
 
 def _read_state(cache: "QueryCache", session: Session) -> State:
+    status = session.wire.status()
     try:
         state = session.read_state(cache.settings)
-    except Exception:  # a lost connection or a failed transaction, which the statement will report
+    except Exception as error:
+        if session.wire.status() is not status:
+            # Our query met what the statement would have, which now could report only the aftermath.
+            session.run(partial(session.wire.fail, error), Effect.UNKNOWN)
         raise RefusedError(refusals.UNUSABLE) from None
     if session.written:
         raise RefusedError(refusals.WRITTEN)

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from db_triggers.errors import InputError
 from db_triggers.state.waiting import Waiter
@@ -81,6 +81,10 @@ class Wire:
 
         Only for a driver that would not open it by itself when the application next uses it directly.
         """
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Raises an error of `rows` as the application's own cursor would have."""
+        raise error
 
     def begin(self) -> None:
         self.run("BEGIN")

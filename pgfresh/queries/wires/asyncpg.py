@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from asyncpg.transaction import Transaction
@@ -117,6 +117,10 @@ class _Wire(Wire):
 
     def open_transaction(self) -> None:
         self._adapter.cursor().execute("SELECT 1")  # the adapter has no other public way
+
+    def fail(self, error: Exception) -> NoReturn:
+        self._adapter._handle_exception(error)  # noqa: SLF001 - it alone turns errors into the DB-API's
+        raise error
 
     def run(self, sql: str) -> None:
         GREENLET.run(self._connection.execute(sql))

@@ -130,7 +130,7 @@ class _Wire(Wire):
                 cursor.execute(sql)
                 return [as_text(row) for row in cursor]
         finally:
-            if idle:
+            if idle and not self._connection.closed:
                 self._connection.rollback()
 
     def run(self, sql: str) -> None:

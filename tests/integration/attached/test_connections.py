@@ -4,7 +4,7 @@ import asyncio
 
 import psycopg2.extras
 import pytest
-from sqlalchemy import NullPool, text
+from sqlalchemy import NullPool, exc, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import greenlet_spawn
 
@@ -84,3 +84,22 @@ async def test_a_write_through_asyncpg_after_a_hit_is_part_of_the_transaction(ap
             assert app.db.execute(SHOPS).fetchone() == (shops,)
     finally:
         await engine.dispose()
+
+
+@on_each_driver
+@pytest.mark.parametrize("in_transaction", [True, False])
+def test_a_connection_lost_before_its_state_is_read_gives_the_usual_error(app, in_transaction):
+    def error():
+        with app.engine.connect() as connection:
+            pid = app.value("SELECT pg_backend_pid(), set_config('app.shop', '1', false)", connection)
+            if not in_transaction:
+                connection.commit()
+            app.db.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
+            with pytest.raises(exc.DBAPIError) as caught:
+                app.value(connection=connection)
+        return type(caught.value), type(caught.value.orig), caught.value.connection_invalidated
+
+    app.warm()
+    with_the_cache = error()
+    app.cache.detach()
+    assert with_the_cache == error()
