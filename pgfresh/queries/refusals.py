@@ -12,6 +12,9 @@ STANDBY = Uncacheable("it runs on a standby")
 OTHER_SERVER = Uncacheable(
     "it runs on another server or database than the listener's", "Give the listener this database's URL."
 )
+WRAPPED = Uncacheable(
+    "its connection is wrapped in a class that is not the driver's", "Trace SQLAlchemy, and not the driver."
+)
 OLD_STRINGS = Uncacheable("its session has standard_conforming_strings off")
 SELDOM_HITS = Uncacheable("it seldom hits, so it is not tried for a while")
 CLOCK_PARAMETER = Uncacheable(

@@ -5,6 +5,7 @@ after a commit, nor for a ping.
 """
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +14,15 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import Engine, event
 
+from db_triggers.errors import InputError
+from db_triggers.state import waiting
 from pgfresh.cache import units
 from pgfresh.drivers.sqlalchemy import GREENLET, PROBE, SESSION
+from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.session import Effect, Session
-from pgfresh.queries.wires import Wire, wire_for
+from pgfresh.queries.wires import wire_for
+from pgfresh.queries.wires.unknown import UnknownWire
 
 
 class _GreenletLock:
@@ -32,8 +37,14 @@ class _GreenletLock:
 
 
 class _Session(Session):
-    def __init__(self, wire: Wire, cache: QueryCache, *, is_async: bool) -> None:
+    def __init__(self, pooled: Any, cache: QueryCache, *, is_async: bool) -> None:
+        try:
+            wire = wire_for(pooled.driver_connection, pooled.dbapi_connection)
+        except InputError:
+            wire = UnknownWire(GREENLET if is_async else waiting.THREAD)
         super().__init__(wire, cache.planner.epoch)
+        if isinstance(wire, UnknownWire):
+            self.bar(refusals.WRAPPED, until=math.inf)
         self.turn = _GreenletLock() if is_async else threading.RLock()
         """Drivers let callers share a connection. One's write must not land in another's discovery."""
 
@@ -90,8 +101,7 @@ class Hooks:
                 info = pooled.info
             except NotImplementedError:  # the dialect is inspecting its first connection
                 return None
-            wire = wire_for(pooled.driver_connection, pooled.dbapi_connection)
-            session = _Session(wire, self._cache, is_async=self._engine.dialect.is_async)
+            session = _Session(pooled, self._cache, is_async=self._engine.dialect.is_async)
             # With the connection, so that its id is not used again while the session lives.
             info[SESSION] = session, pooled.dbapi_connection
             self._sessions[id(pooled.dbapi_connection)] = session

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psycopg
 import psycopg2.extras
 import pytest
 from sqlalchemy import NullPool, exc, text
@@ -103,3 +104,18 @@ def test_a_connection_lost_before_its_state_is_read_gives_the_usual_error(app, i
     with_the_cache = error()
     app.cache.detach()
     assert with_the_cache == error()
+
+
+class Traced:
+    def __init__(self, connection):
+        self._connection = connection
+
+    def __getattr__(self, name):
+        return getattr(self._connection, name)
+
+
+def test_a_connection_in_a_tracers_proxy_runs_uncached(app):
+    options = {"creator": lambda: Traced(psycopg.connect(app.dsn)), "use_native_hstore": False}
+    app.attach(engine_options=options)
+    assert app.value() == 10
+    assert "wrapped" in app.reason(PRICE)
