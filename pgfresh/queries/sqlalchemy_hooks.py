@@ -7,7 +7,7 @@ after a commit, nor for a ping.
 import asyncio
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -47,6 +47,12 @@ class _Session(Session):
             self.bar(refusals.WRAPPED, until=math.inf)
         self.turn = _GreenletLock() if is_async else threading.RLock()
         """Drivers let callers share a connection. One's write must not land in another's discovery."""
+        self._number = units.tick()
+
+    def variant(self) -> Hashable:
+        """A connection that converts values in a way of its own shares no results."""
+        conversions = self.wire.conversions()
+        return (self._number, conversions) if conversions else None
 
 
 class Hooks:
@@ -76,12 +82,14 @@ class Hooks:
         self._replaced = {name: vars(dialect)[name] for name in self._hooks.keys() & vars(dialect).keys()}
         for name, hook in self._hooks.items():
             setattr(dialect, name, partial(hook, getattr(dialect, name)))
+        event.listen(self._engine, "checkout", self._checkout)
         event.listen(self._engine, "checkin", self._checkin)
 
     def remove(self) -> bool:
         """Returns whether the hooks were still there."""
         if not self._hooks:
             return False
+        event.remove(self._engine, "checkout", self._checkout)
         event.remove(self._engine, "checkin", self._checkin)
         for name in self._hooks:
             delattr(self._engine.dialect, name)
@@ -92,9 +100,9 @@ class Hooks:
         return True
 
     def _session(self, context: Any) -> _Session | None:
-        if context is None:
-            return None
-        pooled = context.root_connection.connection
+        return None if context is None else self._follow(context.root_connection.connection)
+
+    def _follow(self, pooled: Any) -> _Session | None:
         session = self._sessions.get(id(pooled.dbapi_connection))
         if session is None:
             try:
@@ -127,7 +135,7 @@ class Hooks:
                 self._cache.pass_through(session, run, Effect.WRITE)
             elif cursor is not context.cursor or _is_server_side(cursor):
                 self._cache.pass_through(session, run)
-            elif replay := self._cache.execute(session, sql, parameters, cursor, run):
+            elif replay := self._cache.execute(session, sql, parameters, cursor, run, session.variant()):
                 context.cursor = replay
                 session.wire.owe_transaction(True)
 
@@ -179,10 +187,13 @@ class Hooks:
         session.notice_other_traffic()
         return session.run(partial(ping, connection), Effect.NOTHING)
 
+    def _checkout(self, _connection: Any, _record: object, pooled: Any) -> None:
+        self._follow(pooled)  # after the setup that all connections get, and before the application's own
+
     def _checkin(self, connection: Any, _record: object) -> None:
         if session := self._sessions.get(id(connection)):
             session.released()
-        else:  # it was used through the driver alone, or was lost, perhaps in the middle of a commit
+        else:  # it was taken before `install`, or was lost, perhaps in the middle of a commit
             units.committed()
 
 

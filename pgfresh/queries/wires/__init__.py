@@ -54,6 +54,10 @@ class Wire:
         """Changes whenever anyone uses the connection, so that use behind the ORM's back shows."""
         raise NotImplementedError
 
+    def conversions(self) -> int:
+        """How often the connection has been given a loader or codec of its own. Grows from 0."""
+        raise NotImplementedError
+
     def binding(self, cursor: Any) -> Binding:
         raise NotImplementedError
 

@@ -17,8 +17,10 @@ _SENDING = """
     execute executemany fetch fetchmany fetchrow fetchval prepare
     copy_to_table copy_records_to_table copy_from_query copy_from_table
 """.split()
+_CONVERTING = ["set_type_codec", "set_builtin_type_codec", "reset_type_codec"]
 
 _calls = WeakKeyDictionary[object, int]()
+_codecs = WeakKeyDictionary[object, int]()
 # By their connections' ids, the wires on which the application's transaction has had only hits.
 _owing = WeakValueDictionary[int, "_Wire"]()
 
@@ -47,7 +49,7 @@ def _observed(base: Any) -> type:
     def observed(name: str) -> Callable[..., Any]:
         async def send(connection: object, /, *args: Any, **kwargs: Any) -> Any:
             await _open_owed_transaction(connection)
-            _calls[connection] += 1
+            (_codecs if name in _CONVERTING else _calls)[connection] += 1
             return await getattr(base, name)(connection, *args, **kwargs)
 
         return send
@@ -58,7 +60,7 @@ def _observed(base: Any) -> type:
             made.__class__ = _Transaction
         return made
 
-    methods = {name: observed(name) for name in _SENDING if hasattr(base, name)}
+    methods = {name: observed(name) for name in _SENDING + _CONVERTING if hasattr(base, name)}
     return type(base.__name__, (base,), {"__slots__": (), "transaction": transaction, **methods})
 
 
@@ -70,7 +72,7 @@ class _Wire(Wire):
         self._adapter = adapter
         self._protocol = connection._protocol  # noqa: SLF001 - it alone counts prepared statements' runs
         if connection not in _calls:
-            _calls[connection] = 0
+            _calls[connection] = _codecs[connection] = 0
             connection.__class__ = _observed(connection.__class__)
 
     def status(self) -> Status:
@@ -91,6 +93,9 @@ class _Wire(Wire):
 
     def traffic(self) -> int:
         return int(self._protocol.queries_count) + _calls[self._connection]
+
+    def conversions(self) -> int:
+        return _codecs[self._connection]
 
     def binding(self, cursor: Any) -> Binding:
         return Binding.NUMBERED

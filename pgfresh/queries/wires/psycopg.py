@@ -1,7 +1,7 @@
 """psycopg 3, sync and async. It talks to libpq directly, so that the driver begins no transaction for us."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -45,6 +45,18 @@ class _CountingWait:
         return self._wait(self._connection(), generator, *args, **kwargs)
 
 
+class _CountingRegister:
+    """Stands in for the method with which a connection's adapters take a loader."""
+
+    def __init__(self, register: Callable[..., None]) -> None:
+        self.count = 0
+        self._register = register
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        self.count += 1
+        self._register(*args, **kwargs)
+
+
 class _Wire(Wire):
     waiter = waiting.THREAD
 
@@ -54,6 +66,10 @@ class _Wire(Wire):
         if not isinstance(connection.wait, _CountingWait):
             connection.wait = _CountingWait(connection)
         self._counter: _CountingWait = connection.wait
+        adapters = connection.adapters
+        if not isinstance(adapters.register_loader, _CountingRegister):
+            adapters.register_loader = _CountingRegister(adapters.register_loader)
+        self._loaders: _CountingRegister = adapters.register_loader
 
     def status(self) -> Status:
         if self._pgconn.pipeline_status:
@@ -72,6 +88,9 @@ class _Wire(Wire):
 
     def traffic(self) -> int:
         return self._counter.count
+
+    def conversions(self) -> int:
+        return self._loaders.count
 
     def binding(self, cursor: Any) -> Binding:
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.

@@ -1,6 +1,7 @@
 """psycopg2, which writes values into the statement and has no way to send a bare Parse."""
 
 import datetime
+import operator
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -98,6 +99,8 @@ class _Wire(Wire):
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._factory = connection.cursor_factory = _counting(connection.cursor_factory or extensions.cursor)
+        self._casters = list(connection.string_types.values())
+        self._conversions = 0
 
     def status(self) -> Status:
         if self._connection.closed or self._connection.cursor_factory is not self._factory:
@@ -116,6 +119,14 @@ class _Wire(Wire):
     def traffic(self) -> int:
         # The connection's own commit and rollback use no cursor, and show only in its status.
         return 2 * _traffic.get(self._connection, 0) + (self.status() is Status.OPEN)
+
+    def conversions(self) -> int:
+        casters = list(self._connection.string_types.values())
+        # By identity, as two casters of one type are equal.
+        if len(casters) != len(self._casters) or not all(map(operator.is_, casters, self._casters)):
+            self._casters = casters
+            self._conversions += 1
+        return self._conversions
 
     def binding(self, cursor: Any) -> Binding:
         return Binding.CLIENT

@@ -22,3 +22,6 @@ class UnknownWire(Wire):
 
     def traffic(self) -> int:
         return tick()
+
+    def conversions(self) -> int:
+        return 0

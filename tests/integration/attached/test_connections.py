@@ -5,9 +5,10 @@ import asyncio
 import psycopg
 import psycopg2.extras
 import pytest
+from psycopg.types.string import TextLoader
 from sqlalchemy import NullPool, exc, text
 from sqlalchemy.ext.asyncio import AsyncEngine
-from sqlalchemy.util import greenlet_spawn
+from sqlalchemy.util import await_only, greenlet_spawn
 
 from tests.support.attached import PRICE, on_each_driver
 
@@ -119,3 +120,23 @@ def test_a_connection_in_a_tracers_proxy_runs_uncached(app):
     app.attach(engine_options=options)
     assert app.value() == 10
     assert "wrapped" in app.reason(PRICE)
+
+
+def load_integers_as_text(app, connection):
+    raw = connection.connection.driver_connection
+    if app.driver == "asyncpg":
+        await_only(raw.set_type_codec("int4", schema="pg_catalog", encoder=str, decoder=str))
+    elif app.driver == "psycopg2":
+        caster = psycopg2.extensions.new_type((23,), "INT4", lambda value, _cursor: value)
+        psycopg2.extensions.register_type(caster, raw)
+    else:
+        raw.adapters.register_loader("int4", TextLoader)
+
+
+@on_each_driver
+def test_a_connection_with_a_loader_of_its_own_shares_no_results(app):
+    with app.engine.connect() as usual, app.engine.connect() as own:
+        load_integers_as_text(app, own)
+        assert app.warm(connection=usual) == 10
+        assert app.warm(connection=own) == "10"
+        assert app.value(connection=usual) == 10
