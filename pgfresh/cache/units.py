@@ -86,8 +86,8 @@ def fresh() -> Iterator[None]:
     """
     outer = context.get() or PLAIN
     unit = Unit(current_unit())
+    _note(unit.began, unit.parent)
     token = context.set(outer._replace(unit=unit))
-    saw(unit.began)
     try:
         yield
     finally:
@@ -125,7 +125,10 @@ def current_unit() -> Unit | None:
 
 def saw(moment: int) -> None:
     """The caller may now know of anything that was committed before `moment`."""
-    unit = current_unit()
+    _note(moment, current_unit())
+
+
+def _note(moment: int, unit: Unit | None) -> None:
     if moment > (unit or _process).seen:
         with _process.lock:
             _process.seen = max(_process.seen, moment)
