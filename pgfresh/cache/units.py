@@ -65,6 +65,7 @@ class Horizon:
 class _Process:
     def __init__(self) -> None:
         self.seen = 0  # by any caller: the stand-in for a unit, for those outside one
+        self.seen_outside = 0  # by a caller outside any unit, which may be a thread that works for one
         self.committed = 0
         self.horizons = WeakKeyDictionary[Feed, Horizon]()
         self.lock = threading.RLock()
@@ -125,7 +126,11 @@ def current_unit() -> Unit | None:
 
 def saw(moment: int) -> None:
     """The caller may now know of anything that was committed before `moment`."""
-    _note(moment, current_unit())
+    unit = current_unit()
+    if unit is None and moment > _process.seen_outside:
+        with _process.lock:
+            _process.seen_outside = max(_process.seen_outside, moment)
+    _note(moment, unit)
 
 
 def _note(moment: int, unit: Unit | None) -> None:
@@ -155,7 +160,7 @@ def due(*, strict: bool, transaction: int = 0) -> int:
     """The moment after which a catch-up must have begun. `transaction` is when the caller's began, if any."""
     if strict:
         if unit := current_unit():
-            return max(unit.seen, _process.committed)
+            return max(unit.seen, _process.seen_outside, _process.committed)
         if transaction:
             return max(transaction, _process.seen, _process.committed)
     return _process.committed

@@ -60,12 +60,16 @@ def test_after_a_reply_on_any_connection_time_does_not_go_back(app, unit):
 
 
 def test_nor_after_a_hit_on_what_another_unit_loaded_later(app):
+    @pgfresh.fresh()
+    def name():
+        return app.value("SELECT name FROM shops WHERE id = :id")
+
     app.warm()
     app.warm("SELECT name FROM shops WHERE id = :id", id=2)
     with pgfresh.fresh(), ThreadPoolExecutor(1) as other:
         assert app.value() == 10
         app.db.execute("UPDATE products SET price = 11; UPDATE shops SET name = 'new' WHERE id = 1")
-        assert other.submit(app.value, "SELECT name FROM shops WHERE id = :id").result() == "new"
+        assert other.submit(name).result() == "new"
         assert app.is_hit("SELECT name FROM shops WHERE id = :id")
         assert app.value() == 11
 
