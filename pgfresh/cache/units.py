@@ -73,6 +73,9 @@ class _Process:
 
     def _after_fork(self) -> None:
         self.lock = threading.RLock()
+        # A worker never returns to the block in which it was forked, so it would stay in that unit for good.
+        while unit := current_unit():
+            unit.open = False
 
 
 _process = _Process()

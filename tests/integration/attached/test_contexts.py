@@ -1,9 +1,13 @@
 """Where a unit of work begins and ends: other threads, forks, decorators and responses."""
 
 import contextvars
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import pgfresh
+from tests.support.waiting import wait_until
 
 NAME = "SELECT name FROM shops WHERE id = 1"
 
@@ -29,3 +33,27 @@ def test_a_reply_to_a_thread_outside_the_unit_counts(app):
         app.db.execute("UPDATE products SET price = 11; UPDATE shops SET name = 'new'")
         assert helper.submit(contextvars.Context().run, app.value, NAME).result() == "new"
         assert app.value() == 11
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_does_not_stay_in_its_parents_unit(app):
+    forking = multiprocessing.get_context("fork")
+    step = forking.Barrier(2, timeout=30)
+
+    def work():
+        app.engine.dispose(close=False)
+        wait_until(app.is_hit)
+        step.wait()
+        step.wait()
+        assert app.value() == 11
+
+    app.proxy.drop_notifications = False  # until the worker's listener has connected
+    worker = forking.Process(target=work)
+    with pgfresh.fresh():
+        worker.start()
+    step.wait()
+    app.proxy.drop_notifications = True
+    set_price(app, 11)
+    step.wait()
+    worker.join()
+    assert worker.exitcode == 0
