@@ -11,7 +11,10 @@ Send = Callable[[Message], Awaitable[None]]
 
 
 class ASGIMiddleware:
-    """With FastAPI or Starlette: `app.add_middleware(pgfresh.ASGIMiddleware)`."""
+    """With FastAPI or Starlette: `app.add_middleware(pgfresh.ASGIMiddleware)`.
+
+    The unit ends when the response starts, so a streamed body and background tasks run outside it.
+    """
 
     def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
         self._app = app
@@ -22,7 +25,14 @@ class ASGIMiddleware:
             await self._app(scope, receive, send)
             return
         with units.fresh():
-            await self._app(scope, receive, send)
+            unit = units.current_unit()
+
+            async def respond(message: Message) -> None:
+                if unit and message["type"] == "http.response.start":
+                    unit.open = False
+                await send(message)
+
+            await self._app(scope, receive, respond)
 
 
 class WSGIMiddleware:

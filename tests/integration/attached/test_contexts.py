@@ -4,7 +4,11 @@ import contextvars
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
+from starlette.background import BackgroundTask
 
 import pgfresh
 from tests.support.waiting import wait_until
@@ -57,3 +61,22 @@ def test_a_forked_worker_does_not_stay_in_its_parents_unit(app):
     step.wait()
     worker.join()
     assert worker.exitcode == 0
+
+
+async def test_a_streamed_body_and_a_background_task_are_outside_the_unit(app):
+    seen = []
+
+    def follow():
+        for price in (11, 12):
+            set_price(app, price)
+            seen.append(app.value())
+            app.warm()
+            yield ""
+
+    site = FastAPI()
+    site.add_middleware(pgfresh.ASGIMiddleware)
+    site.get("/")(lambda: StreamingResponse(follow(), background=BackgroundTask(list, follow())))
+    app.warm()
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(site), base_url="http://shop") as client:
+        await client.get("/")
+    assert seen == [11, 12, 11, 12]
