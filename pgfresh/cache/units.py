@@ -6,20 +6,25 @@ start, any reply from the database, or the load of any entry that it was served.
 Moments are numbers from one counter, so that they order the events of all threads. No I/O happens here.
 """
 
+import inspect
 import itertools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from db_triggers import fork
+from db_triggers.errors import InputError
 from db_triggers.state import waiting
 from db_triggers.state.waiting import Feed, Waiter
 
 if TYPE_CHECKING:
     from pgfresh.cache.loads import Load
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 tick = itertools.count(1).__next__
 
@@ -81,13 +86,52 @@ class _Process:
 _process = _Process()
 
 
-@contextmanager
-def fresh() -> Iterator[None]:
-    """Makes a block, or a synchronous function, one unit of work.
+class Block:
+    """A context manager that also decorates functions. Those of `contextlib` end before an async one runs."""
+
+    def __init__(self, name: str, make: Callable[[], AbstractContextManager[None]]) -> None:
+        self._name = name
+        self._make = make
+        self._entered: list[AbstractContextManager[None]] = []
+
+    def __enter__(self) -> None:
+        self._entered.append(self._make())
+        self._entered[-1].__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(*exception)
+
+    def __call__(self, function: F) -> F:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InputError(f"{self._name}() cannot decorate a generator. Use `with` between its yields.")
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._make():
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self._make():
+                return await function(*args, **kwargs)
+
+        return cast(F, wraps(function)(call_async if inspect.iscoroutinefunction(function) else call))
+
+
+def fresh() -> Block:
+    """Makes a block, or each call of a function, one unit of work.
 
     Inside it, cached results reflect every commit from before the block began, at the cost of one round
     trip. Enter it again after waiting for something that writes elsewhere, such as a lock in Redis.
     """
+    return Block("fresh", _fresh)
+
+
+def uncached() -> Block:
+    """Sends every query and cached call in a block or a function to the database, and stores nothing."""
+    return Block("uncached", _uncached)
+
+
+@contextmanager
+def _fresh() -> Iterator[None]:
     outer = context.get() or PLAIN
     unit = Unit(current_unit())
     _note(unit.began, unit.parent)
@@ -100,8 +144,7 @@ def fresh() -> Iterator[None]:
 
 
 @contextmanager
-def uncached() -> Iterator[None]:
-    """Sends every query and cached call in a block to the database, and stores nothing."""
+def _uncached() -> Iterator[None]:
     token = context.set((context.get() or PLAIN)._replace(uncached=True))
     try:
         yield

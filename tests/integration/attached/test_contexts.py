@@ -80,3 +80,28 @@ async def test_a_streamed_body_and_a_background_task_are_outside_the_unit(app):
     async with httpx.AsyncClient(transport=httpx.ASGITransport(site), base_url="http://shop") as client:
         await client.get("/")
     assert seen == [11, 12, 11, 12]
+
+
+async def test_fresh_and_uncached_decorate_functions_of_either_kind(app):
+    async def is_hit():
+        return app.is_hit()
+
+    async def value():
+        return app.value()
+
+    app.warm()
+    assert not pgfresh.uncached()(app.is_hit)()
+    assert not await pgfresh.uncached()(is_hit)()
+    with pgfresh.fresh():
+        later = pgfresh.fresh()(value)()
+        app.value()
+        set_price(app, 11)
+        assert await later == 11
+
+
+def test_neither_decorates_a_generator():
+    def rows():
+        yield
+
+    with pytest.raises(pgfresh.InputError, match="generator"):
+        pgfresh.uncached()(rows)
