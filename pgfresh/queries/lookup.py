@@ -126,7 +126,9 @@ class Lookup:
             return rows
 
         # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
-        call = Call(query.key, load, wire.waiter, due=due, joins=wire.status() is Status.IDLE)
+        # Nor with a timeout, which the server can enforce only on our own statement.
+        joins = wire.status() is Status.IDLE and not query.state.has_timeout
+        call = Call(query.key, load, wire.waiter, due=due, joins=joins)
         with units.outside_any_load():
             rows = waiting.run_blocking(cache.memo.fetch(call))
         if self._error:

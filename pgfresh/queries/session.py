@@ -61,6 +61,8 @@ class State(NamedTuple):
     """`None` on a standby."""
     pooled: bool
     """Behind a pooler, the next transaction may run in another session."""
+    has_timeout: bool
+    """Whether it limits how long a statement may run or wait for a lock."""
     in_transaction: bool
     read_at: int
     epoch: Hashable
@@ -80,6 +82,7 @@ def _state_sql(settings: tuple[str, ...]) -> str:
         {values(_MEANING)}, CURRENT_USER, SESSION_USER, pg_catalog.current_schemas(false),
         {values(_LOOKS)}, {values(settings)},
         {values(["transaction_isolation", "default_transaction_isolation"])},
+        {values(["statement_timeout", "lock_timeout"])},
         pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,
         pg_catalog.pg_my_temp_schema()::pg_catalog.int8,
         pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS})::pg_catalog.text"""
@@ -209,9 +212,8 @@ class Session:
         """As `read_state`, but the answer is not remembered."""
         epoch, read_at, in_transaction = self._epoch(), units.tick(), self.wire.status() is Status.OPEN
         [(answer,)] = self.wire.rows(_state_sql(settings))
-        meaning, *names, looks, values, isolation, written, temporary, pid, standby, database, started = (
-            json.loads(answer or "")
-        )
+        *configured, written, temporary, pid, standby, database, started = json.loads(answer or "")
+        meaning, *names, looks, values, isolation, timeouts = configured
         # A temporary table hides a real one of the same name.
         hidden = self.wire.rows(_TEMPORARY_NAMES) if temporary else []
         self.overlook_traffic()
@@ -225,6 +227,7 @@ class Session:
             default_isolation=isolation[1],
             server=None if standby else Server(database, started),
             pooled=pid != self.wire.backend_pid(),
+            has_timeout=timeouts != ["0", "0"],
             in_transaction=in_transaction,
             read_at=read_at,
             epoch=epoch,

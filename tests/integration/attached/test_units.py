@@ -237,3 +237,15 @@ def test_without_its_listener_it_reads_the_database(app):
     set_price(app, 11)
     assert app.value() == 11
     assert "listener" in app.reason(PRICE)
+
+
+def test_a_session_with_a_timeout_never_waits_for_anothers_load(app):
+    waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+    app.warm()
+    with app.engine.connect() as hasty, ThreadPoolExecutor(2) as pool, psycopg.connect(app.dsn) as migration:
+        hasty.exec_driver_sql("SET lock_timeout = '50ms'")
+        hasty.commit()
+        migration.execute("LOCK products")
+        pool.submit(app.value, id=3)
+        wait_until(lambda: app.db.execute(waiting).fetchone() == (1,))
+        assert "lock timeout" in str(pool.submit(app.value, connection=hasty, id=3).exception(10))
