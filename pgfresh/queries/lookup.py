@@ -150,8 +150,13 @@ class Lookup:
         self._description = self._cursor.description
         if self._description is None or not 0 <= self._cursor.rowcount <= MAX_ROWS:
             return None, False
+        try:
+            rows = self._cursor.fetchall()
+        except Exception:  # a value that the driver cannot load, in a row that the caller may never fetch
+            self._cursor.scroll(0, "absolute")
+            return None, False
         query.plan.description = self._description
-        return self._session.wire.plain_rows(self._cursor.fetchall()), sound
+        return self._session.wire.plain_rows(rows), sound
 
     def _run_behind_a_pooler(self, query: Query) -> bool:
         """Any of the pooler's sessions may answer, so its state is read again in the same transaction."""

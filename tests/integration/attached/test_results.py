@@ -222,3 +222,13 @@ def test_no_value_reaches_a_log(app, caplog):
     lines = [record.getMessage() for record in caplog.records if record.name == "pgfresh.queries"]
     assert [line.split()[0] for line in lines] == ["uncached,", "miss:", "hit:", "hit:"]
     assert "hunter2" not in caplog.text + repr(app.cache.report())
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_value_that_the_driver_cannot_load_fails_only_when_it_is_fetched(app):
+    sql = text("SELECT make_date(9998 + id, 1, 1) FROM shops ORDER BY id")
+    with app.engine.connect() as connection:
+        assert [connection.scalar(sql).year for _ in range(3)] == 3 * [9999]
+        result = connection.execute(sql)
+        with pytest.raises((exc.DataError, ValueError), match="10000"):
+            result.all()
