@@ -71,6 +71,8 @@ def identify(
         if known and cache.store.clock() < known.value.retry_at:
             finding = known.value.finding
             raise RefusedError(finding if isinstance(finding, Uncacheable) else refusals.BEING_EXAMINED)
+        if not statement.admits(shapes):
+            raise RefusedError(refusals.MANY_SHAPES)
         statement.being_examined = True
         try:
             plan = cache.planner.make(session, state, template.sql, wire.types(cursor, values))

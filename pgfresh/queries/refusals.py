@@ -17,6 +17,9 @@ WRAPPED = Uncacheable(
 )
 OLD_STRINGS = Uncacheable("its session has standard_conforming_strings off")
 SELDOM_HITS = Uncacheable("it seldom hits, so it is not tried for a while")
+MANY_SHAPES = Uncacheable(
+    "its parameters come in too many combinations of types and sizes", "Pass a list as one array, to = ANY."
+)
 CLOCK_PARAMETER = Uncacheable(
     "it has a parameter that may say now, today, tomorrow or yesterday", "Pass a date or a datetime."
 )

@@ -1,6 +1,7 @@
 """Each recurring statement's record: its counts for the report, and whether it is worth trying. No I/O."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from db_triggers.state.freshness import Clock
@@ -13,6 +14,8 @@ from pgfresh.queries.wires import Binding
 MAX_STATEMENTS = 10_000
 MAX_STATEMENT_BYTES = 32 * 2**20
 MAX_SEEN_ONCE = 50_000
+# Each combination of parameter types is examined by itself. A list of small and large ids has countless.
+MAX_SHAPES = 16
 
 # A statement is tried while it has credit, which hits earn and misses spend.
 FULL_CREDIT = 2048
@@ -52,6 +55,7 @@ class Statement:
         self._was_followed = False
         self.being_examined = False
         self._templates: dict[tuple[Binding, bool], Template] = {}
+        self._shapes: set[int] = set()
         self._credit: float = FULL_CREDIT
         self._hit_credit: float = MIN_HIT_CREDIT
         self._rests_until = -math.inf
@@ -61,6 +65,12 @@ class Statement:
         if key not in self._templates:
             self._templates[key] = Template.parse(self.sql, binding, has_values=has_values)
         return self._templates[key]
+
+    def admits(self, shapes: Hashable) -> bool:
+        """Whether it may be examined with parameters of these types."""
+        if len(self._shapes) < MAX_SHAPES:
+            self._shapes.add(hash(shapes))
+        return hash(shapes) in self._shapes
 
     def note_plan(self, plan: Plan) -> None:
         self._was_followed |= plan.unheard is None

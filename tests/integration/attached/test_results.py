@@ -232,3 +232,11 @@ def test_a_value_that_the_driver_cannot_load_fails_only_when_it_is_fetched(app):
         result = connection.execute(sql)
         with pytest.raises((exc.DataError, ValueError), match="10000"):
             result.all()
+
+
+def test_a_statement_is_examined_for_only_so_many_kinds_of_parameters(app, monkeypatch):
+    monkeypatch.setattr(statements, "MAX_SHAPES", 2)
+    sql = "SELECT count(*) FROM products WHERE id IN (:a, :b)"
+    assert [app.warm(sql, a=1, b=b) for b in (2, 2**20)] == [2, 1]
+    assert "too many combinations" in app.reason(sql, a=2**20, b=2)
+    assert app.is_hit(sql, a=1, b=2)
