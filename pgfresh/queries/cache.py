@@ -28,6 +28,7 @@ from pgfresh.queries.statements import Statements
 DEFAULT_MAX_BYTES = 128 * 2**20
 DEFAULT_TTL = 600.0
 MAX_PLANS = 20_000
+MAX_PLAN_BYTES = 64 * 2**20
 
 _WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
 _SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
@@ -66,7 +67,9 @@ class QueryCache:
         # The key holds the session's state, which is all that row security can depend on.
         self.memo = Memo(self.store, self.feed, (), name="a query", varies=True, keeper=isolate, sizer=_size)
         self.planner = Planner(self.feed, _declared({} if pure is None else pure))
-        self.plans: Store[Hashable, Plan] = Store(max_entries=MAX_PLANS, ttl=math.inf, clock=freshness.clock)
+        self.plans: Store[Hashable, Plan] = Store(
+            max_entries=MAX_PLANS, max_bytes=MAX_PLAN_BYTES, ttl=math.inf, clock=freshness.clock
+        )
         self.statements = Statements(freshness.clock)
         self.settings: tuple[str, ...] = ()
         """Every setting that some statement reads by name."""

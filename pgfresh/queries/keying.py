@@ -6,6 +6,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from db_triggers.state import waiting
+from pgfresh.cache.sizes import size_of
 from pgfresh.cache.store import Entry
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, mentions_clock
@@ -82,7 +83,9 @@ def identify(
             raise RefusedError(refusals.OWN_ADAPTER) from None
         finally:
             statement.being_examined = False
-        cache.plans.put(plan_key, Entry(plan, inf))
+        entry = Entry(plan, inf)
+        entry.size = size_of(template, shapes, plan.finding)
+        cache.plans.put(plan_key, entry)
         if not cache.planner.holds(plan):
             raise RefusedError(refusals.BEING_EXAMINED)
     statement.note_plan(plan)

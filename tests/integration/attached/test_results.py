@@ -13,6 +13,7 @@ import pgfresh
 from db_triggers.watches import installation
 from pgfresh import Watch
 from pgfresh.queries import lookup, statements
+from pgfresh.queries.handle import cache_of
 from tests.support.attached import PRICE, Product, Shop, on_each_driver
 
 
@@ -240,3 +241,11 @@ def test_a_statement_is_examined_for_only_so_many_kinds_of_parameters(app, monke
     assert [app.warm(sql, a=1, b=b) for b in (2, 2**20)] == [2, 1]
     assert "too many combinations" in app.reason(sql, a=2**20, b=2)
     assert app.is_hit(sql, a=1, b=2)
+
+
+def test_what_is_known_of_statements_is_bounded_in_bytes(app, monkeypatch):
+    monkeypatch.setattr("pgfresh.queries.cache.MAX_PLAN_BYTES", 100_000)
+    app.attach()
+    for n in range(4):
+        app.warm(f"SELECT {n} FROM shops -- {40_000 * 'x'}")
+    assert len(cache_of(app.cache).plans) == 2
