@@ -148,6 +148,8 @@ class Lookup:
             sound = True
             self._session.run(self._run, Effect.READ)
         self._description = self._cursor.description
+        if self._statement and self._cursor.rowcount > MAX_ROWS:
+            self._statement.refusal = refusals.MANY_ROWS
         if self._description is None or not 0 <= self._cursor.rowcount <= MAX_ROWS:
             return None, False
         try:

@@ -23,6 +23,7 @@ MANY_SHAPES = Uncacheable(
 CLOCK_PARAMETER = Uncacheable(
     "it has a parameter that may say now, today, tomorrow or yesterday", "Pass a date or a datetime."
 )
+MANY_ROWS = Uncacheable("it returns too many rows")
 NO_TABLE = Uncacheable("it reads no table", harmless=True)
 OWN_ADAPTER = Uncacheable("it has a parameter that the application adapts in a way of its own")
 LISTENER_DOWN = Uncacheable("the listener may not have heard every change", "listener.status() says why.")

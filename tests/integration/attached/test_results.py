@@ -193,6 +193,7 @@ def test_streamed_and_large_results_stay_in_their_cursors(app, monkeypatch):
                 )
                 assert result.scalars().all() == [1, 2, 3]
     assert app.cache.stats()["size"] == 0
+    assert "too many rows" in app.cache.report()[0].reason
 
 
 def test_a_statement_that_never_hits_is_no_longer_tried(app, monkeypatch):
