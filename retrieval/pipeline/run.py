@@ -200,7 +200,10 @@ class _Run:
         everything = (scored for block in blocks for scored in block.passages)
         judged = sorted(everything, key=lambda scored: -(scored.relevance or 0))[:JUDGED]
         measure = support.Support(corpus, scorer)
-        by_words = [measure.by_words(scored.passage.features) for scored in judged]
+        by_words = [
+            measure.by_words(passage.features) - measure.doubt(passage.features, cosine)
+            for passage, _, cosine in judged
+        ]
         best = max(by_words)
         if best < support.ENOUGH and any(scored.cosine > support.MEANING_FROM for scored in judged):
             unrelated = await self._unrelated_similarity()

@@ -15,8 +15,12 @@ ENOUGH = 0.65
 IMAGINED_PASSAGES = 100
 # A long question seldom has most of its words in one passage, so each rare word also counts by itself.
 EACH_RARE_WORD = 0.1
+# However often a passage repeats a word, that must not make up for the words that it lacks.
+MOST_FOR_A_WORD = 1.5
 # Meaning counts from the first cosine, and is enough by itself at the second.
 MEANING_FROM, MEANING_ENOUGH = 0.35, 0.51
+# Below this cosine the model takes the shared words for a coincidence, and the shortfall counts against them.
+COINCIDENCE = 0.3
 
 
 class Support:
@@ -31,8 +35,17 @@ class Support:
     def by_words(self, passage: Features) -> float:
         # BM25 favours short passages, but being short makes one no likelier to hold an answer.
         length = max(passage.length, round(self._scorer.mean_length))
-        rare_words = sum(self._rarity.get(term, 0) for term in passage.counts)
-        return self._scorer.words(passage.counts, length) + EACH_RARE_WORD * rare_words
+        total = 0.0
+        for term, count in passage.counts.items():
+            if share := self._scorer.shares.get(term):
+                total += min(self._scorer.words({term: count}, length), MOST_FOR_A_WORD * share)
+                total += EACH_RARE_WORD * self._rarity[term]
+        return total
+
+    def doubt(self, passage: Features, cosine: float) -> float:
+        """Nothing unless a model has read both the query and the passage."""
+        read = self._scorer.vector is not None and passage.vector is not None and passage.vector.any()
+        return max(0, COINCIDENCE - cosine) if read else 0
 
 
 def by_meaning(cosine: float, unrelated: float) -> float:
