@@ -94,7 +94,8 @@ class DirectLink(Link):
         self._statements = 0
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
-        await self.notify.drain()
+        if "notify" in coverage.ways:
+            await self.notify.drain()
         try:
             return await self._pulse(coverage, since)
         except (asyncpg.SyntaxOrAccessError, asyncpg.InvalidSchemaNameError):

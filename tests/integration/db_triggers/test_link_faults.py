@@ -124,6 +124,16 @@ def test_where_queries_overtake_notifications_the_listener_waits_for_its_own(
     assert warm(read) == 99
 
 
+def test_but_not_if_it_follows_only_the_log(db, proxy, listen, monkeypatch):
+    monkeypatch.setattr(notify, "FIRST_VERSION_WITHOUT_BARRIER", 0)
+    stock(db, via="log")
+    read = reader(listen(proxy.url, max_staleness=0.4), db, strict=True)
+    warm(read)
+    proxy.hold_notifications()
+    db.execute("UPDATE products SET price = 99")
+    assert warm(read) == 99
+
+
 @needs_pgbouncer
 def test_a_transaction_pooler_is_found_out(products, dsn, db, listen, impatient, caplog):
     with pgbouncer(dsn) as url:
