@@ -77,12 +77,12 @@ def uninstall_sql() -> str:
     return "DO " + dollar_quoted("\n" + sql.read("log/uninstall"))
 
 
-def is_sound(digests: Mapping[str, str] | None) -> bool:
+def is_sound(found: Mapping[str, str] | None) -> bool:
     """Whether the log's functions, as `inspect.sql` digests them, are ours."""
-    return digests == _digests()
+    return found == digests()
 
 
 @lru_cache
-def _digests() -> dict[str, str]:
+def digests() -> dict[str, str]:
     code = {name: re.sub(r"--.*|\s", "", _definition(name)[1]) for name in _VITAL}
     return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in code.items()}

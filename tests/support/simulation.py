@@ -3,23 +3,26 @@
 import contextvars
 import json
 import types
-from collections import Counter, deque
+import zlib
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from db_triggers import Watch
 from db_triggers.listening.heartbeat import Heartbeat
 from db_triggers.listening.link import Pulse
 from db_triggers.listening.tripwire import Fingerprint
+from db_triggers.state import replicas
 from db_triggers.state.freshness import Freshness, Server
 from db_triggers.state.rounds import Rounds
 from db_triggers.transports import payload
-from db_triggers.watches import catalog, ddl
+from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.watch import encode_filter
 from pgfresh import drivers
 from pgfresh.drivers.base import Driver
 
 BOUND = 1.0
+RECORD = 64  # a commit's bytes in the WAL
 REPLY = object()
 SERVER = Server("shop", "today")
 
@@ -75,32 +78,65 @@ class Task:
         self.done = True
 
 
+@dataclass
+class Wal:
+    """How many commits the primary has made, and how many of them its standby has replayed."""
+
+    written: int = 0
+    replayed: int = 0
+
+
+def _oid(table):
+    return zlib.crc32(table.encode())
+
+
 class Database:
     """A server with its link to one listener, as which it stands in. A row is a table and a scope."""
 
-    def __init__(self, clock):
+    def __init__(self, clock, wal, via):
         self.freshness = Freshness(max_staleness=BOUND, clock=clock)
         self.commits = []  # (time, row)
         self.heard = Counter()  # each row's version, as last notified
         self.link = deque()  # notifications and replies, in the order in which the server sent them
         self.connected = False
+        self.pooled = False
+        self.ways = defaultdict(lambda: via)
+        self._wal = wal
+        self._positions = []  # of each commit in the WAL
+        self._log = []  # (transaction, table, scope)
+        self._pruned = 0  # the transactions below this have left the log
         self._disabled = set()
         self._catalog = Counter()
         self._rounds = Rounds()
         self._beat = None
-        self._heartbeat = Heartbeat(self, self.freshness, lambda _: None)
+        self._heartbeat = None
 
-    def version(self, row, at=float("inf")):
-        return sum(written == row and time <= at for time, written in self.commits)
+    def version(self, row, replayed=float("inf")):
+        return sum(
+            r == row and at <= replayed for (_, r), at in zip(self.commits, self._positions, strict=True)
+        )
 
     def write(self, table, scope, *, scoped=True):
-        row = table, scope
+        row, transaction = (table, scope), len(self.commits)
         self.commits.append((self.freshness.clock(), row))
-        if self.connected and table not in self._disabled:
+        self._wal.written += 1
+        self._positions.append(self._wal.written)
+        if table in self._disabled:
+            return
+        if self.ways[table] == "log":  # with no bell, which is only a hint
+            self._log.append((transaction, table, f"id={scope}" if scoped else "*"))
+        elif self.connected and not self.pooled:
             detail = {"column": "id", "value": str(scope)} if scoped else {}
             self.link.append(
                 (json.dumps({"v": 1, "table": f"public.{table}"} | detail), row, self.version(row))
             )
+
+    def prune(self):
+        self._log, self._pruned = [], len(self.commits)
+
+    def switch_way(self, table):
+        self.ways[table] = "log" if self.ways[table] == "notify" else "notify"
+        self._catalog[table] += 1
 
     def toggle_triggers(self, table):
         self._disabled ^= {table}
@@ -127,6 +163,7 @@ class Database:
         """Connects if need be, and completes a heartbeat."""
         if not self.connected:
             self.connected = True
+            self._heartbeat = Heartbeat(self, self.freshness, lambda _: None)
             self._rounds.open(lambda: None)
             self.freshness.connected(SERVER)
         for _ in range(2):
@@ -153,9 +190,20 @@ class Database:
     # As the heartbeat's link
 
     async def pulse(self, coverage, since):
-        return await self._reply(Pulse(str(self._catalog.total()), "1:1:", None, ""))
+        changes, end = defaultdict(list), len(self.commits)
+        if since is not None and "log" in coverage.ways:
+            start = int(since.partition(":")[0])
+            if start < self._pruned:
+                changes[0].append("*")
+            for transaction, table, scope in self._log:
+                if transaction >= start:
+                    changes[_oid(table)].append(scope)
+        news = json.dumps(changes) if changes else None
+        return await self._reply(Pulse(str(self._catalog.total()), f"{end}:{end}:", news, ""))
 
-    pooled = False
+    async def ask(self, queries):
+        assert queries == [replicas.WRITTEN]
+        return await self._reply([f"1 1 {self._wal.written * RECORD} 8192 {2**24}"])
 
     async def arm(self, coverage, pulse):
         return pulse.tripwire
@@ -175,33 +223,40 @@ class Database:
         return answer
 
     def _inspect(self, table):
+        watch = Watch(table, scope="id", via=self.ways[table])
         trigger = {
             "enabled": "D" if table in self._disabled else "A",
-            "arguments": f"id\0{encode_filter(Watch(table, scope='id'))}\0".encode().hex(),
-            "source": ddl.FUNCTION_SOURCE,
+            "arguments": f"id\0{encode_filter(watch)}\0".encode().hex(),
+            "source": log_ddl.trigger_source(("id",)) if watch.via == "log" else ddl.FUNCTION_SOURCE,
             "cloned": False,
             "columns": [],
         }
         kinds = zip(ddl.TRIGGERS.values(), (5, 17, 9, 32), strict=True)
         return json.dumps(
-            {"oid": 1, "schema": "public", "name": table, "kind": "r", "columns": {"id": "integer"}}
-            | {"partition": False, "row_security": False, "role": "named", "parents": [], "log": None}
+            {"oid": _oid(table), "schema": "public", "name": table, "kind": "r", "columns": {"id": "integer"}}
+            | {"partition": False, "row_security": False, "role": "named", "parents": []}
+            | {"log": log_ddl.digests()}
             | {"triggers": {name: trigger | {"type": kind} for name, kind in kinds}}
         )
 
 
 @dataclass
 class Connection:
-    """A caller's connection. An old snapshot and a standby have seen no write."""
+    """A caller's connection. An old snapshot has seen no write, nor has a standby unless it has a `wal`."""
 
     written: bool = False
     old_snapshot: bool = False
     standby: bool = False
     writes_as_it_reads: bool = False
+    wal: Wal = field(default_factory=Wal)
 
     def read(self, database, row):
         self.written |= self.writes_as_it_reads
-        return None if self.written else 0 if self.old_snapshot or self.standby else database.version(row)
+        if self.written:
+            return None
+        if self.standby:
+            return database.version(row, self.wal.replayed)
+        return 0 if self.old_snapshot else database.version(row)
 
     @property
     def idle(self):
@@ -213,6 +268,8 @@ class _Driver(Driver):
         return connection.idle
 
     async def ask(self, connection, sql):
+        if replicas.REPLAYED in sql:
+            return [(*SERVER, f"1 1 {connection.wal.replayed * RECORD}")]
         return [(connection.written, connection.old_snapshot, connection.standby, *SERVER, [])]
 
 

@@ -10,7 +10,7 @@ from pgfresh.cache.loads import enclosing_load
 from pgfresh.cache.memo import Memo
 from pgfresh.cache.store import Store
 from pgfresh.cache.wrapper import build_wrapper
-from tests.support.simulation import BOUND, Clock, Connection, Database, Task, pause
+from tests.support.simulation import BOUND, Clock, Connection, Database, Task, Wal, pause
 
 # Each function reads the table of its own name, and then calls another. `rate` has a database to itself.
 CALLS = {"price": None, "page": "price", "rate": None, "quote": "rate", "offer": "quote"}
@@ -38,11 +38,12 @@ class Caller:
 
 
 class World:
-    def __init__(self, names=CALLS):
+    def __init__(self, names=CALLS, via="notify"):
         self.clock = Clock()
         self._waiter = mock.patch.object(waiting, "ASYNCIO", self.clock)
         self._waiter.start()
-        self.databases = near, far = Database(self.clock), Database(self.clock)
+        self.wal = Wal()
+        self.databases = near, far = [Database(self.clock, self.wal, via) for _ in range(2)]
         self.homes = {name: far if name == "rate" else near for name in names}
         self.memos = {
             name: Memo(

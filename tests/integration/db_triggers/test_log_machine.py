@@ -1,0 +1,151 @@
+"""Random histories against the log's SQL. None leaves a strict read stale, unless a guard is taken out."""
+
+import random
+from contextlib import ExitStack, closing
+
+import pytest
+
+from db_triggers import Listener, Watch
+from db_triggers.listening.express import Express
+from db_triggers.listening.tripwire import Coverage
+from db_triggers.watches import installation, log_ddl, sql
+from pgfresh import cached
+from tests.support.pgbouncer import pgbouncer
+from tests.support.shop import connect, value
+from tests.support.world import BrokenPromiseError
+
+STEPS = 250
+SHOPS = range(3)
+TOTAL = "SELECT sum(price) FROM items WHERE shop = %s"
+PRUNE = "SELECT pgfresh_log.prune_v1(1)"
+
+
+class History:
+    """Each writer has a row of its own, so that none waits for another."""
+
+    def __init__(self, stack, dsn, url, db):
+        self.db, self.chance = db, random.Random(1)
+        db.execute("CREATE TABLE items AS SELECT id, id AS shop, 1 AS price FROM generate_series(0, 2) id")
+        installation.install(db, Watch("items", via="log", scope=["shop", "id"]))
+        self.writers = [stack.enter_context(connect(dsn, autocommit=False)) for _ in range(3)]
+        for writer in self.writers:
+            writer.execute("SET pgfresh.bell = off")
+            writer.commit()
+        listener = stack.enter_context(closing(Listener(url, max_staleness=300)))
+        self.total = cached(listener, "items", scope="shop", strict=True)(lambda shop: value(db, TOTAL, shop))
+
+    def run(self):
+        events = [self.write] * 4 + [self.end] * 3 + [self.read] * 3 + [self.prune, self.prune, self.alter]
+        for _ in range(STEPS):
+            self.chance.choice(events)()
+        assert self.total.stats()["hits"] > STEPS / 10
+
+    def write(self):
+        row, writer = self.chance.choice(list(enumerate(self.writers)))
+        update = f"UPDATE items SET price = price + 1, shop = {self.chance.choice(SHOPS)} WHERE id = {row}"
+        undone = f"SAVEPOINT s; {update}; ROLLBACK TO s; {update}"
+        writer.execute(self.chance.choice([update, update, undone]))
+
+    def end(self):
+        writer = self.chance.choice(self.writers)
+        (writer.commit if self.chance.random() < 0.8 else writer.rollback)()
+
+    def prune(self):
+        for _ in range(self.chance.choice([1, 2])):
+            self.db.execute(PRUNE)
+
+    def alter(self):
+        """Changes every row with no trigger."""
+        if self.chance.random() < 0.4:
+            for writer in self.writers:
+                writer.commit()
+            self.read()
+            self.db.execute("ALTER TABLE items ALTER price TYPE int USING price + 1")
+
+    def read(self):
+        for shop in SHOPS:
+            if self.total(shop) != value(self.db, TOTAL, shop):
+                raise BrokenPromiseError
+
+
+@pytest.fixture
+def history(dsn, db):
+    with ExitStack() as stack:
+
+        def make(*, pooled=False):
+            return History(stack, dsn, stack.enter_context(pgbouncer(dsn)) if pooled else dsn, db)
+
+        yield make
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_no_history_breaks_the_promise(history, pooled):
+    history(pooled=pooled).run()
+
+
+# Each is a file, a part of it, and what takes its place.
+WITHOUT = {
+    "transactions that were running": ("read_v1", "SELECT pg_snapshot_xip(since)", "SELECT xid WHERE false"),
+    "the oldest of those, in the quick test": (
+        "read_v1",
+        "pg_snapshot_xmin(since)",
+        "pg_snapshot_xmax(since)",
+    ),
+    "the notice of pruning": (
+        "prune_v1",
+        "VALUES (own, 0, ARRAY[cutoff.xid::text])",
+        "VALUES (own, 1, '{}')",
+    ),
+    "sparing what was running at the cutoff": (
+        "prune_v1",
+        "pg_visible_in_snapshot(xid, cutoff.snapshot)",
+        "true",
+    ),
+    "the old row's scopes": ("record_v1", "scopes := scopes || old_scopes", "NULL"),
+    "the tripwire behind a pooler": ("tripwire_v1", "extract(epoch FROM analysed)", "0"),
+}
+
+
+@pytest.fixture
+def rewrite(monkeypatch):
+    """Has a changed file installed, and trusted."""
+    read, caches = sql.read, [each for each in vars(log_ddl).values() if hasattr(each, "cache_clear")]
+
+    def forget():
+        for each in caches:
+            each.cache_clear()
+
+    def replace(file, old, new):
+        assert old in read(f"log/{file}")
+        monkeypatch.setattr(
+            sql, "read", lambda n: read(n).replace(old, new) if n == f"log/{file}" else read(n)
+        )
+        forget()
+
+    yield replace
+    forget()
+
+
+@pytest.mark.parametrize("guard", WITHOUT)
+def test_without_any_one_guard_the_promise_breaks(history, rewrite, guard):
+    rewrite(*WITHOUT[guard])
+    with pytest.raises(BrokenPromiseError):
+        history(pooled="pooler" in guard).run()
+
+
+def test_without_the_tripwire_it_breaks(history, monkeypatch):
+    select = Coverage.select
+    monkeypatch.setattr(Coverage, "select", lambda *given: select(*given).replace("'now'", "'epoch'"))
+    with pytest.raises(BrokenPromiseError):
+        history().run()
+
+
+def test_without_a_tripwire_in_the_callers_own_catch_up_it_breaks(history, monkeypatch):
+    read = vars(Express)["_read"]
+
+    async def ignore_it(*given):
+        return await read(*given) and "calm"
+
+    monkeypatch.setattr(Express, "_read", ignore_it)
+    with pytest.raises(BrokenPromiseError):
+        history().run()
