@@ -67,11 +67,13 @@ def installed(db):
 
 def test_a_watch_is_added_changed_and_removed_and_each_step_reverses(config, db):
     first = {"where": {"status": [ODD, None]}, "columns": ["note"]}
+    logged = {"via": "log", "scope": ["id", "status"]}
     steps = [
         (model(Watch("products", **first)), Watch(PRODUCTS, **first)),
         (model(Watch(PRODUCTS, scope="id"), columns=["status"]), Watch(PRODUCTS, scope="id")),
         (model(columns=["status"]), None),
         (model(Watch("products")), Watch(PRODUCTS)),
+        (model(Watch("products", **logged)), Watch(PRODUCTS, **logged)),
         (model(columns=()), None),
     ]
     for metadata, expected in steps:
@@ -81,6 +83,7 @@ def test_a_watch_is_added_changed_and_removed_and_each_step_reverses(config, db)
         command.downgrade(config, "-1")
         assert installed(db) == expected
     assert value(db, "SELECT to_regproc('pgfresh_notify_v1')") is None
+    assert value(db, "SELECT to_regnamespace('pgfresh_log')") is None
 
 
 def test_offline_sql_installs_the_same_watch(config, db):

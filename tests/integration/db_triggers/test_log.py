@@ -1,5 +1,8 @@
 """Watches that report through the change log: what is heard, and how exactly."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from db_triggers import Watch, install_sql
@@ -65,6 +68,37 @@ def test_the_limit_counts_distinct_values_of_each_column(pins, db):
     write = "INSERT INTO products (id, shop_id) SELECT n, 5 + mod(n, 2) FROM generate_series(10, 2009) n"
     assert pins.outdated(write, id=[1], shop_id=[1, 5, 6]) == [("id", 1), ("shop_id", 5), ("shop_id", 6)]
     assert value(db, "SELECT count(*) FROM pgfresh_log.changes WHERE relation <> 0") == 257
+
+
+def test_rows_that_alternate_between_two_scopes_outdate_no_third(db, listener):
+    stock(db, via="log", scope="shop_id")
+    write = "INSERT INTO products (id, shop_id) SELECT n, 5 + mod(n, 2) FROM generate_series(10, 309) n"
+    assert Pins(listener, db).outdated(write, shop_id=[1, 5, 6]) == [("shop_id", 5), ("shop_id", 6)]
+
+
+def test_switching_ways_under_load_serves_nothing_stale(products, dsn, db, listener):
+    done = threading.Event()
+
+    def write_and_read(row):
+        with connect(dsn) as own:
+            read, price = reader(listener, own, "SELECT price FROM products WHERE id = %s", strict=True), 0
+            while not done.is_set():
+                own.execute("UPDATE products SET price = %s WHERE id = %s", [price := price + 1, row])
+                assert [read(row), read(row)] == [price, price]
+            return read.stats()["hits"]
+
+    with ThreadPoolExecutor(2) as pool:
+        writers = [pool.submit(write_and_read, row) for row in (1, 2)]
+        try:
+            for via in ["notify", "log"] * 3:
+                due = value(db) + 25
+                wait_until(lambda due=due: value(db) >= due or writers[0].done())
+                installation.install(
+                    db, Watch("products", via=via, scope="id"), replace=True, lock_timeout=30
+                )
+        finally:
+            done.set()
+        assert sum(writer.result() for writer in writers) > 0
 
 
 def test_the_bell_has_a_quiet_table_followed_at_once(products, db, listener):

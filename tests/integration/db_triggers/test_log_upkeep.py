@@ -1,6 +1,7 @@
 """The log looks after itself, and never fails or holds up a write."""
 
 import asyncio
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +10,7 @@ from db_triggers import Watch
 from db_triggers.dsn import Dsn
 from db_triggers.transports import log, payload
 from db_triggers.watches import installation
+from retrieval.apps.local_postgres import throwaway_server
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -21,11 +23,11 @@ def products(db):
     stock(db, via="log", scope="id")
 
 
-def commit_many(db, count):
-    """As so many transactions of 100 rows each."""
+def commit_many(db, count, table="busy"):
+    """Writes every row in each of so many transactions."""
     db.execute(f"""
         DO $$ BEGIN FOR n IN 1..{count} LOOP
-            UPDATE busy SET price = price + 1; COMMIT;
+            UPDATE {table} SET price = price + 1; COMMIT;
         END LOOP; END $$
     """)
 
@@ -107,6 +109,26 @@ def test_rows_and_marks_from_another_cluster_are_ignored_and_swept(products, db,
     db.execute("DELETE FROM pgfresh_log.marks WHERE cluster = 7")
     assert value(db, PRUNE)
     assert value(db, f"{ROWS} WHERE xid IN ('3', '99999999999')") == 0
+
+
+def test_a_dump_works_in_another_cluster(own_server, listen, postgres_version):
+    with connect(own_server.url) as db:
+        stock(db, via="log", scope="id")
+        commit_many(db, 500, "products")  # so that its transaction ids lie in the other cluster's future
+        db.execute(PRUNE)
+    dump = subprocess.run(
+        [own_server.bin / "pg_dump", own_server.url], capture_output=True, check=True
+    ).stdout
+    with throwaway_server(version=postgres_version) as other, connect(other.url) as db:
+        restore = [other.bin / "psql", "--set=ON_ERROR_STOP=1", other.url]
+        subprocess.run(restore, input=dump, capture_output=True, check=True)
+        read = reader(listen(other.url, max_staleness=30), db, strict=True)
+        assert warm(read) == 510
+        db.execute("UPDATE products SET price = 11")
+        assert read() == 11
+        for _ in range(2):
+            db.execute(PRUNE)
+        assert value(db, f"{ROWS} WHERE relation <> 0") == 0
 
 
 def test_a_copy_of_the_database_and_a_publication_of_all_tables_work(databases, listen):

@@ -11,8 +11,9 @@ from db_triggers import Watch
 from db_triggers.transports import notify
 from db_triggers.watches import installation
 from pgfresh import cached
-from tests.support.pgbouncer import pgbouncer
+from tests.support.pgbouncer import PgBouncer, pgbouncer
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
+from tests.support.standby import standby
 from tests.support.waiting import wait_until
 
 
@@ -76,7 +77,10 @@ def test_switching_ways_serves_nothing_stale(pooler, dsn, db, listen, pooled):
         assert read() == price
 
 
-def test_a_crash_that_empties_the_log_behind_the_pooler_is_noticed(own_server, listen):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_crash_that_empties_the_log_is_noticed_by_the_statistics(own_server, listen, monkeypatch, guarded):
+    if not guarded:
+        monkeypatch.setattr("db_triggers.listening.pooled._ARM", "SELECT pgfresh_log.tripwire_v1($1), ''")
     with connect(own_server.url) as db:
         stock(db, via="log")
     answer = 10
@@ -95,7 +99,36 @@ def test_a_crash_that_empties_the_log_behind_the_pooler_is_noticed(own_server, l
 
         wait_until(recovered)
         listener.catch_up()
-        assert read() == 11
+        assert read() == (11 if guarded else 10)
+
+
+def test_a_failover_that_loses_a_commit_is_noticed(own_server, listen):
+    with connect(own_server.url) as db, ExitStack() as stack:
+        stock(db, via="log")
+        replica = stack.enter_context(standby(own_server))
+        replica.server.stop()
+        db.execute("UPDATE products SET price = 11")
+        pooler = stack.enter_context(PgBouncer(own_server.url, server_login_retry=0))
+        listener = stack.enter_context(listen(pooler.url, max_staleness=300))
+
+        @cached(listener, "products", strict=True)
+        def read():
+            with connect(pooler.url) as client:
+                return value(client)
+
+        assert warm(read) == 11
+        own_server.stop("immediate")
+        (replica.server.data / "standby.signal").unlink()
+        replica.server.start()
+        pooler.retarget(replica.url)
+
+        def rerouted():
+            with suppress(psycopg.OperationalError), connect(pooler.url) as client:
+                return value(client) == 10
+
+        wait_until(rerouted)
+        assert read() == 10
+        assert warm(read) == 10
 
 
 def test_a_link_that_drops_notifications_serves_the_log_until_they_arrive(db, proxy, listen, monkeypatch):
