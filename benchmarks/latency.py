@@ -1,12 +1,13 @@
 """From sending a write until each listening process has outdated its cache, beside a bare asyncpg callback.
 
-Every process holds both kinds of listener. They hear two databases with the same table and trigger.
+Every process holds a listener of each kind, and each kind hears a database of its own with the same table.
 """
 
 import asyncio
 import multiprocessing
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -17,30 +18,35 @@ import psycopg
 from benchmarks.common import Report, create_database, execute, interleave, percentile
 from db_triggers import Listener, Watch
 from db_triggers.listening.listener import feed_of
-from db_triggers.state.changes import Change
 from db_triggers.transports.payload import CHANNEL
+from pgfresh import cached
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache import cached
 
-ROUNDS = 200
+ROUNDS = 80
 TARGET = 2.0
-OURS, BARE = "pgfresh", "bare asyncpg callback"
+NOTIFY, LOG, BARE = "NOTIFY", "log", "bare asyncpg callback"
 PATIENCE = 60
 _processes = multiprocessing.get_context("fork")  # this process has no threads, and 64 imports are slow
 
 
-def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -> None:
-    listener = Listener(urls[OURS])
+def follow(url: str, method: str, heard: Any, slot: int) -> Callable[[], None]:
+    listener = Listener(url)
     freshness = feed_of(listener).freshness
-    apply, function = freshness.changed, cached(listener, "products")(lambda: None)
+    apply, function = getattr(freshness, method), cached(listener, "products")(lambda: None)
 
     # Polling the function from 64 processes would measure the scheduler, so note the moment from inside.
-    def apply_and_note(change: Change | None) -> None:
+    def apply_and_note(*change: object) -> None:
         before = freshness.generation
-        apply(change)
+        apply(*change)
         if freshness.generation > before:
-            heard[OURS][slot] = time.monotonic()
+            heard[slot] = time.monotonic()
 
+    setattr(freshness, method, apply_and_note)
+    listener.start(timeout=PATIENCE)
+    return function
+
+
+def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -> None:
     def note(*_: object) -> None:
         heard[BARE][slot] = time.monotonic()
 
@@ -50,9 +56,10 @@ def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -
         ready.release()
         await asyncio.Event().wait()
 
-    freshness.changed = apply_and_note
-    listener.start(timeout=PATIENCE)
-    function()
+    ways = {NOTIFY: "changed", LOG: "logged"}
+    functions = [follow(urls[name], method, heard[name], slot) for name, method in ways.items()]
+    for function in functions:
+        function()
     asyncio.run(listen_bare())
 
 
@@ -61,7 +68,7 @@ def write(connection: psycopg.Connection[Any], heard: Any, delays: list[float]) 
     sent = time.monotonic()
     connection.execute("UPDATE products SET price = price + 1")
     while True:
-        time.sleep(0.005 + 0.0003 * len(heard))  # out of the listeners' way
+        time.sleep(0.03 + 0.0008 * len(heard))  # out of the way, also of the second read after a bell
         if min(heard) > sent:
             delays.extend(at - sent for at in heard)
             return max(heard) - sent
@@ -92,15 +99,17 @@ def measure(report: Report, urls: dict[str, str], count: int) -> None:
             f"median {median[name] * 1e3:.2f} ms, p99 {percentile(delays[name], 99) * 1e3:.2f} ms, "
             f"all have heard after {statistics.median(last[name]) * 1e3:.2f} ms",
         )
-    ratio = median[OURS] / median[BARE]
-    report.target("ratio of the medians", f"{ratio:.2f}x", f"<= {TARGET:g}x", met=ratio <= TARGET)
+    for name, baseline in ((NOTIFY, BARE), (LOG, NOTIFY)):
+        ratio = median[name] / median[baseline]
+        report.target(f"{name} to {baseline}", f"{ratio:.2f}x", f"<= {TARGET:g}x", met=ratio <= TARGET)
 
 
 def main() -> int:
-    with throwaway_server(tcp=True, settings={"max_connections": "200"}) as server:
-        urls = {OURS: create_database(server.url, "ours"), BARE: create_database(server.url, "bare")}
-        for url in urls.values():
-            execute(url, "CREATE TABLE products AS SELECT 0 AS price", watches=[Watch("products")])
+    with throwaway_server(tcp=True, settings={"max_connections": "250"}) as server:
+        urls = {name: create_database(server.url, f"shop_{n}") for n, name in enumerate((NOTIFY, LOG, BARE))}
+        for name, url in urls.items():
+            watch = Watch("products", via="log" if name == LOG else "notify")
+            execute(url, "CREATE TABLE products AS SELECT 0 AS price", watches=[watch])
         report = Report(f"Commit to fresh, over {ROUNDS} writes each", server.url)
         for count in (1, 8, 64):
             measure(report, urls, count)

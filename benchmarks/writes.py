@@ -1,28 +1,50 @@
 """What a watch costs writers: pgbench's single-row UPDATEs, against the same table without triggers."""
 
-import re
+import argparse
 import statistics
 import subprocess
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
-from db_triggers import Listener, Watch
-from retrieval.apps.local_postgres import LocalServer, throwaway_server
-from retrieval.cache import cached
+from pgfresh import Listener, Watch, cached
+from retrieval.apps.local_postgres import throwaway_server
+from tests.support.urls import with_parts
+
+
+class Contender(NamedTuple):
+    watch: Watch | None
+    listeners: int = 0
+    target: float | None = None
+
 
 ROWS = 10_000
-ROUNDS = 25
-ROUND_SECONDS = 0.12
-BASELINE, HEARD = "no watch", "watched, with a listener"
-WATCHES = {
-    BASELINE: [],
-    "filtered out by --where": [Watch("products", where={"status": "published"})],
-    "watched": [Watch("products")],
-    HEARD: [Watch("products")],
-    "watched with --scope": [Watch("products", scope="shop_id")],
+LOG, TWO_SCOPES = Watch("products", via="log"), Watch("products", via="log", scope=["id", "shop_id"])
+BASELINE = "no watch"
+CONTENDERS = {
+    BASELINE: Contender(None),
+    "filtered out by --where": Contender(Watch("products", where={"status": "published"})),
+    "NOTIFY": Contender(Watch("products")),
+    "NOTIFY, 4 listeners": Contender(Watch("products"), 4),
+    "NOTIFY, one scope": Contender(Watch("products", scope="shop_id")),
+    "log": Contender(LOG, target=0.75),
+    "log, 4 listeners": Contender(LOG, 4),
+    "log, two scopes": Contender(TWO_SCOPES, target=0.65),
+    "log, two scopes, 4 listeners": Contender(TWO_SCOPES, 4),
 }
-TARGETS = {"watched": 0.85, "filtered out by --where": 0.95}  # for one writer
+DURABLE = "durable commits"
+DISKS = {
+    DURABLE: "-csynchronous_commit=on",
+    # The backend that flushes for all sleeps first, with the WAL locked, just as on a slow disk.
+    "2 ms more for each flush": "-ccommit_delay=2000 -ccommit_siblings=0",
+    "no flush": "-csynchronous_commit=off",
+}
+# For each number of writers, the rounds and their length in seconds.
+PLAN = {1: (12, 0.08), 16: (7, 0.3)}
 TABLE = (
     "CREATE TABLE products (id integer PRIMARY KEY, shop_id integer, status text, price integer) "
     "WITH (fillfactor = 70)",
@@ -30,44 +52,72 @@ TABLE = (
     "VACUUM ANALYZE products",
 )
 SCRIPT = f"\\set id random(1, {ROWS})\nUPDATE products SET price = price + 1 WHERE id = :id;\n"
+# Enough commits for the log to be full, so that writers prune as much as they add.
+FILL = f"""
+    DO $$ BEGIN FOR n IN 1..20000 LOOP
+        UPDATE products SET price = price + 1 WHERE id = 1 + mod(n, {ROWS}); COMMIT;
+    END LOOP; END $$
+"""
+# A round is short, but stands for a lasting load, under which the bell has used up its first burst.
+SPEND_THE_BURST = """
+    SELECT setval(to_regclass('pgfresh_log.bell'), (extract(epoch FROM now()) * 1000)::bigint + 3000)
+"""
+# A new connection compiles its plans in its first transactions, which a pool pays for once.
+WARM_UP = 7
 
 
-def throughput(pgbench: Path, url: str, writers: int, transactions: int) -> float:
-    options = ["--no-vacuum", "--protocol=prepared", "--file=-", f"--client={writers}"]
-    command = [pgbench, *options, f"--transactions={max(1, transactions // writers)}", url]
-    output = subprocess.run(command, input=SCRIPT, capture_output=True, text=True, check=True).stdout
-    return float(re.findall(r"tps = ([\d.]+)", output)[0])
+def throughput(pgbench: Path, url: str, writers: int, transactions: float) -> float:
+    execute(url, SPEND_THE_BURST)
+    each = 2 * WARM_UP + round(transactions / writers)
+    options = ["--no-vacuum", "--protocol=prepared", "--file=-", "--log", f"--client={writers}"]
+    ends = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [pgbench, *options, f"--transactions={each}", url]
+        subprocess.run(command, input=SCRIPT, capture_output=True, text=True, check=True, cwd=folder)
+        for line in next(Path(folder).iterdir()).read_text().splitlines():
+            client, *_, seconds, microseconds = line.split()
+            ends[client].append(int(seconds) + int(microseconds) / 1e6)
+    warm = max(times[WARM_UP] for times in ends.values())
+    counted = [end for times in ends.values() for end in times if end > warm]
+    return len(counted) / (max(counted) - warm)
 
 
-def measure(report: Report, server: LocalServer, durability: str) -> None:
-    # A database each, so that the one listener is woken by its own contender alone.
-    urls = {name: create_database(server.url, f"shop_{n}") for n, name in enumerate(WATCHES)}
+def measure(report: Report, pgbench: Path, urls: dict[str, str], disk: str, writers: int) -> None:
+    rounds, seconds = PLAN[writers]
+    contenders = {}
     for name, url in urls.items():
-        execute(url, *TABLE, watches=WATCHES[name])
-    with Listener(urls[HEARD]) as listener:
-        cached(listener, "products")(lambda: None)()
-        for writers in (1, 16):
-            bench = partial(throughput, server.bin / "pgbench", writers=writers)
-            # Each new connection pays once to compile its plans, so it needs enough work to hide that.
-            count = max(writers * 150, round(bench(urls[BASELINE], transactions=800) * ROUND_SECONDS))
-            contenders = {name: partial(bench, url, transactions=count) for name, url in urls.items()}
-            samples = interleave(contenders, ROUNDS if writers == 1 else ROUNDS // 5)
-            report.section(f"{writers} writer{'s' * (writers > 1)}, {durability}")
-            for name, rates in samples.items():
-                ratio = median_ratio(rates, samples[BASELINE])
-                value = f"{statistics.median(rates):>7,.0f} a second {ratio:>6.2f}x"
-                if writers == 1 and name in TARGETS:
-                    report.target(name, value, f">= {TARGETS[name]}x", met=ratio >= TARGETS[name])
-                else:
-                    report.figure(name, value)
+        bench = partial(throughput, pgbench, with_parts(url, options=DISKS[disk]), writers)
+        contenders[name] = partial(bench, bench(0) * seconds)
+    samples = interleave(contenders, rounds)
+    report.section(f"{writers} writer{'s' * (writers > 1)}, {disk}")
+    for name, rates in samples.items():
+        ratio, target = median_ratio(rates, samples[BASELINE]), CONTENDERS[name].target
+        value = f"{statistics.median(rates):>7,.0f} a second {ratio:>6.2f}x"
+        if target and disk == DURABLE:
+            report.target(name, value, f">= {target}x", met=ratio >= target)
+        else:
+            report.figure(name, value)
 
 
 def main() -> int:
-    with throwaway_server(tcp=True, settings={"fsync": "on"}) as server:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--disk", choices=DISKS, action="append", help="by default, each in turn")
+    disks = parser.parse_args().disk or DISKS
+    with throwaway_server(tcp=True, settings={"fsync": "on"}) as server, ExitStack() as stack:
         report = Report("Write throughput: medians, and ratios within each round", server.url)
-        measure(report, server, "durable commits")
-    with throwaway_server(tcp=True) as server:
-        measure(report, server, "fsync off")
+        # A database each, so that listeners are woken by their own contender alone.
+        urls = {name: create_database(server.url, f"shop_{n}") for n, name in enumerate(CONTENDERS)}
+        functions = []
+        for name, (watch, listeners, _) in CONTENDERS.items():
+            execute(urls[name], *TABLE, watches=[watch] if watch else [])
+            if watch and watch.via == "log":
+                execute(urls[name], "SET synchronous_commit = off", FILL, "VACUUM")
+            for _ in range(listeners):
+                functions.append(cached(stack.enter_context(Listener(urls[name])), "products")(lambda: None))
+        execute(server.url, "CHECKPOINT")
+        for disk in disks:
+            for writers in PLAN:
+                measure(report, server.bin / "pgbench", urls, disk, writers)
     return report.status
 
 
