@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -66,8 +67,9 @@ SPEND_THE_BURST = """
 WARM_UP = 7
 
 
-def throughput(pgbench: Path, url: str, writers: int, transactions: float) -> float:
-    execute(url, SPEND_THE_BURST)
+def throughput(pgbench: Path, url: str, writers: int, transactions: float, *, bursts: bool) -> float:
+    if not bursts:
+        execute(url, SPEND_THE_BURST)
     each = 2 * WARM_UP + round(transactions / writers)
     options = ["--no-vacuum", "--protocol=prepared", "--file=-", "--log", f"--client={writers}"]
     ends = defaultdict(list)
@@ -82,11 +84,13 @@ def throughput(pgbench: Path, url: str, writers: int, transactions: float) -> fl
     return len(counted) / (max(counted) - warm)
 
 
-def measure(report: Report, pgbench: Path, urls: dict[str, str], disk: str, writers: int) -> None:
+def measure(
+    report: Report, rate: Callable[..., float], urls: dict[str, str], disk: str, writers: int
+) -> None:
     rounds, seconds = PLAN[writers]
     contenders = {}
     for name, url in urls.items():
-        bench = partial(throughput, pgbench, with_parts(url, options=DISKS[disk]), writers)
+        bench = partial(rate, with_parts(url, options=DISKS[disk]), writers)
         contenders[name] = partial(bench, bench(0) * seconds)
     samples = interleave(contenders, rounds)
     report.section(f"{writers} writer{'s' * (writers > 1)}, {disk}")
@@ -102,7 +106,8 @@ def measure(report: Report, pgbench: Path, urls: dict[str, str], disk: str, writ
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--disk", choices=DISKS, action="append", help="by default, each in turn")
-    disks = parser.parse_args().disk or DISKS
+    parser.add_argument("--bursts", action="store_true", help="let the bell recover between rounds")
+    options = parser.parse_args()
     with throwaway_server(tcp=True, settings={"fsync": "on"}) as server, ExitStack() as stack:
         report = Report("Write throughput: medians, and ratios within each round", server.url)
         # A database each, so that listeners are woken by their own contender alone.
@@ -115,9 +120,10 @@ def main() -> int:
             for _ in range(listeners):
                 functions.append(cached(stack.enter_context(Listener(urls[name])), "products")(lambda: None))
         execute(server.url, "CHECKPOINT")
-        for disk in disks:
+        rate = partial(throughput, server.bin / "pgbench", bursts=options.bursts)
+        for disk in options.disk or DISKS:
             for writers in PLAN:
-                measure(report, server.bin / "pgbench", urls, disk, writers)
+                measure(report, rate, urls, disk, writers)
     return report.status
 
 
