@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from retrieval.scoring import Weights
     from retrieval.service import RetrievalService
     from retrieval.settings import Settings
+    from retrieval.sources.api import Sources
+    from retrieval.sources.status import SourceStatus
+    from retrieval.sources.worker import SyncReport
 
 __all__ = [
     "CacheKey",
@@ -35,6 +38,9 @@ __all__ = [
     "SearchOutcome",
     "SearchRecord",
     "Settings",
+    "SourceStatus",
+    "Sources",
+    "SyncReport",
     "TtlCache",
     "Weights",
     "invalidate_cache",
@@ -54,6 +60,9 @@ _HOMES = {
     "retrieval.scoring": ["Weights"],
     "retrieval.service": ["RetrievalService"],
     "retrieval.settings": ["Settings"],
+    "retrieval.sources.api": ["Sources"],
+    "retrieval.sources.status": ["SourceStatus"],
+    "retrieval.sources.worker": ["SyncReport"],
 }
 
 if not TYPE_CHECKING:

@@ -35,6 +35,7 @@ from retrieval.runtime import Runtime, register
 from retrieval.schema import TRIPLES
 from retrieval.service.searcher import Recorder
 from retrieval.settings import Settings, require_settings
+from retrieval.sources.api import Sources
 
 
 class KnowledgeBase:
@@ -239,6 +240,11 @@ class KnowledgeBase:
                 return await run.run(sources(inputs, source, reader))
         finally:
             await self._runtime.catch_up()
+
+    @property
+    def sources(self) -> Sources:
+        """The tables of your own that are mirrored here."""
+        return Sources(self._runtime)
 
     def _summarizer(self) -> Summarizer:
         return Summarizer(

@@ -31,6 +31,8 @@ _QUERY_REASONS = ("listener", "requested", "statement", "transaction")
 class Collector(registry.Collector):
     """Reads this process's counters when it is scraped, so it costs a hit nothing.
 
+    For a knowledge base that has sources, a scrape also asks the database for their backlog.
+
     Args:
         source: A `KnowledgeBase`, whose layers are all included, or a `Listener`.
         functions: `@cached` functions. Each is a layer, under its own name. The cache of an attached
@@ -43,6 +45,7 @@ class Collector(registry.Collector):
         self._queries: dict[str, AttachedCache] = {}
         self._caches: dict[str, Store[Any, Any]] = {}
         self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
+        self._runtime = None
         if isinstance(source, Listener):
             self._listener = source
         else:
@@ -52,8 +55,8 @@ class Collector(registry.Collector):
 
             if not isinstance(source, KnowledgeBase):
                 raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
-            self._listener = source.listener
-            self._caches |= {name: store_of(cache) for name, cache in vars(runtime_of(source).layers).items()}
+            self._listener, self._runtime = source.listener, runtime_of(source)
+            self._caches |= {name: store_of(cache) for name, cache in vars(self._runtime.layers).items()}
         for function in functions:
             if isinstance(function, AttachedCache):
                 name = f"queries_{len(self._queries) + 1}" if self._queries else "queries"
@@ -71,6 +74,13 @@ class Collector(registry.Collector):
         yield from self._of_listener()
         if self._queries:
             yield from self._of_audits()
+        yield from self._of_sources()
+
+    def _of_sources(self) -> Iterator[Metric]:
+        if self._runtime is not None:
+            from retrieval.sources.metrics import source_metrics
+
+            yield from source_metrics(self._runtime)
 
     def _of_caches(self) -> Iterator[Metric]:
         hits = CounterMetricFamily("pgfresh_cache_hits", "Lookups answered from memory.", labels=["layer"])

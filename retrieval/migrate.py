@@ -1,6 +1,6 @@
 """Runs the migrations, from a checkout or from an installed wheel."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,13 @@ from retrieval.repo.errors import translated
 from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
 
 VERSION_TABLE = "pgfresh_version"
+TABLES = frozenset(
+    """
+    kb_blocked kb_chunk kb_derived kb_document kb_entity kb_gap kb_language kb_link kb_ordinal kb_passage
+    kb_plan kb_posting kb_source kb_source_queue kb_statistics kb_summary kb_term kb_triple kb_vector
+    pgfresh_version
+    """.split()
+)
 MIN_SERVER_VERSION = 14
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshM")
 
@@ -96,6 +103,13 @@ def migrating(url: str) -> Iterator[Connection]:
             raise InputError(f"The database's encoding is {encoding}. Create one with ENCODING 'UTF8'.")
         connection.execute(text(f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"))
         yield connection
+
+
+def include_name(name: str | None, kind: str, parents: Mapping[str, str | None]) -> bool:
+    """For `context.configure` in your own Alembic setup, whose autogenerate then leaves our tables alone."""
+    if kind == "schema":
+        return name != "pgfresh_log"
+    return kind != "table" or name not in TABLES
 
 
 def run_script(name: str) -> None:

@@ -22,6 +22,7 @@ from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo.engine import make_engine, transaction
 from retrieval.repo.gaps import GapRecorder
+from retrieval.schema import SOURCES_WITNESS
 from retrieval.service.blocklist import Blocklist
 from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
 from retrieval.service.searcher import Searcher
@@ -49,6 +50,7 @@ class Runtime:
         )
         self.feed = feed_of(self.listener)
         """The side of the listener that caches use."""
+        self.sources_witness = self.feed.freshness.track_witness(SOURCES_WITNESS)
         self.engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))
         self.layers = Layers(settings)
         self._gaps = GapRecorder(dsn)

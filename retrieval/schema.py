@@ -8,6 +8,10 @@ from db_triggers import Watch
 
 DEFAULT_ENTITY_TYPE = "document"
 
+QUEUE = Watch("kb_source_queue", scope="entity_id")
+# Changes when a source's table does in a way that no trigger sees. It is empty while there is no source.
+SOURCES_WITNESS = "SELECT kb_source_witness()"
+
 # Every table that a search reads, except those that only change together with one of these.
 WATCHES = (
     Watch("kb_entity", where={"status": "published"}, scope="id"),
@@ -18,6 +22,7 @@ WATCHES = (
     # By content, not entity: a trigger could not see a concurrent chunk that is about to use the vector.
     Watch("kb_vector", scope="content_hash"),
     Watch("kb_statistics"),
+    QUEUE,
 )
 TRIPLES = Watch("kb_triple")
 

@@ -30,8 +30,11 @@ class Heartbeat:
 
     @property
     def settled(self) -> bool:
-        """Whether the coverage is that of today's tables, and no table or witness awaits its first look."""
-        return self._surveyed == self._freshness.roster and not self._freshness.new_witnesses
+        """Whether the coverage is that of today's tables, and no table or witness needs a look."""
+        freshness = self._freshness
+        return self._surveyed == freshness.roster and not (
+            freshness.new_witnesses or freshness.exact_witnesses
+        )
 
     async def beat(self) -> None:
         freshness = self._freshness
@@ -85,7 +88,7 @@ class Heartbeat:
         if sent_at >= due or not witnesses:
             self._witnessed_at = sent_at
         else:
-            witnesses = [witness for witness in witnesses if witness in freshness.new_witnesses]
+            witnesses = [each for each in witnesses if each.exact or each in freshness.new_witnesses]
         if witnesses:
             answers = await self._link.ask([witness.sql for witness in witnesses])
             for witness, answer in zip(witnesses, answers, strict=True):

@@ -6,7 +6,8 @@ what was read at generation g still holds if nothing that it depends on changed 
 
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +15,7 @@ from db_triggers import fork
 from db_triggers.names import TableName
 from db_triggers.state.changes import Change
 from db_triggers.state.replicas import Replicas
+from db_triggers.state.rounds import Signal, new_signal
 from db_triggers.state.tables import UNCHECKED, TableState
 from db_triggers.threads import OsLock
 from db_triggers.watches.catalog import Verdict, demanding
@@ -55,6 +57,7 @@ class Witness:
         self.sql = sql
         self.value: str | None = None  # also after an error, and while disconnected
         self.outdates = False  # whether a new answer outdates everything
+        self.exact = False  # whether every catch-up repeats it, not only the regular heartbeats
 
 
 class Freshness:
@@ -75,6 +78,7 @@ class Freshness:
         self._witnesses = weakref.WeakValueDictionary[str, Witness]()
         self._additions = 0
         self.new_witnesses = weakref.WeakSet[Witness]()  # not asked yet over this link
+        self.exact_witnesses = weakref.WeakSet[Witness]()
         self.replicas = Replicas()
         self.shortcut: Shortcut | None = None  # set while a link is open
         self._lock = OsLock()
@@ -113,7 +117,7 @@ class Freshness:
         """Changes whenever `tables` does, and costs the same however many there are."""
         return self._additions, len(self._tables)
 
-    def track_witness(self, sql: str, *, outdates: bool = False) -> Witness:
+    def track_witness(self, sql: str, *, outdates: bool = False, exact: bool = False) -> Witness:
         """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
         with self._lock:
             witness = self._witnesses.get(sql)
@@ -121,6 +125,9 @@ class Freshness:
                 witness = self._witnesses[sql] = Witness(sql)
                 self.new_witnesses.add(witness)
             witness.outdates |= outdates
+            witness.exact |= exact
+            if exact:
+                self.exact_witnesses.add(witness)
             return witness
 
     def ask_again(self, witness: Witness) -> None:
@@ -145,6 +152,22 @@ class Freshness:
     def unchanged(self, table: TableState, scope: str | None, generation: int) -> bool:
         with self._lock:
             return table.last_change(scope) <= generation
+
+    @contextmanager
+    def awaiting(self, tables: Collection[TableState], generation: int) -> Iterator[Signal]:
+        """A signal that is set once one of the tables has changed after `generation`."""
+        signal = new_signal()
+        with self._lock:
+            if any(table.changed_at > generation for table in tables):
+                signal.set_result(None)
+            for table in tables:
+                table.awaited.add(signal)
+        try:
+            yield signal
+        finally:
+            with self._lock:
+                for table in tables:
+                    table.awaited.discard(signal)
 
     def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
         """The scope values written after `generation`, or `None` if that could be any."""
@@ -202,7 +225,8 @@ class Freshness:
         with self._lock:
             earlier, witness.value = witness.value, answer
             self.new_witnesses.discard(witness)
-            if witness.outdates and earlier not in (None, answer):
+            # What rests on an exact witness does not wait for its first answer.
+            if witness.outdates and earlier != answer and (earlier is not None or witness.exact):
                 self.flush()
 
     def log_lost(self) -> None:
@@ -242,6 +266,9 @@ class Freshness:
     def _bump(self, table: TableState, scope: str | None) -> None:
         self.generation += 1
         table.changed_at = self.generation
+        while table.awaited:
+            if not (signal := table.awaited.pop()).done():
+                signal.set_result(None)
         if scope is None:
             table.flushed_at = self.generation
             table.scopes.clear()

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from db_triggers.names import TableName
 from db_triggers.state.changes import scope_value
+from db_triggers.state.rounds import Signal
 from db_triggers.watches.catalog import Verdict
 from db_triggers.watches.watch import Watch
 
@@ -26,6 +27,7 @@ class TableState:
         self.flushed_at = 0  # the last change that may have touched any scope
         self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
         self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
+        self.awaited: set[Signal] = set()  # each is set, and dropped, at the next change
 
     def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
         """The scopes of the rows in which each column has one of its values, or `None` for any scope.

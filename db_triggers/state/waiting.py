@@ -3,7 +3,7 @@
 import asyncio
 import select
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Collection, Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
 from db_triggers.state.freshness import Freshness, TableState
@@ -121,3 +121,9 @@ async def catch_up(feed: Feed, waiter: Waiter) -> None:
     patience = max(0.0, began + freshness.max_staleness - freshness.clock())
     if signal is not None and not await waiter.wait(signal, patience):
         freshness.flush()  # with no answer, assume that everything changed
+
+
+async def for_change(feed: Feed, tables: Collection[TableState], generation: int, timeout: float) -> bool:
+    """On asyncio, waits until one of the tables has changed after `generation`. False if none did in time."""
+    with feed.freshness.awaiting(tables, generation) as signal:
+        return await ASYNCIO.wait(signal, timeout)

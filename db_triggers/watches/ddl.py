@@ -1,6 +1,7 @@
 """The statements that create and remove a watch's triggers."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from db_triggers.names import TableName, dollar_quoted, identifier, literal
@@ -71,7 +72,7 @@ def trigger_sql(watch: Watch) -> list[str]:
     else:
         function, argument = _function(table.schema), "".join(scopes)
     call = f"{function}({literal(argument)}, {literal(encode_filter(watch))})"
-    old, new = _matches(watch, "OLD"), _matches(watch, "NEW")
+    old, new = matches(watch.where, "OLD"), matches(watch.where, "NEW")
     either = f"({old} OR {new}) AND " if watch.where else ""
     conditions = {"INSERT": new, "UPDATE": either + _changed(watch), "DELETE": old, "TRUNCATE": ""}
     statements = [
@@ -90,9 +91,10 @@ def _function(schema: str | None) -> str:
     return FUNCTION if schema is None else f"{identifier(schema)}.{FUNCTION}"
 
 
-def _matches(watch: Watch, row: str) -> str:
+def matches(where: Mapping[str, Sequence[str | None]], row: str) -> str:
+    """The SQL test of a row against a watch's `where`. It is empty if that is."""
     tests = []
-    for column, values in watch.where.items():
+    for column, values in where.items():
         field = f"{row}.{identifier(column)}"
         options = [f"{field} IS NULL" if value is None else f"{field} = {literal(value)}" for value in values]
         tests.append(options[0] if len(options) == 1 else f"({' OR '.join(options)})")

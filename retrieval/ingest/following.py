@@ -1,7 +1,6 @@
 """Says when there may be work: a folder has settled after a change, or chunks were written."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -13,7 +12,6 @@ from db_triggers.state import waiting
 QUIET_MILLISECONDS = 400
 LONGEST_DELAY_MILLISECONDS = 5000
 RETRY_MILLISECONDS = 1000
-GLANCE_SECONDS = 0.05
 # Without notifications, the database itself has to be asked.
 DEAF_SECONDS = 10.0
 
@@ -85,10 +83,8 @@ async def chunk_changes(feed: waiting.Feed, *, retry: Callable[[], bool]) -> Asy
     tables = [freshness.track(TableName.parse(name)) for name in ("kb_chunk", "kb_entity")]
     await waiting.warm_up(feed, tables, waiting.ASYNCIO)
     while True:
-        generation, began = freshness.generation, time.monotonic()
+        generation = freshness.generation
         yield
-        while all(freshness.unchanged(table, None, generation) for table in tables):
-            unsure = retry() or any(freshness.doubt(table) for table in tables)
-            if unsure and time.monotonic() - began > DEAF_SECONDS:
+        while not await waiting.for_change(feed, tables, generation, DEAF_SECONDS):
+            if retry() or any(freshness.doubt(table) for table in tables):
                 break
-            await asyncio.sleep(GLANCE_SECONDS)

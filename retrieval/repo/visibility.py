@@ -7,7 +7,13 @@ from typing import Any
 from retrieval.filters import OneOf, Range, Restriction
 from retrieval.schema import content_hash
 
-VISIBLE = "e.status = 'published' AND NOT EXISTS (SELECT FROM kb_blocked b WHERE b.entity_id = e.id)"
+# NULL hides the entity. It is written so because the planner then expects nearly every one to pass.
+_IN_STEP_WITH_ITS_SOURCE = """CASE (SELECT kb_source_states()) ->> e.source WHEN 'withheld' THEN NULL
+    WHEN 'queued' THEN nullif(kb_is_queued(e.id), true) ELSE false END IS NOT NULL"""
+VISIBLE = (
+    "e.status = 'published' AND NOT EXISTS (SELECT FROM kb_blocked b WHERE b.entity_id = e.id) "
+    f"AND {_IN_STEP_WITH_ITS_SOURCE}"
+)
 # Containment can use the index on attributes, but the planner and each row try every value in turn.
 MAX_CONTAINED = 256
 

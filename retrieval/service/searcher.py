@@ -27,7 +27,7 @@ from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
 from retrieval.pipeline.run import Pipeline, Result
 from retrieval.repo.gaps import GapRecorder
 from retrieval.request import Request
-from retrieval.schema import WATCHES
+from retrieval.schema import SOURCES_WITNESS, WATCHES
 from retrieval.scoring import Vector, Weights
 from retrieval.service.layers import Layers
 from retrieval.service.reading import Reader
@@ -75,6 +75,8 @@ class Searcher:
         self._reviewer: Reviewer | None = None
         self.semantic: SemanticStore | None = None
         if feed is not None:
+            # Kept, so that the listener goes on asking it.
+            self._sources = feed.freshness.track_witness(SOURCES_WITNESS, outdates=True, exact=True)
             self._memo = Memo(store_of(layers.results), feed, WATCHES, name="search")
             self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
             self.semantic = SemanticStore(

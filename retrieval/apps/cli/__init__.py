@@ -16,6 +16,7 @@ INTERRUPTED = 130
 _HOMES = {
     "demo": "operations",
     "migrate": "operations",
+    "source": "sources",
     "ingest": "documents",
     "publish": "documents",
     "unpublish": "documents",

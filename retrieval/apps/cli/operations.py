@@ -22,6 +22,7 @@ from retrieval.repo import language
 from retrieval.repo.indexing import SLEEPING_TRIGGERS
 from retrieval.repo.vectors import NO_PGVECTOR
 from retrieval.schema import WATCHES
+from retrieval.sources.doctor import check_sources
 
 _NEEDED = (*WATCHES, *graph_schema.WATCHES)
 
@@ -121,6 +122,7 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
             yield _check_indexing(connection)
         if revision == migrations.revisions()[0]:
             yield _check_language(connection)
+            yield from check_sources(connection)
         yield _check_migrations(revision, watching=bool(watches))
         yield _check_pgvector(
             connection, needed=bool(revision) and call.settings.retrieval_embedding_model != "none"

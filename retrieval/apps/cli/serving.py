@@ -32,7 +32,8 @@ MAX_WORKERS = 256
     show_default=True,
     help="Processes, each with its own cache.",
 )
-def serve(call: Invocation, host: str, port: int, workers: int) -> None:
+@click.option("--sync", is_flag=True, help="Also keep the sources in sync, as `source sync --watch` does.")
+def serve(call: Invocation, host: str, port: int, workers: int, sync: bool) -> None:
     """Serve search over HTTP, with /healthz, /metrics and /docs."""
     token = os.environ.get(TOKEN_VARIABLE)
     check_exposure(host, token)
@@ -44,7 +45,7 @@ def serve(call: Invocation, host: str, port: int, workers: int) -> None:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}"
         clients = "clients with the token" if token else "this machine, with no token"
         tell(f"Serving {url} to {clients}. Starting {count(workers, 'worker')}; Ctrl-C stops.")
-        server.serve(call.settings, listening, workers)
+        server.serve(call.settings, listening, workers, sync=sync)
 
 
 @command(json=False)

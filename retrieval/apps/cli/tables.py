@@ -1,7 +1,5 @@
 """Commands for watching your own tables."""
 
-import math
-import re
 from datetime import datetime
 
 import click
@@ -9,7 +7,6 @@ import click
 from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
-from db_triggers.errors import InputError
 from db_triggers.listening.link import Link
 from db_triggers.listening.tail import tail
 from db_triggers.state.changes import Change
@@ -18,29 +15,10 @@ from db_triggers.watches import installation
 from db_triggers.watches.watch import Via
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
-
-_NULL_TEST = re.compile(r"(.+?)\s+is\s+null", re.IGNORECASE)
-# SQL in --where is refused: read as a plain value, it would match no row and the watch would never fire.
-_LOOKS_LIKE_SQL = re.compile(r"""^['"(]|['"]$|[,=]|\s(and|or)\s|^null$""", re.IGNORECASE)
-
-
-def _a_number(_context: object, _option: object, seconds: float) -> float:
-    if math.isnan(seconds):
-        raise click.BadParameter("nan is not a number of seconds.")
-    return seconds
-
+from retrieval.apps.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
 
 _tables = click.argument("table", nargs=-1, required=True)
 _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
-_lock_timeout = click.option(
-    "--lock-timeout",
-    type=click.FloatRange(0.001, 3600),
-    callback=_a_number,
-    default=installation.LOCK_TIMEOUT,
-    show_default=True,
-    metavar="SECONDS",
-    help="Give up if the table stays locked this long.",
-)
 
 
 @command()
@@ -67,7 +45,7 @@ _lock_timeout = click.option(
 )
 @click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
 @_sql
-@_lock_timeout
+@lock_timeout_option
 def install(
     call: Invocation,
     table: tuple[str, ...],
@@ -80,9 +58,9 @@ def install(
     lock_timeout: float,
 ) -> None:
     """Put a watch on each table, so that functions over it can be cached."""
-    names = [_column(name) for group in columns for name in group.split(",")]
-    scopes = [_column(name) for group in scope for name in _split_scope(group, via)]
-    wanted = [Watch(each, where=_parse_where(where), columns=names, scope=scopes, via=via) for each in table]
+    names = column_names(columns)
+    scopes = [column_name(name) for group in scope for name in _split_scope(group, via)]
+    wanted = [Watch(each, where=parse_where(where), columns=names, scope=scopes, via=via) for each in table]
     if sql:
         _print_sql(call, list(dict.fromkeys(s for each in wanted for s in install_sql(each))), lock_timeout)
         return
@@ -97,7 +75,7 @@ def install(
 @command()
 @_tables
 @_sql
-@_lock_timeout
+@lock_timeout_option
 def uninstall(call: Invocation, table: tuple[str, ...], sql: bool, lock_timeout: float) -> None:
     """Remove each table's watch. Functions over it then run uncached."""
     if sql:
@@ -120,27 +98,6 @@ def _print_outcome(call: Invocation, changed: dict[str, bool], yes: str, no: str
 def _split_scope(given: str, via: Via) -> list[str]:
     """The log takes `--scope a,b` as `--columns` does. A quoted name may hold a comma."""
     return given.split(",") if via == "log" and '"' not in given else [given] if given else []
-
-
-def _column(name: str) -> str:
-    name = name.strip()
-    return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
-
-
-def _parse_where(tests: tuple[str, ...]) -> dict[str, list[str | None]]:
-    where: dict[str, list[str | None]] = {}
-    for test in tests:
-        column, equals, value = (part.strip() for part in test.partition("="))
-        if not equals and (null := _NULL_TEST.fullmatch(column)):
-            where.setdefault(_column(null[1]), []).append(None)
-        elif equals and column and column[-1] not in "<>!" and not _LOOKS_LIKE_SQL.search(value):
-            where.setdefault(_column(column), []).append(value)
-        else:
-            raise InputError(
-                f"--where {test!r} is not COLUMN=VALUE, unquoted, or 'COLUMN IS NULL'. Repeat --where for "
-                "several; for a value with quotes, commas or =, use db_triggers.Watch."
-            )
-    return where
 
 
 def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> None:

@@ -6,15 +6,17 @@ ordinary counters and gauges. Those live in files under PROMETHEUS_MULTIPROC_DIR
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.metrics import Collector
+from retrieval.runtime import runtime_of
+from retrieval.sources.metrics import source_metrics
 
 PUBLISH_INTERVAL = 0.25
 
@@ -26,9 +28,23 @@ _WORST: dict[str, _Mode] = {
 }
 
 
+class _Fixed(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+class _OwnCounters(Collector):
+    """Without the sources' backlog, which is no worker's own and takes a query to find."""
+
+    def _of_sources(self) -> Iterator[Metric]:
+        return iter(())
+
+
 class Fleet:
     def __init__(self, kb: KnowledgeBase) -> None:
-        self._collector, self._results = Collector(kb), kb.cache
+        self._collector, self._results, self._runtime = _OwnCounters(kb), kb.cache, runtime_of(kb)
         self._metrics: dict[str, Counter | Gauge] = {}
         self._published: dict[tuple[str, ...], float] = defaultdict(float)
 
@@ -52,11 +68,12 @@ class Fleet:
         else:
             self._publish()
 
-    def scrape(self) -> bytes:
+    async def scrape(self) -> bytes:
+        backlog = await asyncio.to_thread(source_metrics, self._runtime)
         self._publish()
         registry = CollectorRegistry()
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry)
+        return generate_latest(registry) + generate_latest(_Fixed(backlog))
 
     async def _keep_publishing(self) -> None:
         while True:

@@ -92,7 +92,7 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
         """The totals of all workers, for Prometheus."""
-        return Response(worker.fleet.scrape(), headers=NO_STORE, media_type=PROMETHEUS_TEXT)
+        return Response(await worker.fleet.scrape(), headers=NO_STORE, media_type=PROMETHEUS_TEXT)
 
     if token:
         _declare_token(app)

@@ -67,14 +67,15 @@ def supervise(
     Supervisor(config, listening, workers, on_exit).run()
 
 
-def serve(settings: Settings, listening: socket.socket, workers: int) -> None:
+def serve(settings: Settings, listening: socket.socket, workers: int, *, sync: bool = False) -> None:
     with tempfile.TemporaryDirectory(prefix="pgfresh-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        os.environ[_SETTINGS] = json.dumps(settings.model_dump())
+        os.environ[_SETTINGS] = json.dumps([settings.model_dump(), sync])
         supervise(f"{__name__}:worker_app", listening, workers, mark_process_dead)
 
 
 def worker_app() -> FastAPI:
     # The settings are not read again, so that a worker's replacement is like it even if .env has changed.
-    worker = Worker(Settings.model_construct(**json.loads(os.environ[_SETTINGS])))
+    settings, sync = json.loads(os.environ[_SETTINGS])
+    worker = Worker(Settings.model_construct(**settings), syncs=sync)
     return make_app(worker, os.environ.get(TOKEN_VARIABLE))

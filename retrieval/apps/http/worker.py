@@ -32,8 +32,9 @@ _serialise_excerpt = TypeAdapter(Excerpt).dump_json
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, syncs: bool = False) -> None:
         self._settings = settings
+        self._syncs = syncs
         self._kb = KnowledgeBase(settings, recorder=_record.set)
         self._watchdog = Watchdog(self._kb, limit=TIME_LIMIT)
         self.fleet = Fleet(self._kb)
@@ -46,6 +47,7 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Starts whether or not the database is up."""
+        syncing = asyncio.create_task(self._kb.sources.sync(watch=True)) if self._syncs else None
         try:
             await self._load_model()
             if self._settings.retrieval_cache_enabled:
@@ -54,6 +56,9 @@ class Worker:
                 logger.info("Worker %d is ready.", os.getpid())
                 yield
         finally:
+            if syncing:
+                syncing.cancel()
+                await asyncio.wait([syncing], timeout=CLOSE_TIMEOUT)
             await asyncio.wait([asyncio.create_task(self._kb.close())], timeout=CLOSE_TIMEOUT)
 
     async def search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:

@@ -102,13 +102,15 @@ class RecordFile:
         entity_type = attributes.pop("entity_type", None) or "document"
         if isinstance(attributes.get("attributes"), dict):
             attributes = attributes.pop("attributes") | attributes
-        kind: Format = "html" if _is_html(text) else "markdown"
+        kind = format_of(text)
         return Document(key, title, text, entity_type=entity_type, attributes=attributes, format=kind)
 
 
-def _is_html(text: str) -> bool:
-    """A content system exports its pages so. Markdown may start with a tag too, but has lines of its own."""
-    return bool(_HTML_START.match(text)) and text.endswith(">") and not _MARKDOWN_LINE.search(text)
+def format_of(text: str) -> Format:
+    """Content systems keep pages as HTML. Markdown may start with a tag too, but has lines of its own."""
+    text = text.strip()
+    is_html = _HTML_START.match(text) and text.endswith(">") and not _MARKDOWN_LINE.search(text)
+    return "html" if is_html else "markdown"
 
 
 def _scalar(column: str, value: object) -> str:

@@ -1,0 +1,96 @@
+"""The SQL that reads a source's table, and compares it with its mirror."""
+
+from collections.abc import Sequence
+
+from db_triggers.names import identifier, literal
+from db_triggers.watches.ddl import matches
+from retrieval.ingest.document import MAX_TEXT
+from retrieval.ingest.sources import BATCH_SIZE
+from retrieval.sources.definition import Definition
+from retrieval.sources.trigger import key_parts
+
+# Values are spelt alike in every worker, a policy that would hide rows is an error, and we give way to the
+# user's migration long before PostgreSQL would choose between us in a deadlock.
+SETTINGS = """
+    SELECT set_config(name, value, true) FROM (VALUES
+        ('DateStyle', 'ISO, YMD'), ('TimeZone', 'UTC'), ('IntervalStyle', 'postgres'), ('lc_monetary', 'C'),
+        ('extra_float_digits', '1'), ('bytea_output', 'hex'), ('row_security', 'off'), ('jit', 'off'),
+        ('lock_timeout', '200ms')) AS settings (name, value)
+"""
+
+
+def published(source: Definition, *, only: str = "true") -> str:
+    """A query for `key_parts`, `title`, `body` and `attributes`. `only` is a condition on the row `t`."""
+
+    def as_text(columns: Sequence[str]) -> str:
+        return f"concat_ws(E'\\n\\n', {', '.join(f't.{identifier(column)}' for column in columns)})"
+
+    attributes = ", ".join(f"t.{identifier(column)}" for column in source.attributes)
+    return f"""
+        SELECT {key_parts(source, "t")} AS key_parts,
+               {as_text([source.title]) if source.title else "''"} AS title, {as_text(source.text)} AS body,
+               (SELECT to_jsonb(chosen.*)::text FROM (SELECT {attributes}) AS chosen) AS attributes
+        FROM {source.table.sql} AS t WHERE {matches(source.where, "t") or "true"} AND {only}"""
+
+
+def _key(source: Definition) -> str:
+    return f"kb_source_key({literal(source.name)}, r.key_parts)"
+
+
+def _fingerprint(source: Definition) -> str:
+    """Of the row `r`. Its hash is kept in `kb_document.input_hash`."""
+    options = literal(f"{source.format} {source.entity_type}")
+    return f"concat(kb_hash(r.title), kb_hash(r.body), kb_hash(r.attributes), {options})"
+
+
+def batch_sql(source: Definition, key_types: Sequence[str]) -> str:
+    """Takes a JSON list of keys' parts. `body` is NULL if it is too long, or the batch was already full."""
+    columns = ", ".join(f"t.{identifier(column)}" for column in source.key)
+    wanted = ", ".join(f"CAST(wanted.parts ->> {n} AS {kind})" for n, kind in enumerate(key_types))
+    return f"""
+        SELECT {_key(source)} AS key, kb_source_entity({_key(source)}) AS entity_id,
+               {_fingerprint(source)} AS fingerprint, title, attributes, length(body) AS characters,
+               CASE WHEN length(body) <= {MAX_TEXT}
+                     AND sum(length(body)) OVER (ROWS UNBOUNDED PRECEDING) - length(body) < {BATCH_SIZE}
+                    THEN body END AS body
+        FROM jsonb_array_elements(CAST($1::text AS jsonb)) AS wanted (parts),
+             LATERAL ({published(source, only=f"({columns}) = ({wanted})")} OFFSET 0) AS r"""
+
+
+def comparison_sql(source: Definition) -> str:
+    """Queues each row that its mirror lacks or has otherwise, and gives the entities that have no row."""
+    return f"""
+        WITH theirs AS MATERIALIZED (
+            SELECT key_parts, {_key(source)} AS key, kb_hash({_fingerprint(source)}) AS input_hash
+            FROM ({published(source)} OFFSET 0) AS r
+        ), ours AS (
+            SELECT e.id, e.key, d.input_hash FROM kb_entity e LEFT JOIN kb_document d ON d.entity_id = e.id
+            WHERE e.source = {literal(source.label)}
+        ), differing AS (
+            SELECT theirs.key, key_parts, ours.id
+            FROM theirs FULL JOIN ours ON ours.key = theirs.key COLLATE "C"
+            WHERE theirs.input_hash IS DISTINCT FROM ours.input_hash OR theirs.key IS NULL
+        ), queued AS (
+            INSERT INTO kb_source_queue (source, entity_id, key_parts, bulk)
+            SELECT {literal(source.name)}, kb_source_entity(key), key_parts, true
+            FROM differing WHERE key IS NOT NULL
+        )
+        SELECT id FROM differing WHERE key IS NULL"""
+
+
+def withdrawal_sql(source: Definition, entities: str) -> str:
+    """Removes the entities that a query selects, and counts those that were published.
+
+    One that is blocked stays as an empty draft, so that it is still blocked if its row comes back.
+    """
+    return f"""
+        WITH withdrawn AS (
+            SELECT id, status, EXISTS (SELECT FROM kb_blocked WHERE entity_id = id) AS blocked
+            FROM kb_entity WHERE id IN ({entities}) AND source = {literal(source.label)}
+        ), kept AS (
+            UPDATE kb_entity SET status = 'draft', title = '', attributes = '{{}}'
+            WHERE id IN (SELECT id FROM withdrawn WHERE blocked) RETURNING id
+        ), chunks AS (DELETE FROM kb_chunk WHERE entity_id IN (SELECT id FROM kept)
+        ), documents AS (DELETE FROM kb_document WHERE entity_id IN (SELECT id FROM kept)
+        ), gone AS (DELETE FROM kb_entity WHERE id IN (SELECT id FROM withdrawn WHERE NOT blocked))
+        SELECT count(*) FROM withdrawn WHERE status = 'published'"""

@@ -1,0 +1,76 @@
+"""The trigger that queues a source's changed rows.
+
+It has no WHEN clause and no column list, since those would stop the user from dropping or retyping a column.
+"""
+
+from db_triggers.names import identifier, literal
+from retrieval.sources.definition import Definition
+
+# Nothing is written inside a block with a handler, where each row would use up a transaction id.
+_BODY = """
+DECLARE
+    old_key text[];
+    new_key text[];
+BEGIN
+    BEGIN
+        IF TG_OP = 'UPDATE' AND record_image_eq(ROW({old_columns}), ROW({new_columns})) THEN
+            RETURN NULL;
+        END IF;
+        IF TG_OP IN ('UPDATE', 'DELETE') THEN old_key := {old_key}; END IF;
+        IF TG_OP IN ('UPDATE', 'INSERT') THEN new_key := {new_key}; END IF;
+    EXCEPTION WHEN OTHERS THEN
+        -- A column is gone, or has another type than when this session planned the lines above.
+        BEGIN
+            IF TG_OP IN ('UPDATE', 'DELETE') THEN EXECUTE {key_query} INTO old_key USING OLD; END IF;
+            IF TG_OP IN ('UPDATE', 'INSERT') THEN EXECUTE {key_query} INTO new_key USING NEW; END IF;
+        EXCEPTION WHEN OTHERS THEN
+            old_key := NULL;
+            new_key := NULL;
+        END;
+    END;
+    -- With no key, as after a TRUNCATE, this stands for every row.
+    PERFORM kb_enqueue({name}, coalesce(new_key, old_key));
+    IF old_key <> new_key THEN
+        PERFORM kb_enqueue({name}, old_key);
+    END IF;
+    RETURN NULL;
+END
+"""
+
+
+def key_parts(source: Definition, row: str) -> str:
+    spelled = (f'kb_spell({row}.{identifier(column)}) COLLATE "C"' for column in source.key)
+    return f"ARRAY[{', '.join(spelled)}]"
+
+
+def function_body(source: Definition) -> str:
+    old, new = (", ".join(f"{row}.{identifier(c)}" for c in source.columns) for row in ("OLD", "NEW"))
+    return _BODY.format(
+        name=literal(source.name),
+        old_columns=old,
+        new_columns=new,
+        old_key=key_parts(source, "OLD"),
+        new_key=key_parts(source, "NEW"),
+        key_query=literal(f"SELECT {key_parts(source, '($1)')}"),
+    )
+
+
+def install_sql(source: Definition, schema: str, name: str) -> list[str]:
+    """`schema` is the knowledge base's, and `name` is for the function and its row trigger."""
+    function, table = f"{identifier(schema)}.{name}()", source.table.sql
+    return [
+        # It runs as its owner, so that writers need no rights on the queue. Nobody else may attach it.
+        f"CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
+        f"SET search_path = {identifier(schema)}, pg_temp AS {literal(function_body(source))}",
+        f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
+        f"CREATE OR REPLACE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {table} "
+        f"FOR EACH ROW EXECUTE FUNCTION {function}",
+        f"CREATE OR REPLACE TRIGGER {name}_truncate AFTER TRUNCATE ON {table} EXECUTE FUNCTION {function}",
+        # Without ALWAYS, logical replication and session_replication_role = replica skip them.
+        f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}, ENABLE ALWAYS TRIGGER {name}_truncate",
+    ]
+
+
+def uninstall_sql(name: str) -> str:
+    """The triggers go with their function, under whatever name their table now has."""
+    return f"DROP FUNCTION IF EXISTS {name}() CASCADE"

@@ -1,0 +1,3 @@
+from tests.support.articles import kb, partitioned
+
+__all__ = ["kb", "partitioned"]

@@ -1,0 +1,165 @@
+"""The worker: it wakes, shares its queue, outlives faults, and leaves the same mirror as a new one would."""
+
+import asyncio
+import random
+import threading
+from contextlib import asynccontextmanager, suppress
+
+import psycopg
+import pytest
+from prometheus_client import CollectorRegistry
+
+from retrieval.metrics import Collector
+from retrieval.models.protocols import ModelError
+from retrieval.sources import rows, worker
+from tests.support.articles import BOTH, SOURCE, mirror, queued, shown
+from tests.support.models import HashingEmbedder
+from tests.support.waiting import await_until
+
+NEW = "INSERT INTO articles VALUES (3, 'Hat', 'wool felt')"
+
+
+@asynccontextmanager
+async def watching(kb):
+    task = asyncio.create_task(kb.sources.sync(watch=True))
+    try:
+        yield
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
+def vectors(sql):
+    return sql.execute("SELECT count(*) FROM kb_vector").fetchone()[0]
+
+
+async def test_it_wakes_on_a_write_and_words_do_not_wait_for_the_model(kb, make_kb, sql, monkeypatch):
+    monkeypatch.setattr(worker, "LOOK_SECONDS", 600)
+    model, release = HashingEmbedder(), threading.Event()
+    embed = model.embed
+    model.embed = lambda texts: release.wait(20) and embed(texts)
+    async with watching(make_kb(embedding=model, retrieval_max_staleness_seconds=120)):
+        for write in (NEW, "UPDATE articles SET body = 'wool tweed' WHERE id = 3"):
+            sql.execute(write)
+            await await_until(lambda: not queued(sql))
+        assert "articles/3" in await shown(kb, "tweed")
+        assert vectors(sql) == 2
+        release.set()
+        await await_until(lambda: "Hat\nwool tweed" in model.texts)
+
+
+async def test_it_outlives_a_failing_model_a_lost_connection_and_a_truncate(kb, make_kb, sql, monkeypatch):
+    monkeypatch.setattr(worker, "LOOK_SECONDS", 0.05)
+    model = HashingEmbedder()
+    model.error = ModelError("The model is away.")
+    async with watching(make_kb(embedding=model)):
+        sql.execute(NEW)
+        await await_until(lambda: not queued(sql))
+        sql.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND usename = user AND pid <> pg_backend_pid()"
+        )
+        sql.execute(f"TRUNCATE articles; {NEW}")
+        model.error = None
+        await await_until(lambda: not queued(sql) and vectors(sql) == 3)
+    assert await shown(kb) == ["articles/3"]
+
+
+async def test_a_bad_row_holds_up_no_other_and_is_reported_everywhere(kb, sql):
+    sql.execute("ALTER TABLE kb_chunk ADD CHECK (content <> 'refused')")
+    sql.execute("UPDATE articles SET title = repeat('long ', 999) WHERE id = 1")
+    sql.execute(f"UPDATE articles SET body = 'refused' WHERE id = 2; {NEW}")
+    report = await kb.sources.sync()
+    assert report.added == 1
+    assert sorted(problem[:24] for problem in report.problems) == [
+        "articles/1: The title ha",
+        "articles/2: The database",
+    ]
+    assert await shown(kb) == ["articles/3"]
+
+    sql.execute("UPDATE articles SET body = 'wool' WHERE id = 3")
+    registry = CollectorRegistry()
+    registry.register(Collector(kb))
+    counts = [
+        registry.get_sample_value(f"pgfresh_source_{n}", {"source": "articles"}) for n in ("queued", "failed")
+    ]
+    assert counts == [1, 2]
+    sql.execute("UPDATE articles SET title = 'Short', body = 'wool'")
+    assert (await kb.sources.sync()).ok
+    assert len(await shown(kb)) == 3
+
+
+async def test_large_rows_are_taken_a_few_at_a_time(kb, sql, monkeypatch):
+    monkeypatch.setattr(rows, "BATCH_SIZE", 15)
+    sql.execute("INSERT INTO articles SELECT n, '', 'ten letters' FROM generate_series(10, 15) AS n")
+    steps = []
+    report = await kb.sources.sync(progress=lambda unit, done, total: steps.append((unit, done, total)))
+    assert (report.added, steps[:3]) == (6, [("rows", 2, 6), ("rows", 4, 6), ("rows", 6, 6)])
+
+
+async def test_workers_share_the_queue(kb, make_kb, sql):
+    sql.execute("INSERT INTO articles SELECT n, '', 'linen ' || n FROM generate_series(10, 309) AS n")
+    reports = await asyncio.gather(*(make_kb(embedding=None).sources.sync() for _ in range(2)))
+    assert sum(report.added for report in reports) == 300
+    assert all(report.added for report in reports)
+
+
+async def test_it_gives_way_to_a_migration_and_then_goes_on(kb, kb_dsn, sql):
+    sql.execute(NEW)
+    with psycopg.connect(kb_dsn) as migration:
+        migration.execute("LOCK articles")
+        syncing = asyncio.create_task(kb.sources.sync())
+        waits = "SELECT FROM pg_locks WHERE relation = 'articles'::regclass AND NOT granted"
+        await await_until(lambda: sql.execute(waits).rowcount)
+        await await_until(lambda: not sql.execute(waits).rowcount)
+        migration.execute("ALTER TABLE articles ALTER title TYPE varchar(99)")
+    assert (await syncing).added == 1
+    assert await shown(kb) == [*BOTH, "articles/3"]
+
+
+def random_write(chance, step):
+    row, tenant = chance.randrange(12), chance.choice(("north", "south"))
+    writes = {
+        f"INSERT INTO articles VALUES ({row}, '', 'wool v{step}') ON CONFLICT DO NOTHING": 12,
+        f"UPDATE articles SET body = 'wool v{step}' WHERE id % 6 = {row % 6}": 6,
+        f"UPDATE articles SET status = '{chance.choice(('draft', 'published'))}' WHERE id = {row}": 6,
+        f"UPDATE articles SET tenant = '{tenant}' WHERE id = {row}": 4,
+        f"UPDATE articles SET id = {row} WHERE id = {chance.randrange(12)} "
+        f"AND NOT EXISTS (SELECT FROM articles WHERE id = {row})": 3,
+        f"DELETE FROM articles WHERE id = {row}": 3,
+        "TRUNCATE early": 1,
+        "TRUNCATE articles": 0.3,
+        f"ALTER TABLE articles DISABLE TRIGGER USER; DELETE FROM articles WHERE id = {row}; "
+        "ALTER TABLE articles ENABLE TRIGGER USER": 1,
+    }
+    return chance.choices(list(writes), list(writes.values()))[0]
+
+
+@pytest.mark.parametrize("partitioned", [True])
+async def test_random_writes_and_a_worker_that_is_killed(kb, cli, sql):
+    chance, seen = random.Random(1), 0
+    published = "SELECT 'articles/' || id, body, tenant FROM articles WHERE status = 'published'"
+    for life in range(3):
+        with cli.start("source", "sync", "--watch") as process:
+            try:
+                for step in range(50):
+                    sql.execute(random_write(chance, f"{life}x{step}"))
+                    if step % 10 == 5:  # otherwise the search races the worker
+                        await await_until(lambda: not queued(sql), timeout=60)
+                    outcome = await kb.search("wool", strict=True, top_k=50)
+                    found = {(e.key, e.content, e.attributes["tenant"]) for e in outcome.evidence}
+                    assert found <= set(sql.execute(published)), step
+                    seen += len(found)
+                sql.execute("UPDATE articles SET body = body || ' more'")
+                await asyncio.sleep(chance.uniform(0, 0.03))  # to catch it anywhere in its batch
+            finally:
+                process.kill()
+    assert seen > 150
+
+    assert (await kb.sources.sync()).ok
+    ended = mirror(sql)
+    await kb.sources.remove("articles")
+    await kb.sources.add("articles", **SOURCE)
+    await kb.sources.sync()
+    assert ended == mirror(sql) != []
