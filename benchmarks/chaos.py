@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
+from benchmarks import chaos_queries
 from benchmarks.chaos_cluster import Cluster
 from benchmarks.chaos_faults import FAULTS, WATCHES, Stage, Worker
 from benchmarks.chaos_history import TABLES, Findings, Kind, Log, Route, check, count_reads, read_events
@@ -31,6 +32,8 @@ def run(
             f"INSERT INTO {table} SELECT generate_series({first}, {KEYS - 1}, {len(TABLES)})",
         )
     execute(server.url, watches=WATCHES)
+    if transparent := cache.startswith("queries"):
+        execute(server.url, *chaos_queries.SCHEMA, watches=chaos_queries.WATCHES)
     struck: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(prefix="pgfresh-chaos-") as name:
         folder, chance = Path(name), random.Random(seed)
@@ -38,9 +41,10 @@ def run(
         with ExitStack() as stack:
             cluster, readers = Cluster(server, folder, stack), []
             for n in range(processes):
-                route = Route(n % len(Route))
+                # Queries on a standby are never cached.
+                route = Route(n % (Route.STANDBY if transparent else len(Route)))
                 # A strict read catches up for its whole process, which would hide faults from plain reads.
-                manner = {"route": route, "is_async": n % 2 == 1, "strict": n % 4 >= 2}
+                manner = {"route": route, "is_async": n % 2 == 1 and not transparent, "strict": n % 4 >= 2}
                 link = cluster.link(pooled=route == Route.POOLER)
                 readers.append(Worker(orders(listener_url=link, seed=seed + n, **manner)))
             workers = [*readers, Worker(orders(listener_url=None, seed=seed - 1))]
@@ -63,7 +67,9 @@ def run(
             recover()
             while count_reads(folder) < reads:
                 recover()
-        return check(list(read_events(folder, "commits")), read_events(folder, "reads"), bound), struck
+        found = check(list(read_events(folder, "commits")), read_events(folder, "reads"), bound)
+        found.violations.update(chaos_queries.violations(folder))
+        return found, struck
 
 
 def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage], None]]:
@@ -79,7 +85,10 @@ def main() -> int:
     parser.add_argument("--bound", type=float, default=0.5, help="max_staleness, in seconds")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
-        "--cache", choices=get_args(Cache), default="pgfresh", help="the others show that the check can fail"
+        "--cache",
+        choices=get_args(Cache),
+        default="pgfresh",
+        help="`queries` is an attached engine. The rest show that the check can fail.",
     )
     options = parser.parse_args()
     with throwaway_server(tcp=True) as server:
@@ -103,6 +112,8 @@ def main() -> int:
         ("stale strict reads", found.stale_strict),
         ("reads of uncommitted data", found.uncommitted_served),
         ("reads that missed their own write", found.own_writes_missed),
+        ("violations within a unit of work", found.violations.total()),
+        *found.violations.items(),
     ):
         report.target(name, f"{count:,}", "0", met=count == 0)
     return report.status

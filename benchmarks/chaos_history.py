@@ -86,6 +86,8 @@ class Findings:
     stale_strict: int = 0
     uncommitted_served: int = 0
     own_writes_missed: int = 0
+    violations: Counter[str] = field(default_factory=Counter)
+    """What the workers of the transparent mode found by themselves."""
 
 
 class History:

@@ -1,25 +1,29 @@
-"""A worker of an application with an attached engine, which checks all that it reads against the promise.
+"""The chaos run's transparent mode: an application with an attached engine, which checks all that it reads.
 
 What one worker can judge alone is a violation. Reads and commits of counters also go into the log, to be
 checked against the other workers'.
 """
 
 import random
+import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, text
+import psycopg
+from sqlalchemy import Connection, Engine, create_engine, text
+from sqlalchemy.exc import OperationalError
 
-import pgfresh
-from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log
-from pgfresh import Watch
-from pgfresh.sqlalchemy import AttachedCache
+import pgfresh.sqlalchemy
+from benchmarks.chaos_cluster import address
+from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log, Route, table_of
+from pgfresh import Listener, Watch
 
 LOCKED = 4
 TENANTS = ("north", "south")
 
-# Beside the table `counters`.
+# Beside the tables of counters.
 SCHEMA = (
     "CREATE TABLE customers (latest bigint NOT NULL); INSERT INTO customers VALUES (0)",
     "CREATE TABLE orders (customer bigint NOT NULL); INSERT INTO orders VALUES (0)",
@@ -35,10 +39,33 @@ WATCHES = (
     *(Watch(table, via="log") for table in ("customers", "orders", "secrets")),
 )
 
-VERSION = "SELECT version FROM counters WHERE key = :key"
-BUMP = "UPDATE counters SET version = version + 1 WHERE key = :key RETURNING version"
+# A promotion loses commits, and raises every version by more than that.
+EPOCH = "current_setting('chaos.epoch')::bigint"
+VERSION = f"SELECT version + {EPOCH} FROM {{}} WHERE key = :key"
+BUMP = f"UPDATE {{}} SET version = version + 1 WHERE key = :key RETURNING version + {EPOCH}"
+CUSTOMER = f"SELECT latest + {EPOCH} FROM customers"
 AMOUNT = "SELECT amount FROM balances WHERE key = :key"
 SECRETS = "SELECT tenant FROM own_secrets"
+
+
+_thread = threading.local()
+
+
+class _Cursor(psycopg.Cursor[Any]):
+    def execute(self, *arguments: Any, **options: Any) -> Any:
+        _thread.missed = True
+        return super().execute(*arguments, **options)
+
+
+def attached_engine(folder: Path, server: str, listener: Listener, *, strict: bool) -> Engine:
+    """Its pool has one connection for two threads, so that tenants take turns on it."""
+
+    def connect() -> psycopg.Connection[Any]:
+        return psycopg.connect(address(folder, server), prepare_threshold=None, cursor_factory=_Cursor)
+
+    engine = create_engine("postgresql+psycopg://", creator=connect, pool_size=1, max_overflow=1)
+    pgfresh.sqlalchemy.attach(engine, listener=listener, strict=strict)
+    return engine
 
 
 def violations(folder: Path) -> list[str]:
@@ -47,16 +74,25 @@ def violations(folder: Path) -> list[str]:
 
 
 class Actor:
-    """One thread. A step is one unit of work."""
+    """One thread. Each of its steps is one unit of work."""
 
-    def __init__(
-        self, engine: Engine, cache: AttachedCache, log: Log, folder: Path, seed: str, keys: int
-    ) -> None:
-        self._engine, self._cache, self._log, self._folder, self._keys = engine, cache, log, folder, keys
+    def __init__(self, engine: Engine, route: Route, log: Log, folder: Path, seed: str, keys: int) -> None:
+        self._engine, self._folder, self._log = engine, folder, log
+        self._event = partial(Event, route=route)
         self._random = random.Random(seed)
+        # The table that notifies is never cached, unless a fault has switched it to the log.
+        self._keys = [key for key in range(keys) for _ in range(30 if table_of(key) == "logged" else 1)]
         self._connection: Connection
 
-    def step(self) -> None:
+    def run(self) -> None:
+        while True:
+            try:
+                self._step()
+            except OperationalError:
+                time.sleep(0.02)
+            time.sleep(0.005)
+
+    def _step(self) -> None:
         weights = {
             self._read_counters: 8,
             self._read_an_order_then_its_customer: 4,
@@ -82,36 +118,37 @@ class Actor:
                 print(violation, file=file)
 
     def _read_counters(self) -> None:
-        for key in self._random.choices(range(self._keys), k=10):
-            hits = self._cache.stats()["hits"]
-            version = self._ask(VERSION, key=key)
-            self._log.add(Event(Kind.STRICT, key, version, self._began, self._cache.stats()["hits"] > hits))
+        for key in self._random.choices(self._keys, k=10):
+            _thread.missed = False
+            version = self._ask(VERSION.format(table_of(key)), key=key)
+            self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
 
     def _write_with_a_savepoint(self) -> None:
-        key = self._random.randrange(self._keys)
-        self._ask(VERSION, key=key)
-        version = self._ask(BUMP, key=key)
+        table = table_of(key := self._random.choice(self._keys))
+        read = partial(self._ask, VERSION.format(table), key=key)
+        read()
+        version = self._ask(BUMP.format(table), key=key)
         savepoint = self._connection.begin_nested()
-        self._do("UPDATE counters SET version = :doomed WHERE key = :key", doomed=UNCOMMITTED, key=key)
-        self._log.add(Event(Kind.OWN_WRITE, key, self._ask(VERSION, key=key), time.monotonic()))
+        self._do(f"UPDATE {table} SET version = {UNCOMMITTED} WHERE key = :key", key=key)
+        self._log.add(self._event(Kind.OWN_WRITE, key, read(), time.monotonic()))
         savepoint.rollback()
-        self._expect(self._ask(VERSION, key=key) == version, "a read missed a rollback to a savepoint")
+        self._expect(read() == version, "a read missed a rollback to a savepoint")
         self._connection.commit()
         self._log.add(Event(Kind.COMMIT, key, version, time.monotonic()))
-        self._expect(self._ask(VERSION, key=key) >= version, "a read missed its own commit")
+        self._expect(read() >= version, "a read missed its own commit")
 
     def _write_a_customer_then_an_order(self) -> None:
-        customer = self._ask("UPDATE customers SET latest = latest + 1 RETURNING latest")
+        self._do("UPDATE customers SET latest = latest + 1")
         self._connection.commit()
-        self._do("UPDATE orders SET customer = :customer", customer=customer)
+        self._do("UPDATE orders SET customer = (SELECT latest FROM customers)")
         self._connection.commit()
 
     def _read_an_order_then_its_customer(self) -> None:
-        self._ask("SELECT latest FROM customers")
-        time.sleep(self._random.choice((0, 0.01)))  # so that writes commit after the unit's catch-up
+        self._ask(CUSTOMER)
+        time.sleep(self._random.choice((0, 0.02)))  # so that writes commit after the unit's catch-up
         never_cached = self._random.choice(("", " WHERE random() < 2"))
-        customer = self._ask("SELECT customer FROM orders" + never_cached)
-        self._expect(self._ask("SELECT latest FROM customers") >= customer, "a unit went back in time")
+        customer = self._ask(f"SELECT customer + {EPOCH} FROM orders{never_cached}")
+        self._expect(self._ask(CUSTOMER) >= customer, "a unit went back in time")
 
     def _write_under_a_lock(self) -> None:
         key = self._random.randrange(LOCKED)

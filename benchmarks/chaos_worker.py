@@ -22,7 +22,7 @@ from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Rout
 from pgfresh import Listener, cached
 from pgfresh.cache.ttl_cache import TtlCache
 
-Cache = Literal["pgfresh", "no-heartbeat", "ttl-only"]
+Cache = Literal["pgfresh", "no-heartbeat", "ttl-only", "queries", "queries-not-strict"]
 
 KEYS = 32
 # Few enough that a lost notification is not soon covered up by the next one for its key.
@@ -178,6 +178,19 @@ async def write_step(lane: Lane) -> None:
     await asyncio.sleep(lane.random.expovariate(WRITES_PER_SECOND))
 
 
+def actors(orders: Orders, listener_url: str, log: Log) -> list[Coroutine[Any, Any, None]]:
+    from benchmarks import chaos_queries  # SQLAlchemy would slow the start of every other worker
+
+    folder, listener = Path(orders.folder), Listener(listener_url, max_staleness=orders.bound)
+    strict = orders.cache == "queries"
+    engine = chaos_queries.attached_engine(folder, _SERVERS[orders.route], listener, strict=strict)
+
+    async def act(number: int) -> None:
+        chaos_queries.Actor(engine, orders.route, log, folder, f"{orders.seed} {number}", KEYS).run()
+
+    return [act(number) for number in range(LANES)]
+
+
 def run_or_die(lanes: list[Coroutine[Any, Any, None]]) -> None:
     async def run() -> None:
         await asyncio.gather(*lanes)
@@ -195,6 +208,8 @@ def main() -> None:
     log = Log(Path(orders.folder))
     if orders.listener_url is None:
         lanes = [Lane(orders, 0, log).repeat(write_step)]
+    elif orders.cache.startswith("queries"):
+        lanes = actors(orders, orders.listener_url, log)
     else:
         reader = Reader(orders, orders.listener_url)
         lanes = [Lane(orders, number, log).repeat(reader.step) for number in range(LANES)]

@@ -22,6 +22,23 @@ def test_no_fault_breaks_the_promise(own_server):
     assert all(found.hits[route, "logged"] for route in Route)
 
 
+def histories(server, cache):
+    """Of two processes with attached engines, one of them behind PgBouncer."""
+    return chaos.run(server, processes=2, reads=3_000, faults=0, bound=1, seed=1, cache=cache)[0]
+
+
+def test_no_history_tells_an_attached_engine_from_the_database(own_server):
+    found = histories(own_server, "queries")
+
+    assert (found.stale_strict, found.uncommitted_served, found.own_writes_missed) == (0, 0, 0)
+    assert not found.violations
+    assert found.hits[Route.DIRECT, "logged"] > 100 < found.hits[Route.POOLER, "logged"]
+
+
+def test_without_its_catch_ups_one_does(own_server):
+    assert histories(own_server, "queries-not-strict").stale_strict
+
+
 def test_a_cache_with_only_a_ttl_is_caught(own_server):
     found, _ = chaos.run(
         own_server, processes=1, reads=30_000, faults=2, bound=BOUND, seed=1, cache="ttl-only"
