@@ -32,6 +32,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
 NOT_RUN = re.compile(r"\b(serve|demo|summarize)\b")
+ARTICLES = "CREATE TABLE articles (id int PRIMARY KEY, title text, body text, status text, tenant text, updated date)"
 
 
 def blocks(page):
@@ -181,6 +182,15 @@ def test_ingestion(reader, sql, kb_dsn):
         ["Sixteen", "weeks"],
         "no entry",
     )
+
+
+def test_sources(reader, sql, kb_dsn):
+    sql.execute(f"{ARTICLES}; INSERT INTO articles VALUES (1, 'Refunds', 'They take a week.', 'published')")
+    [(_, commands_block), (_, program)] = blocks(ROOT / "docs/sources.md")
+    assert "articles/1" in [run_pgfresh(line) for line, _ in commands(commands_block)][-1]
+    run_pgfresh("pgfresh source remove articles")
+    exec(program, reader)
+    assert "1 document" in run_pgfresh("pgfresh source list")
 
 
 def test_the_graph(reader, sql, kb_dsn):
