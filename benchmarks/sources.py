@@ -83,27 +83,25 @@ async def first_sync(report: Report, mirrored: str, ingested: str, rows: list[tu
 async def new_text(report: Report, url: str, rows: list[tuple[str, str]]) -> None:
     """Until a search in this process finds it, with the worker in another."""
     seconds: dict[str, list[float]] = {"sync": [], "ingest": []}
-    with subprocess.Popen([sys.executable, "-m", __spec__.name, "--watch", url], cwd=ROOT) as worker:
-        async with (
-            knowledge_base(url) as kb,
-            await psycopg.AsyncConnection.connect(url, autocommit=True) as db,
-        ):
-            for number, (title, body) in enumerate(rows[:41]):
-                for way, times in seconds.items():
-                    word, began = f"{way}x{number}", time.perf_counter()
-                    if way == "sync":
-                        await db.execute(
-                            "INSERT INTO articles VALUES (%s, %s, %s)", [-1 - number, title, f"{word} {body}"]
-                        )
-                        while (await db.execute("SELECT FROM kb_source_queue")).rowcount:  # noqa: ASYNC110
-                            await asyncio.sleep(0.002)
-                    else:
-                        await kb.ingest(Document(word, title, f"{word} {body}"), publish=True)
-                    if word not in (await kb.search(word, strict=True)).context:
-                        raise RuntimeError(f"{word} was not found.")
-                    times.append(time.perf_counter() - began)
-                    await asyncio.sleep(0.05)  # for the worker's embedding
-        worker.kill()
+    async with (
+        knowledge_base(url) as kb,
+        await psycopg.AsyncConnection.connect(url, autocommit=True) as db,
+    ):
+        for number, (title, body) in enumerate(rows[:41]):
+            for way, times in seconds.items():
+                word, began = f"{way}x{number}", time.perf_counter()
+                if way == "sync":
+                    await db.execute(
+                        "INSERT INTO articles VALUES (%s, %s, %s)", [-1 - number, title, f"{word} {body}"]
+                    )
+                    while (await db.execute("SELECT FROM kb_source_queue")).rowcount:  # noqa: ASYNC110
+                        await asyncio.sleep(0.002)
+                else:
+                    await kb.ingest(Document(word, title, f"{word} {body}"), publish=True)
+                if word not in (await kb.search(word, strict=True)).context:
+                    raise RuntimeError(f"{word} was not found.")
+                times.append(time.perf_counter() - began)
+                await asyncio.sleep(0.05)  # for the worker's embedding
     ratio = median_ratio(seconds["sync"][1:], seconds["ingest"][1:])
     value = f"{statistics.median(seconds['sync']) * 1000:.0f} ms, {ratio:.2f}×"
     report.target("new text is found, against ingest", value, "3×", met=ratio <= 3)
@@ -155,7 +153,11 @@ def main() -> int:
             return report.status
         mirrored, ingested = (prepared(server.url, name, rows) for name in ("mirrored", "ingested"))
         asyncio.run(first_sync(report, mirrored, ingested, rows))
-        asyncio.run(new_text(report, mirrored, rows))
+        with subprocess.Popen([sys.executable, "-m", __spec__.name, "--watch", mirrored], cwd=ROOT) as worker:
+            try:
+                asyncio.run(new_text(report, mirrored, rows))
+            finally:
+                worker.kill()
         report.section("Updates a second, against a table that is no source")
         updates(report, mirrored, "abstracts", len(rows))
         long = [(rows[0][0], " ".join(body for _, body in rows[n : n + 15])) for n in range(200)]

@@ -32,7 +32,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
 NOT_RUN = re.compile(r"\b(serve|demo|summarize)\b")
-ARTICLES = "CREATE TABLE articles (id int PRIMARY KEY, title text, body text, status text, tenant text, updated date)"
+ARTICLES = """
+    CREATE TABLE articles (id int PRIMARY KEY, title text, body text, status text, tenant text, updated date)
+"""
 
 
 def blocks(page):
