@@ -124,9 +124,10 @@ class Hooks:
 
 def _last_executed_query(describe: Callable[..., Any], cursor: Any, sql: str, params: Any) -> Any:
     """Django's query log asks the cursor what it sent, which for a hit is nothing."""
-    if getattr(cursor, "pgfresh_answer", None) is None or not hasattr(cursor, "mogrify"):
+    answer = getattr(cursor, "pgfresh_answer", None)
+    if answer is None or not hasattr(cursor, "mogrify"):
         return describe(cursor, sql, params)
-    text = cursor.mogrify(sql, params)
+    text = cursor.mogrify(*answer.statement)  # not `sql`, which an execute_wrapper may have changed
     return text if isinstance(text, str) else text.decode()
 
 

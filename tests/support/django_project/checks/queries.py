@@ -178,7 +178,7 @@ def test_django_logs_and_wraps_a_hit_like_any_query(alias, warm):
 
     def note(execute, statement, *arguments):
         wrapped.append(statement)
-        return execute(statement, *arguments)
+        return execute(f"/* traced */ {statement}", *arguments)
 
     def watch():
         with CaptureQueriesContext(connections[alias]) as log, connections[alias].execute_wrapper(note):
