@@ -1,8 +1,8 @@
 """`KnowledgeBase`: the public face of search and ingestion. `runtime.py` holds what they run on."""
 
+import copy
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property
 from typing import Any, Self
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -12,7 +12,7 @@ from db_triggers.errors import InputError
 from pgfresh.cache.loads import enclosing_load
 from pgfresh.cache.store import Stats
 from retrieval.cache import TtlCache
-from retrieval.cache.semantic import SemanticCache, SemanticStore
+from retrieval.cache.semantic import SemanticCache
 from retrieval.filters import Filters, Restriction, checked_text, filter_items
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep, DerivedValues
@@ -25,6 +25,7 @@ from retrieval.ingest.sources import Input, sources
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import Excerpt, SearchOutcome
+from retrieval.pins import Pin, PinnedError
 from retrieval.pipeline.conversation import Conversation
 from retrieval.repo import entities, vectors
 from retrieval.repo.derived import BUILT_IN
@@ -32,7 +33,6 @@ from retrieval.repo.engine import transaction, within
 from retrieval.repo.excerpts import read_excerpt
 from retrieval.request import MAX_PASSAGES, Request, check_whole
 from retrieval.runtime import Runtime, register
-from retrieval.schema import TRIPLES
 from retrieval.service.searcher import Recorder
 from retrieval.settings import Settings, require_settings
 from retrieval.sources.api import Sources
@@ -60,12 +60,31 @@ class KnowledgeBase:
         recorder: Recorder | None = None,
     ) -> None:
         self._settings = require_settings(Settings() if settings is None else settings)
-        self._runtime = Runtime(
+        self._shared = Runtime(
             self._settings, embedding=embedding, reranker=reranker, language_model=language_model
         )
         self._recorder = recorder
+        self._pin: Pin | None = None
         self.listener = self._runtime.listener
         register(self, self._runtime)
+
+    @property
+    def _runtime(self) -> Runtime:
+        """Closed to a pinned view, and so is all that uses it. Only code that applies the pin goes round."""
+        if self._pin:
+            raise PinnedError
+        return self._shared
+
+    def pinned(self, filters: Filters) -> Self:
+        """A view that shows only the documents that pass `filters`, whatever a call asks for.
+
+        It can search, read and use semantic caches, and nothing else. It shares this knowledge base's
+        connections, models and caches, so it is cheap to make for each request, and needs no closing.
+        """
+        view: Self = copy.copy(self)
+        view._pin = Pin.parse(filters, within=self._pin)
+        register(view, None)
+        return view
 
     async def __aenter__(self) -> Self:
         return self
@@ -74,7 +93,8 @@ class KnowledgeBase:
         await self.close()
 
     async def close(self) -> None:
-        await self._runtime.close()
+        if not self._pin:
+            await self._runtime.close()
 
     # Reading
 
@@ -109,9 +129,9 @@ class KnowledgeBase:
         top_k = self._settings.retrieval_top_k if top_k is None else top_k
         request = Request.parse(
             query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
-        )
-        return await self._runtime.searcher.search(
-            request, self._runtime.engine, strict=strict, conversation=conversation, recorder=self._recorder
+        ).under(self._pin)
+        return await self._shared.searcher.search(
+            request, self._shared.engine, strict=strict, conversation=conversation, recorder=self._recorder
         )
 
     async def read(
@@ -142,10 +162,12 @@ class KnowledgeBase:
             if offset:
                 raise InputError("Give around or offset, not both. To read on from an excerpt, give offset.")
         restriction = Restriction.parse(entity_types, filter_items(filters))
+        if self._pin:
+            restriction = self._pin.narrow(restriction)
         if outer := enclosing_load():
             outer.spoil()  # nothing would tell it that the document had changed
         timeout = self._settings.retrieval_search_timeout_seconds
-        async with within(timeout), transaction(self._runtime.engine) as connection:
+        async with within(timeout), transaction(self._shared.engine) as connection:
             return await read_excerpt(connection, key, restriction, around=around, offset=offset, limit=limit)
 
     async def is_blocked(self, entity_id: int) -> bool:
@@ -175,12 +197,7 @@ class KnowledgeBase:
 
     def semantic_cache(self, name: str) -> SemanticCache:
         """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
-        return SemanticCache(self._semantic, name)
-
-    @cached_property
-    def _semantic(self) -> SemanticStore | None:
-        store = self._runtime.searcher.semantic
-        return store and store.following(TRIPLES)
+        return SemanticCache(self._shared.semantic, name, self._pin)
 
     def derived(self, kind: str, /, **configuration: Any) -> DerivedStep:
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from db_triggers.errors import InputError
 from retrieval.filters import UNSTORABLE, Filters, Restriction, checked_mapping, checked_text, filter_items
+from retrieval.pins import Pin
 from retrieval.settings import MAX_TOP_K
 
 MAX_QUERY_CHARACTERS = 4000
@@ -26,6 +27,10 @@ class Request(NamedTuple):
     top_k: int
     offset: int
     min_score: float | None
+    pin: Pin | None = None
+
+    def under(self, pin: Pin | None) -> Self:
+        return self if pin is None else self._replace(restriction=pin.narrow(self.restriction), pin=pin)
 
     @classmethod
     def parse(

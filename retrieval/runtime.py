@@ -8,6 +8,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property
 from typing import TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -17,12 +18,14 @@ from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
 from db_triggers.listening.listener import feed_of
 from db_triggers.state import waiting
+from retrieval.cache.semantic import SemanticStore
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
+from retrieval.pins import PinnedError
 from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo.engine import make_engine, transaction
 from retrieval.repo.gaps import GapRecorder
-from retrieval.schema import SOURCES_WITNESS
+from retrieval.schema import SOURCES_WITNESS, TRIPLES
 from retrieval.service.blocklist import Blocklist
 from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
 from retrieval.service.searcher import Searcher
@@ -75,6 +78,11 @@ class Runtime:
         )
         fork.register(self._after_fork)
 
+    @cached_property
+    def semantic(self) -> SemanticStore | None:
+        """The store behind users' semantic caches."""
+        return self.searcher.semantic and self.searcher.semantic.following(TRIPLES)
+
     def _own(self, model: T) -> T:
         """Arranges to close the HTTP client of a model that was made here."""
         if isinstance(model, OpenAIEmbedder | OpenAILanguageModel):
@@ -113,15 +121,18 @@ class Runtime:
 
 # Kept beside the knowledge bases, since an attribute of theirs would be public for good. The values are
 # weak too: a user's model may refer to its knowledge base, which could then never be collected.
-_runtimes: weakref.WeakKeyDictionary[object, weakref.ref[Runtime]] = weakref.WeakKeyDictionary()
+_runtimes: weakref.WeakKeyDictionary[object, weakref.ref[Runtime] | None] = weakref.WeakKeyDictionary()
 
 
-def register(kb: object, runtime: Runtime) -> None:
-    """Lets `runtime_of` find the runtime, which `kb` must keep alive."""
-    _runtimes[kb] = weakref.ref(runtime)
+def register(kb: object, runtime: Runtime | None) -> None:
+    """Lets `runtime_of` find the runtime, which `kb` must keep alive. A pinned view gives `None`."""
+    _runtimes[kb] = None if runtime is None else weakref.ref(runtime)
 
 
 def runtime_of(kb: object) -> Runtime:
-    if kb in _runtimes and (runtime := _runtimes[kb]()):
-        return runtime
+    if kb in _runtimes:
+        if (reference := _runtimes[kb]) is None:
+            raise PinnedError
+        if runtime := reference():
+            return runtime
     raise InputError(f"Expected a KnowledgeBase, not {type(kb).__name__}. Create one with KnowledgeBase().")

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, SkipValidation
 from db_triggers.errors import PgfreshError
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.cache import TtlCache
-from retrieval.filters import JsonFilters
+from retrieval.filters import Filters, JsonFilters
 from retrieval.graph import KnowledgeGraph
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.outcome import Excerpt, SearchOutcome
@@ -72,10 +72,11 @@ class _Server(MCPServer):
         return await super().call_tool(name, given, context)
 
 
-def make_server(kb: KnowledgeBase) -> MCPServer:
+def make_server(whole: KnowledgeBase, pin: Filters | None = None) -> MCPServer:
     """Every call is strict, since an agent will not notice one round trip."""
+    kb = whole if pin is None else whole.pinned(pin)
     server = _Server("pgfresh", version=version("pgfresh"), log_level=None)
-    graph, watchdog = KnowledgeGraph(kb), Watchdog(kb, limit=TIME_LIMIT)
+    watchdog = Watchdog(whole, limit=TIME_LIMIT)
     # One process may serve many chats, so only the caller can say which calls belong together.
     conversations: TtlCache[str, Conversation] = TtlCache(max_entries=MAX_CONVERSATIONS, ttl_seconds=math.inf)
 
@@ -133,7 +134,6 @@ def make_server(kb: KnowledgeBase) -> MCPServer:
         )
         return _for_an_agent(await run(search))
 
-    @server.tool(annotations=_READS)
     async def ask_graph(
         question: Annotated[str, Field(description="One question that names the entity it is about.")],
     ) -> GraphAnswer:
@@ -141,7 +141,7 @@ def make_server(kb: KnowledgeBase) -> MCPServer:
 
         Check that the plan asks what you meant. For what documents say, use lookup_knowledge.
         """
-        answer = await run(graph.ask(question, strict=True))
+        answer = await run(KnowledgeGraph(kb).ask(question, strict=True))
         return GraphAnswer(
             found=answer.found,
             values=list(answer.values[:MAX_VALUES]),
@@ -149,6 +149,9 @@ def make_server(kb: KnowledgeBase) -> MCPServer:
             triples=[list(triple) for triple in answer.triples[:MAX_TRIPLES]],
             capped=answer.capped or len(answer.values) > MAX_VALUES or len(answer.triples) > MAX_TRIPLES,
         )
+
+    if pin is None:  # triples have no attributes to filter by
+        server.add_tool(ask_graph, annotations=_READS)
 
     @server.tool(annotations=_READS, structured_output=False)
     async def read_document(

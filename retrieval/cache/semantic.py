@@ -18,6 +18,7 @@ from pgfresh.cache.memo import Call, Memo
 from pgfresh.cache.store import Entry, Store
 from retrieval.cache.neighbours import Neighbours
 from retrieval.cache.wording import interchangeable
+from retrieval.pins import Pin
 
 T = TypeVar("T")
 
@@ -90,14 +91,17 @@ def _memo(store: Store[Key, Any], feed: Feed, tables: Sequence[Watch], keeper: K
 class SemanticCache:
     """Caches anything derived from the knowledge base, by the meaning of a text."""
 
-    def __init__(self, store: SemanticStore | None, name: str) -> None:
+    def __init__(self, store: SemanticStore | None, name: str, pin: Pin | None = None) -> None:
         self._store = store
         self._name = name
+        self._pin = pin
 
     async def get_or_load(self, text: str, load: Callable[[], Awaitable[T]], scope: Hashable = None) -> T:
         """The value for `text` or a rewording of it, else what `load` gives. Scopes never share values."""
         if not isinstance(text, str):
             raise InputError(f"text must be a string, not {type(text).__name__}.")
+        if self._pin:
+            self._pin.guard_enclosing_caches()
         if self._store is None:  # caching is off
             return await load()
         try:
@@ -106,5 +110,10 @@ class SemanticCache:
             if not isinstance(scope, Hashable):
                 raise InputError(f"scope must be hashable, and a {type(scope).__name__} is not.") from None
             partition = object, scope  # by identity, which holds as the key keeps it alive
-        key = Key((self._name, partition), text)
-        return await self._store.fetch(Call(key, lambda _: load()))
+
+        def load_under_pin(running: Load) -> Awaitable[T]:
+            if self._pin:
+                self._pin.note_as_key_of(running)
+            return load()
+
+        return await self._store.fetch(Call(Key((self._name, self._pin, partition), text), load_under_pin))

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from db_triggers.errors import InputError
 from retrieval.cache import TtlCache
 from retrieval.outcome import SearchOutcome, Step
+from retrieval.pins import Pin
 from retrieval.pipeline.assembly import Findings, assemble
 from retrieval.pipeline.offers import Offer
 
@@ -39,25 +40,29 @@ class History:
     def clear(self) -> None:
         self._seen.clear()
 
-    def unseen(self, findings: Findings, budget: int) -> SearchOutcome:
+    def unseen(self, findings: Findings, budget: int, pin: Pin | None = None) -> SearchOutcome:
         """The outcome without the passages given before. What its context holds is noted as given."""
+
+        def in_whole(offer: Offer) -> Hashable:
+            # With the pin, or a passage that is left out would tell that another tenant has the same text.
+            return pin, offer.content_hash
 
         def in_part(offer: Offer) -> Hashable:
             # Another query may match another part of a passage that was shortened.
-            return offer.content_hash, hash(frozenset(findings.shares))
+            return in_whole(offer), hash(frozenset(findings.shares))
 
         with self._lock:
             new = [
                 offer
                 for offer in findings.offers
-                if not self._seen.get(offer.content_hash) and not self._seen.get(in_part(offer))
+                if not self._seen.get(in_whole(offer)) and not self._seen.get(in_part(offer))
             ]
             if seen := len(findings.offers) - len(new):
                 step = Step("assembly", f"{seen} of {len(findings.offers)} passages already seen")
                 findings = replace(findings, trace=(*findings.trace, step))
             outcome, given = assemble(findings, budget, new)
             for offer, _, whole in given:
-                self._seen.set(offer.content_hash if whole else in_part(offer), True)
+                self._seen.set(in_whole(offer) if whole else in_part(offer), True)
         if seen and not outcome.evidence:
             return replace(outcome, already_seen=True, message=ALREADY_SEEN, trace=findings.trace)
         return outcome

@@ -1,5 +1,6 @@
 """`RetrievalService`: search on the caller's own session."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from retrieval.cache import TtlCache
 from retrieval.filters import Filters
 from retrieval.models.protocols import Embedder, Reranker
 from retrieval.outcome import SearchOutcome
+from retrieval.pins import Pin, PinnedError
 from retrieval.pipeline.conversation import Conversation
 from retrieval.request import Request
 from retrieval.schema import content_hash
@@ -87,10 +89,19 @@ class RetrievalService:
         self._searcher = searcher
         self._top_k = top_k
         self._recorder = recorder
+        self._pin: Pin | None = None
+
+    def pinned(self, filters: Filters) -> Self:
+        """As `KnowledgeBase.pinned`: a view that finds only the documents that pass `filters`."""
+        view: Self = copy.copy(self)
+        view._pin = Pin.parse(filters, within=self._pin)
+        return view
 
     @property
     def cache(self) -> TtlCache[Any, Any]:
         """The cache of results. It stays empty if caching is off."""
+        if self._pin:
+            raise PinnedError
         return self._searcher.layers.results
 
     async def search(
@@ -112,7 +123,7 @@ class RetrievalService:
         top_k = self._top_k if top_k is None else top_k
         request = Request.parse(
             query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
-        )
+        ).under(self._pin)
         return await self._searcher.search(
             request, self._session, strict=strict, conversation=conversation, recorder=self._recorder
         )

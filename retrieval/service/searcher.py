@@ -99,6 +99,11 @@ class Searcher:
     ) -> SearchOutcome:
         began = time.perf_counter()
         layer: Layer = "cache"
+        filters: Hashable = request.restriction.filters
+        if request.pin:
+            request.pin.guard_enclosing_caches()
+            # Two pins share no entry, even for equal filters: a hit would tell of the other's query.
+            filters = request.pin, filters
         key = CacheKey(
             RANKING_VERSION,
             request.text,
@@ -107,7 +112,7 @@ class Searcher:
             request.restriction.entity_types,
             hash_rule_boost(request.boosts),
             request.top_k,
-            request.restriction.filters,
+            filters,
             self.pipeline.signature,
             self._database,
             request.offset,
@@ -133,7 +138,7 @@ class Searcher:
             # A weak outcome is cached, and a hit must not wait for the database.
             await self._gaps.record(request.text, wait=layer == "database")
         if conversation is not None:
-            outcome = history_of(conversation).unseen(result.findings, self.pipeline.budget)
+            outcome = history_of(conversation).unseen(result.findings, self.pipeline.budget, request.pin)
         if recorder is not None:
             seconds = time.perf_counter() - began
             await _record(

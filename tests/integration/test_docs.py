@@ -31,7 +31,7 @@ from tests.support.urls import with_parts
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
-NOT_RUN = re.compile(r"\b(serve|demo|summarize)\b")
+NOT_RUN = re.compile(r"\b(serve|mcp|demo|summarize)\b")
 ARTICLES = """
     CREATE TABLE articles (id int PRIMARY KEY, title text, body text, status text, tenant text, updated date)
 """
@@ -198,6 +198,16 @@ def test_sources(reader, sql, kb_dsn):
 def test_the_graph(reader, sql, kb_dsn):
     follow("docs/graph.md", reader, sql, kb_dsn)
     assert reader["answer"].values == ("Oslo",)
+
+
+def test_tenants(reader, sql, kb_dsn):
+    follow("docs/tenants.md", reader, sql, kb_dsn)
+
+    async def ask():
+        async with KnowledgeBase() as kb:
+            return await reader["answer"](kb, "globex", "refunds")
+
+    assert "a month" in asyncio.run(ask())
 
 
 def test_metrics(reader, sql, kb_dsn):

@@ -54,7 +54,7 @@ async def search(
     **options: Any,
 ) -> None:
     """Find the published passages that best answer a query."""
-    text, tests = " ".join(query), _parse_filters(filters)
+    text, tests = " ".join(query), parse_filters(filters)
     async with call.knowledge_base() as kb:
         outcome = await kb.search(text, entity_types=types or None, filters=tests, **options)
     for step in outcome.trace:
@@ -66,7 +66,7 @@ async def search(
         _show_outcome(outcome, text, options["offset"], explain)
 
 
-def _parse_filters(filters: tuple[str, ...]) -> Filters:
+def parse_filters(filters: tuple[str, ...]) -> Filters:
     values: dict[str, list[Scalar]] = {}
     ranges: dict[str, dict[str, str]] = {}
     for test in filters:
@@ -129,7 +129,7 @@ async def read(
     call: Invocation, key: str, types: tuple[str, ...], filters: tuple[str, ...], **options: Any
 ) -> None:
     """Show a published document as search holds it."""
-    tests = _parse_filters(filters)
+    tests = parse_filters(filters)
     async with call.knowledge_base() as kb:
         found = await kb.read(key, entity_types=types or None, filters=tests, **options)
     if found is None:

@@ -110,7 +110,7 @@ class Problem(BaseModel):
 class Health(BaseModel):
     status: Literal["caching", "bypassing", "down"]
     reason: str | None = Field(
-        description="Why it is not caching. If there is a token, it takes that to see."
+        description="Why it is not caching. If there is a token, it takes one that is not pinned to see."
     )
 
 
@@ -167,7 +167,12 @@ def _problems(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"content": content, "description": text} for status, text in descriptions.items()}
 
 
-REFUSALS = _problems({401: "The bearer token is missing or wrong.", 403: "The Host header is foreign."})
+REFUSALS = _problems(
+    {
+        401: "The bearer token is missing or wrong.",
+        403: "The Host header is foreign, or the token is pinned and the route cannot be filtered.",
+    }
+)
 BODY_PROBLEMS = _problems(
     {408: "The body did not arrive.", 413: f"The body is over {MAX_BODY_BYTES:,} bytes."}
 )

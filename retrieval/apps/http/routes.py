@@ -14,20 +14,26 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.apps.http import messages
-from retrieval.apps.http.access import NO_TOKEN, Access
+from retrieval.apps.http.access import CLOSED_TO_PINNED, NO_TOKEN, UNPINNED, Access, Refusal
 from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES, Place, Query, Read, Search
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
+from retrieval.filters import Filters
 
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
+# The only others that a pinned token may use. Each must pass on the caller's pin.
+FILTERED_PATHS = {"/search", "/document"}
 METHODS = {"/search": "GET, POST", "/document": "GET, POST", "/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # HTTP caches must keep nothing, since they would not hear of a change.
 NO_STORE = {"Cache-Control": "no-store"}
+# The key under which the guard leaves the `Caller`, or the `Refusal`, in a request's scope.
+_CALLER = "pgfresh.caller"
+_UNAVAILABLE = "The knowledge base cannot be read just now. Try again, and if it persists, tell its operator."
 
 
-def make_app(worker: Worker, token: str | None) -> FastAPI:
-    access = Access(token)
+def make_app(worker: Worker, token: str | None, pinned: Mapping[str, Filters] | None = None) -> FastAPI:
+    access = Access(token, pinned)
     app = FastAPI(
         title="pgfresh",
         summary="Search the published documents of a knowledge base.",
@@ -42,14 +48,14 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
     app.router.route_class = _PlainRoute
     app.add_middleware(_Guard, access=access)
 
-    async def answer(arguments: Mapping[str, Any]) -> Response:
-        body, layer = await worker.search(arguments)
+    async def answer(request: Request, arguments: Mapping[str, Any]) -> Response:
+        body, layer = await worker.search(arguments, request.scope[_CALLER].pin)
         return Response(body, headers={LAYER_HEADER: layer, **NO_STORE}, media_type="application/json")
 
     @app.get("/search", responses=messages.SEARCH_RESPONSES, openapi_extra=messages.in_the_url(Query))
     async def search(request: Request) -> Response:
         """The best passages of the most relevant published documents."""
-        return await answer(messages.from_query_string(Query, request.scope["query_string"]))
+        return await answer(request, messages.from_query_string(Query, request.scope["query_string"]))
 
     @app.post(
         "/search",
@@ -58,10 +64,10 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
     )
     async def search_with_filters(request: Request) -> Response:
         """The same search, with filters and boosts."""
-        return await answer(messages.from_body(Search, await _read_body(request)))
+        return await answer(request, messages.from_body(Search, await _read_body(request)))
 
-    async def excerpt(arguments: Mapping[str, Any]) -> Response:
-        if (body := await worker.read(arguments)) is None:
+    async def excerpt(request: Request, arguments: Mapping[str, Any]) -> Response:
+        if (body := await worker.read(arguments, request.scope[_CALLER].pin)) is None:
             # The same for a document that is hidden, so that the answer does not give it away.
             return _problem(404, "No published document has this key. Take one from a search.", NO_STORE)
         return Response(body, headers=NO_STORE, media_type="application/json")
@@ -69,7 +75,7 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
     @app.get("/document", responses=messages.READ_RESPONSES, openapi_extra=messages.in_the_url(Place))
     async def read(request: Request) -> Response:
         """A published document, or the surroundings of one of its passages."""
-        return await excerpt(messages.from_query_string(Place, request.scope["query_string"]))
+        return await excerpt(request, messages.from_query_string(Place, request.scope["query_string"]))
 
     @app.post(
         "/document",
@@ -78,14 +84,14 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
     )
     async def read_with_filters(request: Request) -> Response:
         """The same, but only if the document passes the filters."""
-        return await excerpt(messages.from_body(Read, await _read_body(request)))
+        return await excerpt(request, messages.from_body(Read, await _read_body(request)))
 
     @app.head("/healthz", include_in_schema=False)  # as many uptime monitors ask
     @app.get("/healthz", responses=messages.HEALTH_RESPONSES)
     async def health(request: Request) -> Response:
         """Whether the worker that answers is caching, bypassing its cache, or cannot read the database."""
         found = await worker.health()
-        if access.refusal(request.scope["headers"]):
+        if request.scope[_CALLER] is not UNPINNED:
             found.reason = None  # it may name the database's host and user
         return JSONResponse(found.model_dump(), 503 if found.status == "down" else 200, NO_STORE)
 
@@ -94,7 +100,7 @@ def make_app(worker: Worker, token: str | None) -> FastAPI:
         """The totals of all workers, for Prometheus."""
         return Response(await worker.fleet.scrape(), headers=NO_STORE, media_type=PROMETHEUS_TEXT)
 
-    if token:
+    if access.needs_token:
         _declare_token(app)
     return app
 
@@ -121,13 +127,19 @@ class _Guard:
         self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and (refusal := self._access.refusal(scope["headers"])):
-            if refusal is not NO_TOKEN:
-                app = _problem(*refusal)
-            elif scope["path"] not in OPEN_PATHS:
-                app = _problem(*refusal, {"WWW-Authenticate": "Bearer"})
-        await app(scope, receive, send)
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        caller = scope[_CALLER] = self._access.identify(scope["headers"])
+        is_open = scope["path"] in OPEN_PATHS
+        if caller is NO_TOKEN:
+            return None if is_open else _problem(*NO_TOKEN, {"WWW-Authenticate": "Bearer"})
+        if isinstance(caller, Refusal):
+            return _problem(*caller)
+        if caller is UNPINNED or is_open or scope["path"] in FILTERED_PATHS:
+            return None
+        return _problem(*CLOSED_TO_PINNED)
 
 
 async def _read_body(request: Request) -> bytes:
@@ -152,7 +164,9 @@ async def _on_error(request: Request, error: Exception) -> Response:
         return _problem(error.status_code, error.detail + hint, headers)
     if isinstance(error, InputError):
         return _problem(422, str(error))
-    return _problem(503, str(error), {"Retry-After": "1"})
+    # The cause may name the database's host and user, or a source's table.
+    message = str(error) if request.scope[_CALLER] is UNPINNED else _UNAVAILABLE
+    return _problem(503, message, {"Retry-After": "1"})
 
 
 def _problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -15,11 +16,14 @@ from retrieval.apps.http.access import TOKEN_VARIABLE
 from retrieval.apps.http.protocol import BoundedProtocol
 from retrieval.apps.http.routes import make_app
 from retrieval.apps.http.supervisor import Supervisor
+from retrieval.apps.http.tokens import TokenFile
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 from retrieval.settings import Settings
 
 # Workers get their settings through the environment, since any user can read a process's arguments.
 _SETTINGS = "_PGFRESH_WORKER"
+# Names a checked copy of the token file, so that a worker can be replaced while the file is being edited.
+_TOKENS = "_PGFRESH_WORKER_TOKENS"
 
 _LOGGING = {
     "version": 1,
@@ -50,6 +54,7 @@ def supervise(
     listening: socket.socket,
     workers: int,
     on_exit: Callable[[int], object] = lambda pid: None,
+    on_reload: Callable[[], object] = lambda: None,
 ) -> None:
     """Runs until SIGINT or SIGTERM."""
     config = uvicorn.Config(
@@ -64,18 +69,36 @@ def supervise(
         server_header=False,
         timeout_graceful_shutdown=int(TIME_LIMIT) + 1,
     )
-    Supervisor(config, listening, workers, on_exit).run()
+    Supervisor(config, listening, workers, on_exit, on_reload).run()
 
 
-def serve(settings: Settings, listening: socket.socket, workers: int, *, sync: bool = False) -> None:
+def serve(
+    settings: Settings,
+    listening: socket.socket,
+    workers: int,
+    *,
+    sync: bool = False,
+    tokens: TokenFile | None = None,
+) -> None:
     with tempfile.TemporaryDirectory(prefix="pgfresh-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         os.environ[_SETTINGS] = json.dumps([settings.model_dump(), sync])
-        supervise(f"{__name__}:worker_app", listening, workers, mark_process_dead)
+        copy = Path(folder, "tokens.json")
+        os.environ[_TOKENS] = str(copy) if tokens else ""
+        if tokens:
+            tokens.copy_to(copy)
+
+        def reload() -> None:
+            if tokens:
+                tokens.read()
+                tokens.copy_to(copy)
+
+        supervise(f"{__name__}:worker_app", listening, workers, mark_process_dead, reload)
 
 
 def worker_app() -> FastAPI:
     # The settings are not read again, so that a worker's replacement is like it even if .env has changed.
     settings, sync = json.loads(os.environ[_SETTINGS])
     worker = Worker(Settings.model_construct(**settings), syncs=sync)
-    return make_app(worker, os.environ.get(TOKEN_VARIABLE))
+    pinned = json.loads(Path(copy).read_text()) if (copy := os.environ[_TOKENS]) else None
+    return make_app(worker, os.environ.get(TOKEN_VARIABLE), pinned)

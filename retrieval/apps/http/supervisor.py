@@ -43,12 +43,21 @@ class _Child:
 
 
 class Supervisor:
-    """`on_exit` gets the process id of each worker that ends while the server goes on."""
+    """`on_exit` gets the process id of each worker that ends while the server goes on.
+
+    `on_reload` is called on SIGHUP. If it raises a `PgfreshError`, the workers stay as they are.
+    """
 
     def __init__(
-        self, config: uvicorn.Config, listening: socket.socket, workers: int, on_exit: Callable[[int], object]
+        self,
+        config: uvicorn.Config,
+        listening: socket.socket,
+        workers: int,
+        on_exit: Callable[[int], object],
+        on_reload: Callable[[], object],
     ) -> None:
         self._config, self._listening, self._wanted, self._on_exit = config, listening, workers, on_exit
+        self._on_reload = on_reload
         self._children: list[_Child] = []
 
     def run(self) -> None:
@@ -63,7 +72,7 @@ class Supervisor:
                         case "SIGINT" | "SIGTERM":
                             return
                         case "SIGHUP":
-                            self._mark(outdated=True)
+                            self._reload()
                         case "SIGTTIN":
                             self._wanted += 1
                         case "SIGTTOU":
@@ -76,6 +85,14 @@ class Supervisor:
                 child.process.terminate()
             for child in self._children:
                 child.process.join()
+
+    def _reload(self) -> None:
+        try:
+            self._on_reload()
+        except PgfreshError as error:
+            logger.error("%s The workers stay as they are.", error)
+        else:
+            self._mark(outdated=True)
 
     def _mark(self, *, outdated: bool) -> None:
         for child in self._children:

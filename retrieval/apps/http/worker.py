@@ -14,6 +14,7 @@ from retrieval.apps.http.fleet import Fleet
 from retrieval.apps.http.messages import Health
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.cache import TtlCache
+from retrieval.filters import Filters
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import Excerpt, Layer, SearchOutcome, SearchRecord
@@ -61,14 +62,14 @@ class Worker:
                 await asyncio.wait([syncing], timeout=CLOSE_TIMEOUT)
             await asyncio.wait([asyncio.create_task(self._kb.close())], timeout=CLOSE_TIMEOUT)
 
-    async def search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
+    async def search(self, arguments: Mapping[str, Any], pin: Filters | None) -> tuple[bytes, Layer]:
         try:
-            return await self._watchdog.run(self._search(arguments))
+            return await self._watchdog.run(self._search(self._view(pin), arguments))
         finally:
             self.fleet.after_search()
 
-    async def read(self, arguments: Mapping[str, Any]) -> bytes | None:
-        found = await self._watchdog.run(self._kb.read(**arguments))
+    async def read(self, arguments: Mapping[str, Any], pin: Filters | None) -> bytes | None:
+        found = await self._watchdog.run(self._view(pin).read(**arguments))
         return None if found is None else _serialise_excerpt(found)
 
     async def health(self) -> Health:
@@ -77,8 +78,11 @@ class Worker:
         reason = self._why_bypassing()
         return Health(status="bypassing" if reason else "caching", reason=reason)
 
-    async def _search(self, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
-        outcome = await self._kb.search(**arguments)
+    def _view(self, pin: Filters | None) -> KnowledgeBase:
+        return self._kb if pin is None else self._kb.pinned(pin)
+
+    async def _search(self, kb: KnowledgeBase, arguments: Mapping[str, Any]) -> tuple[bytes, Layer]:
+        outcome = await kb.search(**arguments)
         layer = _record.get().layer
         if known := self._bodies.get(id(outcome)):
             return known[1], layer
