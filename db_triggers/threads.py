@@ -6,12 +6,18 @@ And between two real threads, gevent's locks now and then lose a wake-up.
 """
 
 import _thread
+import asyncio
 import concurrent.futures
+import selectors
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 # For whatever the listener's thread shares with callers. Nothing may wait while it holds one.
 OsLock = _thread.RLock
@@ -66,6 +72,42 @@ class OsThread:
         if ended and self._thread is not None and not _patched_gevent():
             self._thread.join()
         return ended
+
+
+def new_selector() -> selectors.BaseSelector:
+    """Not epoll or kqueue, whose descriptor a forked child would share.
+
+    Make it, and its loop, on the thread that runs them: gevent ties them to the one that makes them.
+    """
+    return getattr(selectors, "PollSelector", selectors.SelectSelector)()
+
+
+class EventLoop(asyncio.SelectorEventLoop):
+    """Gives each blocking call, such as a DNS look-up, a real thread. Under gevent, an executor has none."""
+
+    def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
+        outcome: asyncio.Future[T] = self.create_future()
+
+        def report(settle: Callable[[Any], None], value: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self.call_soon_threadsafe(lambda: None if outcome.done() else settle(value))
+
+        def run() -> None:
+            try:
+                report(outcome.set_result, func(*args))
+            except Exception as error:
+                report(outcome.set_exception, error)
+
+        OsThread("pgfresh helper", run)
+        return outcome
+
+    def cancel_tasks(self) -> None:
+        """Cancelled helpers and aborted sockets finish closing on later turns of the loop."""
+        while rest := asyncio.all_tasks(self):
+            for task in rest:
+                task.cancel()
+            self.run_until_complete(asyncio.wait(rest))
+        self.run_until_complete(asyncio.sleep(0))
 
 
 def _patched_gevent() -> Any:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from db_triggers.errors import PgfreshError
+    from retrieval.blocking.knowledge_base import SyncKnowledgeBase
     from retrieval.cache import CacheKey, TtlCache, invalidate_cache
     from retrieval.ingest.document import Document
     from retrieval.ingest.report import IngestReport
@@ -40,6 +41,7 @@ __all__ = [
     "Settings",
     "SourceStatus",
     "Sources",
+    "SyncKnowledgeBase",
     "SyncReport",
     "TtlCache",
     "Weights",
@@ -49,6 +51,7 @@ __all__ = [
 # Imported on first use, so that `retrieval.cache` loads neither numpy nor SQLAlchemy.
 _HOMES = {
     "db_triggers.errors": ["PgfreshError"],
+    "retrieval.blocking.knowledge_base": ["SyncKnowledgeBase"],
     "retrieval.cache": ["CacheKey", "TtlCache", "invalidate_cache"],
     "retrieval.ingest.document": ["Document"],
     "retrieval.ingest.report": ["IngestReport"],

@@ -19,6 +19,7 @@ except ImportError:
     raise PgfreshError("Metrics need an extra; run: pip install 'pgfresh[metrics]'") from None
 
 if TYPE_CHECKING:
+    from retrieval.blocking.knowledge_base import SyncKnowledgeBase
     from retrieval.knowledge_base import KnowledgeBase
 
 __all__ = ["Collector"]
@@ -34,13 +35,16 @@ class Collector(registry.Collector):
     For a knowledge base that has sources, a scrape also asks the database for their backlog.
 
     Args:
-        source: A `KnowledgeBase`, whose layers are all included, or a `Listener`.
+        source: A knowledge base of either kind, whose layers are all included, or a `Listener`.
         functions: `@cached` functions. Each is a layer, under its own name. The cache of an attached
             engine is the layer `queries`, a second one `queries_2`, and so on.
     """
 
     def __init__(
-        self, source: "KnowledgeBase | Listener", /, *functions: CachedFunction[..., Any] | AttachedCache
+        self,
+        source: "KnowledgeBase | SyncKnowledgeBase | Listener",
+        /,
+        *functions: CachedFunction[..., Any] | AttachedCache,
     ) -> None:
         self._queries: dict[str, AttachedCache] = {}
         self._caches: dict[str, Store[Any, Any]] = {}
@@ -50,10 +54,11 @@ class Collector(registry.Collector):
             self._listener = source
         else:
             # Imported here, since a program with only a listener should not load numpy and SQLAlchemy.
+            from retrieval.blocking.knowledge_base import SyncKnowledgeBase
             from retrieval.knowledge_base import KnowledgeBase
             from retrieval.runtime import runtime_of
 
-            if not isinstance(source, KnowledgeBase):
+            if not isinstance(source, KnowledgeBase | SyncKnowledgeBase):
                 raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
             self._listener, self._runtime = source.listener, runtime_of(source)
             self._caches |= {name: store_of(cache) for name, cache in vars(self._runtime.layers).items()}

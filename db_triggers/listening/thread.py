@@ -7,40 +7,16 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from typing import Any, TypeVar, TypeVarTuple
 
 from db_triggers import fork
 from db_triggers.listening import chores
 from db_triggers.listening.reconnecting import CLOSED, ReconnectLoop
 from db_triggers.state.freshness import UNCHECKED, Freshness, TableState
 from db_triggers.state.rounds import Signal
-from db_triggers.threads import OsThread
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
+from db_triggers.threads import EventLoop, OsThread, new_selector
 
 # How long the first calls wait for the listener, so that they can fill the cache.
 WARM_UP = 2.0
-
-
-class _EventLoop(asyncio.SelectorEventLoop):
-    """Gives each blocking call, such as a DNS look-up, a real thread. Under gevent, an executor has none."""
-
-    def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
-        outcome: asyncio.Future[T] = self.create_future()
-
-        def report(settle: Callable[[Any], None], value: object) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                self.call_soon_threadsafe(lambda: None if outcome.done() else settle(value))
-
-        def run() -> None:
-            try:
-                report(outcome.set_result, func(*args))
-            except Exception as error:
-                report(outcome.set_exception, error)
-
-        OsThread("pgfresh helper", run)
-        return outcome
 
 
 class _Thread:
@@ -53,20 +29,13 @@ class _Thread:
         self._thread = OsThread("pgfresh listener", self._run)
 
     def _run(self) -> None:
-        # An epoll or kqueue descriptor would be shared with a forked child. The selector and the loop are
-        # made here because gevent ties them to the thread that makes them.
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        with closing(_EventLoop(self._selector)) as loop:
+        self._selector = new_selector()
+        with closing(EventLoop(self._selector)) as loop:
             self._chores = loop.create_task(chores.keep_doing(self._freshness))
             self._task = loop.create_task(self.reconnect_loop.run(), context=contextvars.Context())
             with suppress(asyncio.CancelledError):
                 loop.run_until_complete(self._task)
-            # Cancelled helpers and aborted sockets finish closing on later turns of the loop.
-            while rest := asyncio.all_tasks(loop):
-                for task in rest:
-                    task.cancel()
-                loop.run_until_complete(asyncio.wait(rest))
-            loop.run_until_complete(asyncio.sleep(0))
+            loop.cancel_tasks()
 
     def descriptors(self) -> list[int]:
         watched = self._selector.get_map() if self._selector else None

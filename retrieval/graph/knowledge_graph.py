@@ -102,6 +102,10 @@ class KnowledgeGraph:
             raise InputError(f"max_seconds must be a positive number, not {max_seconds!r:.40}.")
         _check_count("max_rows", max_rows)
         _check_count("max_plans", max_plans)
+        if not isinstance(kb, KnowledgeBase):  # a SyncKnowledgeBase's connections belong to its own loop
+            raise InputError(
+                f"Expected a KnowledgeBase, not {type(kb).__name__}. Create one with KnowledgeBase()."
+            )
         self._runtime = runtime = runtime_of(kb)
         self._memory, self._max_plans = memory_of(runtime), max_plans
         self._model = (

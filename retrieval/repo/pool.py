@@ -22,7 +22,7 @@ class OneLoopPool(AsyncAdaptedQueuePool):
         elif self._loop is not loop:
             raise PgfreshError(
                 "This KnowledgeBase is in use on another event loop. Make one for each loop, or use "
-                "RetrievalService, which works on any."
+                "SyncKnowledgeBase or RetrievalService, which work from any thread."
             )
         return super().connect()
 

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -208,6 +209,17 @@ def test_tenants(reader, sql, kb_dsn):
             return await reader["answer"](kb, "globex", "refunds")
 
     assert "a month" in asyncio.run(ask())
+
+
+def test_frameworks(reader, sql, kb_dsn):
+    run_pgfresh("pgfresh ingest handbook --publish")
+    reader |= {"model": str, "llm": import_module("llama_index.core.llms").MockLLM()}
+    try:
+        follow("docs/frameworks.md", reader, sql, kb_dsn)
+    finally:
+        reader["knowledge"].close()
+    for name in ("context", "answer", "response"):
+        assert "Parental leave is" in str(reader[name])
 
 
 def test_metrics(reader, sql, kb_dsn):

@@ -33,6 +33,8 @@ RETURNED = [
     ("pgfresh.cache.decorator", "CachedFunction"),
     ("pgfresh.queries.cache", "QueryStats"),
     ("pgfresh.queries.statements", "StatementReport"),
+    ("retrieval.blocking.knowledge_base", "SyncDerivedStep.get_or_compute"),
+    ("retrieval.blocking.knowledge_base", "SyncSemanticCache.get_or_load"),
     ("retrieval.cache.semantic", "SemanticCache.get_or_load"),
     ("pgfresh.cache.store", "Stats"),
     ("retrieval.graph.plan", "Constraint"),

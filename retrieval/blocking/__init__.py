@@ -1,0 +1,1 @@
+"""The knowledge base for code that is not async."""
