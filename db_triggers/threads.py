@@ -60,6 +60,7 @@ class OsThread:
         try:
             self._target()
         finally:
+            del self._target  # and all that it refers to, which may include an earlier thread
             # Its sockets gave this thread a hub, which holds descriptors. That goes first, since the
             # interpreter crashes if it exits while a hub is being destroyed.
             if gevent := _patched_gevent():

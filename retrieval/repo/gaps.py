@@ -1,10 +1,9 @@
 """Counts the searches that found no answer, on a connection of our own."""
 
 import logging
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import psycopg
@@ -16,6 +15,7 @@ from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, first_line
 from db_triggers.state import waiting
 from db_triggers.state.rounds import Signal, new_signal
+from db_triggers.threads import OsLock, OsThread, block_on
 from retrieval.repo.engine import Executor
 
 logger = logging.getLogger("pgfresh")
@@ -53,8 +53,13 @@ async def most_asked(executor: Executor, limit: int) -> list[Gap]:
     return [Gap(*row) for row in rows]
 
 
+def _wait_for(thread: OsThread | None) -> None:
+    while thread is not None and not thread.join(PATIENCE):
+        pass
+
+
 class GapRecorder:
-    """One thread and one connection serve every event loop. Gaps that come together go together."""
+    """One connection serves every event loop. Gaps that come together are written together, on a thread."""
 
     def __init__(self, dsn: Dsn) -> None:
         self._dsn = dsn
@@ -67,33 +72,33 @@ class GapRecorder:
         if self._connection is not None and not self._connection.closed:
             fork.abandon(self._connection, [self._connection.fileno()])
         self._connection = None
-        self._lock = threading.Lock()
+        self._lock = OsLock()
         self._pending: Counter[str] = Counter()
-        self._thread = ThreadPoolExecutor(1, "pgfresh gaps")
+        self._thread: OsThread | None = None
 
     async def record(self, query_text: str, *, wait: bool) -> None:
         with self._lock:
             if len(self._pending) >= MAX_GAPS:
                 return
             if not self._pending:
-                self._written = new_signal()
-                self._awaited = threading.Event()
-                self._thread.submit(self._flush, self._written, self._awaited)
+                self._written, self._awaited = new_signal(), new_signal()
+                flush = partial(self._flush, self._thread, self._written, self._awaited)
+                self._thread = OsThread("pgfresh gaps", flush)
             self._pending[query_text] += 1
-            written, awaited = self._written, self._awaited
+            written = self._written
+            if wait and not self._awaited.done():
+                self._awaited.set_result(None)
         if wait:
-            awaited.set()
             await waiting.ASYNCIO.wait(written, PATIENCE)
 
     def close(self) -> None:
         """Waits for what is pending. The recorder can be used again."""
-        with self._lock:
-            thread, self._thread = self._thread, ThreadPoolExecutor(1, "pgfresh gaps")
-        thread.shutdown()
+        _wait_for(self._thread)
         self._disconnect()
 
-    def _flush(self, written: Signal, awaited: threading.Event) -> None:
-        awaited.wait(LINGER)
+    def _flush(self, previous: OsThread | None, written: Signal, awaited: Signal) -> None:
+        _wait_for(previous)  # they share the connection
+        block_on(awaited, LINGER)
         with self._lock:
             batch, self._pending = self._pending, Counter()
         try:
