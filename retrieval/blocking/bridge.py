@@ -75,9 +75,10 @@ class _Call:
 _current_call: contextvars.ContextVar[_Call] = contextvars.ContextVar("pgfresh_blocking_call")
 
 
-def tell_caller(errand: Callable[[], object]) -> None:
-    """Has the blocked caller run something, without waiting for it. An error there cancels the call."""
-    _current_call.get().send(errand)
+def telling_caller(callback: Callable[..., object]) -> Callable[..., None]:
+    """Has the blocked caller run each call of `callback`, unawaited. An error there cancels the work."""
+    call = _current_call.get()
+    return lambda *arguments: call.send(partial(callback, *arguments))
 
 
 async def ask_caller(function: Callable[[], T]) -> T:
@@ -93,7 +94,7 @@ async def ask_caller(function: Callable[[], T]) -> T:
         with suppress(RuntimeError):  # the loop has closed meanwhile
             loop.call_soon_threadsafe(done.set)
 
-    tell_caller(errand)
+    _current_call.get().send(errand)
     await done.wait()
     return outcome.result()
 

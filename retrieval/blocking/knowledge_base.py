@@ -10,19 +10,19 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from db_triggers import Listener
 from pgfresh.cache.store import Stats
-from retrieval.blocking.bridge import Bridge, ask_caller, tell_caller
+from retrieval.blocking.bridge import Bridge, ask_caller, telling_caller
 from retrieval.cache import TtlCache
 from retrieval.cache.semantic import SemanticCache
 from retrieval.filters import Filters
 from retrieval.ingest.derived import Derived, DerivedStep
 from retrieval.ingest.document import Document
-from retrieval.ingest.report import IngestReport
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchRecord
 from retrieval.runtime import register, runtime_of
 from retrieval.service.searcher import Recorder
 from retrieval.settings import Settings
+from retrieval.sources.api import Sources
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,21 +39,20 @@ class _Blocking(Generic[Target]):
 
 def _blocking(
     method: Callable[Concatenate[Target, P], Coroutine[Any, Any, T]],
+    adapt: Callable[[Any], Any] = lambda argument: argument,
 ) -> Callable[Concatenate[_Blocking[Target], P], T]:
-    """The method of the target, with its signature and its documentation."""
+    """The method of the target, with its signature. `adapt` gets each positional argument."""
 
     @functools.wraps(method)
     def call(self: _Blocking[Target], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._bridge.run(partial(method, self._target, *args, **kwargs))
+        start: Callable[..., Coroutine[Any, Any, T]] = partial(method, self._target, *map(adapt, args))
+        return self._bridge.run(lambda: start(**_progress_to_caller(kwargs)))
 
     return call
 
 
-@functools.wraps(KnowledgeBase.ingest)
-async def _ingest_from_caller(kb: KnowledgeBase, *inputs: Any, **options: Any) -> IngestReport:
-    if progress := options.get("progress"):
-        options["progress"] = lambda count: tell_caller(partial(progress, count))
-    return await kb.ingest(*map(_read_by_caller, inputs), **options)
+def _progress_to_caller(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"progress": telling_caller(options["progress"])} if "progress" in options else options
 
 
 def _read_by_caller(given: object) -> Any:
@@ -126,10 +125,15 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
     read = _blocking(KnowledgeBase.read)
     is_blocked = _blocking(KnowledgeBase.is_blocked)
     referrers = _blocking(KnowledgeBase.referrers)
-    ingest = _blocking(_ingest_from_caller)
+    ingest = _blocking(KnowledgeBase.ingest, _read_by_caller)
     publish = _blocking(KnowledgeBase.publish)
     unpublish = _blocking(KnowledgeBase.unpublish)
     remove = _blocking(KnowledgeBase.remove)
+
+    @property
+    def sources(self) -> "SyncSources":
+        """The tables of your own that are mirrored here."""
+        return SyncSources(self._target.sources, self._bridge)
 
     @property
     def cache(self) -> TtlCache[Any, Any]:
@@ -147,6 +151,13 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
     def derived(self, kind: str, /, **configuration: Any) -> "SyncDerivedStep":
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""
         return SyncDerivedStep(self._target.derived(kind, **configuration), self._bridge)
+
+
+class SyncSources(_Blocking[Sources]):
+    add = _blocking(Sources.add)
+    list = _blocking(Sources.list)
+    sync = _blocking(Sources.sync)
+    remove = _blocking(Sources.remove)
 
 
 class SyncSemanticCache(_Blocking[SemanticCache]):

@@ -39,6 +39,25 @@ def test_it_has_all_that_a_knowledge_base_has(sync_kb):
         KnowledgeGraph(sync_kb)
 
 
+def test_a_row_that_moves_to_another_tenant_leaves_the_old_view_before_any_sync(sync_kb, sql):
+    sql.execute("CREATE TABLE notes (id int PRIMARY KEY, body text, tenant text)")
+    sql.execute("INSERT INTO notes VALUES (1, 'Tea is free.', 'acme')")
+    views, threads = [sync_kb.pinned({"tenant": name}) for name in ("acme", "globex")], set()
+
+    def found():
+        return [view.search("tea", strict=True).found for view in views]
+
+    assert sync_kb.sources.add("notes", text="body", attributes="tenant")
+    assert sync_kb.sources.sync(progress=lambda *_: threads.add(threading.get_ident())).ok
+    assert (found(), threads) == ([True, False], {threading.get_ident()})
+    sql.execute("UPDATE notes SET tenant = 'globex'")
+    assert found() == [False, False]
+    sync_kb.sources.sync()
+    assert found() == [False, True]
+    assert [source.name for source in sync_kb.sources.list()] == ["notes"]
+    assert sync_kb.sources.remove("notes") == 1
+
+
 def test_threads_share_one_cache_and_each_keeps_its_pin(sync_kb):
     def ask(tenant):
         with sync_kb.pinned({"tenant": tenant}) as view:
@@ -170,7 +189,7 @@ def test_children_and_their_busy_parent_all_go_on_after_a_fork(settings, concurr
         cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=60,
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
