@@ -54,7 +54,7 @@ class PgfreshRetriever(BaseRetriever):
 
 
 def _node(found: Retrieved) -> NodeWithScore:
-    # LlamaIndex knows a node by a hash of its text and metadata, which must not vary with the query.
+    # LlamaIndex keeps a score beside its node, where rerankers replace it. A copy would then mislead.
     metadata = {name: value for name, value in found.metadata.items() if name != "score"}
     # It also shows a model all metadata unless told otherwise, and attributes may not be meant for that.
     hidden = [name for name in metadata if name != "key"]
