@@ -118,8 +118,7 @@ def speeds(report: Report, url: str, *, near: bool) -> None:
 def round_trips(report: Report, url: str, name: str, target: int | None) -> None:
     with relay(url, 0) as counted, attached(counted.url) as (engine, _):
         sessions = sessionmaker(engine)
-        for _ in range(3):
-            page(sessions)
+        timed(partial(page, sessions), 100)  # by then the connection for catch-ups is open
         before = counted.round_trips
         timed(partial(page, sessions), 100)
         each = (counted.round_trips - before) / 100

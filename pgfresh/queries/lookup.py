@@ -29,6 +29,9 @@ logger = logging.getLogger("pgfresh.queries")
 
 # A larger result is left in the cursor, from which the application may want a few rows at a time.
 MAX_ROWS = 20_000
+# A statement that rests is still identified, to know that it leaves the session as it is. After this many
+# in a row, reading its state again when it is next needed is cheaper.
+MAX_RESTED = 16
 
 
 class Lookup:
@@ -59,13 +62,18 @@ class Lookup:
             return self._pass_on(refusals.FIRST_RUN)
 
         outer = enclosing_load()
+        resting = outer is None and statement.rests(cache.store.clock())
+        session.rested = session.rested + 1 if resting else 0
+        if session.rested > MAX_RESTED and cache.strict:
+            return self._pass_on(refusals.SELDOM_HITS)
+
         due = self._due(outer)
         # Read before anything is checked, so that the checks see all that the catch-up brought.
         caught_up = cache.horizon.caught_up >= due
         excuse = None
         if (units.context.get() or units.PLAIN).uncached:
             excuse = refusals.REQUESTED
-        elif outer is None and statement.rests(cache.store.clock()):
+        elif resting:
             excuse = refusals.SELDOM_HITS
         try:
             query = identify(cache, session, statement, parameters, self._cursor, variant, excuse)

@@ -99,6 +99,8 @@ class Session:
         self.began = 0
         """When the application's transaction began. The server may have none open, as hits send nothing."""
         self.written = False
+        self.rested = 0
+        """How many reads in a row were of statements that seldom hit."""
         self._state: State | None = None
         self._approved: set[Hashable] = set()
         self._bar: tuple[Uncacheable, float | None] | None = None

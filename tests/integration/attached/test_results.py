@@ -208,6 +208,18 @@ def test_a_statement_that_never_hits_is_no_longer_tried(app, monkeypatch):
     assert "seldom hits" in app.cache.report()[0].reason
 
 
+@pytest.mark.parametrize(("rested", "round_trips"), [(5, 1), (30, 2)])
+def test_after_many_such_the_sessions_state_is_read_again(app, monkeypatch, rested, round_trips):
+    shop = "SELECT name FROM shops"
+    with app.engine.connect() as connection:
+        app.warm(shop, connection)
+        monkeypatch.setattr(statements, "FULL_CREDIT", 1)
+        for n in range(2 + rested):
+            app.rows(f"{shop} WHERE id = :id", connection, id=n)
+        with app.sending(round_trips):
+            assert app.is_hit(shop, connection)
+
+
 def test_results_are_bounded_in_bytes(app):
     app.attach(max_bytes=100_000)
     for n in range(40):
