@@ -1,4 +1,4 @@
-"""Reruns every benchmark, and redraws the chart. It takes about an hour on two cores."""
+"""Reruns every benchmark, and redraws the chart. It takes about two hours on two cores."""
 
 import argparse
 import subprocess

@@ -30,7 +30,7 @@ from tests.support.shop import connect
 from tests.support.urls import with_parts
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
 NOT_RUN = re.compile(r"\b(serve|mcp|demo|summarize)\b")
 ARTICLES = """
@@ -135,6 +135,7 @@ def in_a_session(dsn, *calls):
 @pytest.mark.parametrize("page", ["README.md", "docs/your-tables.md"])
 def test_the_ten_line_example_caches(reader, sql, kb_dsn, page):
     run_pgfresh("pgfresh install products")
+    sql.execute(ARTICLES)
     engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
     reader |= {"INSTALLED_APPS": [], "engine": engine}
     follow(page, reader, sql, kb_dsn)
