@@ -16,18 +16,19 @@ CREATE TABLE kb_source (
 -- A row here hides its entity from search. With no entity, it hides the whole source.
 -- There is no foreign key, since that would have writers lock the source's row.
 CREATE TABLE kb_source_queue (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- Not from a sequence, which would change what lastval() tells the writer.
+    id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     source text NOT NULL,
     entity_id bigint,
     key_parts text[],
     -- Rows that a comparison queued give way to those that were just written.
     bulk boolean NOT NULL DEFAULT false,
-    queued_at timestamptz NOT NULL DEFAULT now(),
+    queued_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     error text,
     retry_at timestamptz
 );
 CREATE INDEX kb_source_queue_entity ON kb_source_queue (entity_id);
-CREATE INDEX kb_source_queue_order ON kb_source_queue (source, bulk, id);
+CREATE INDEX kb_source_queue_order ON kb_source_queue (source, bulk, queued_at);
 
 -- One spelling of a key's value, whatever the session's settings. Unlike a cast, format() runs no user's code.
 CREATE FUNCTION kb_spell(value anyelement) RETURNS text LANGUAGE plpgsql STABLE STRICT

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -33,8 +34,8 @@ _ABOUT_A_ROW = ("22", "23", "54", "P0")
 # The lock is on the entity, not on its queued row: of two workers, the one that read first could write last.
 _CLAIM = f"""
     SELECT entity_id FROM (
-        SELECT entity_id FROM kb_source_queue WHERE source = $1 AND id <= $2 AND {DUE}
-        ORDER BY bulk, id OFFSET 0) AS waiting
+        SELECT entity_id FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
+        ORDER BY bulk, queued_at OFFSET 0) AS waiting
     WHERE pg_try_advisory_xact_lock(entity_id) LIMIT {BATCH}
 """
 _SEEN = """
@@ -67,12 +68,12 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
 
 
-async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str, last_id: int) -> Outcome:
-    """Takes rows that were queued up to `last_id`, and that no other worker has."""
+async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str, until: datetime) -> Outcome:
+    """Takes rows that were queued no later than `until`, and that no other worker has."""
     execute = connection.exec_driver_sql
     await execute("SELECT pg_advisory_xact_lock_shared($1, hashtext($2))", (LOCK_SPACE, name))
     stored = (await execute("SELECT definition, key_types FROM kb_source WHERE name = $1", (name,))).first()
-    claimed = (await execute(_CLAIM, (name, last_id))).scalars().all()
+    claimed = (await execute(_CLAIM, (name, until))).scalars().all()
     if stored is None or not claimed:
         return Outcome()
     if stored.key_types is None:
@@ -83,7 +84,7 @@ async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str,
     await batch.apply({entity: row.key_parts for entity, row in seen.items()})
 
     done = [each for entity, row in seen.items() if entity not in batch.postponed for each in row.ids]
-    await execute("DELETE FROM kb_source_queue WHERE id = ANY ($1::bigint[])", (done,))
+    await execute("DELETE FROM kb_source_queue WHERE id = ANY ($1::uuid[])", (done,))
     for entity, error in batch.errors.items():
         key = (await execute(_FAIL, (name, entity, seen[entity].key_parts, error))).scalar()
         batch.outcome.failures.append(f"{key}: {error}")

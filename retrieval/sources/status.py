@@ -22,7 +22,7 @@ _COUNTS = f"""
 """
 _FAILURES = f"""
     SELECT kb_source_key(source, key_parts) || ': ' || error FROM kb_source_queue
-    WHERE source = %s AND error IS NOT NULL ORDER BY id LIMIT {MAX_FAILURES}
+    WHERE source = %s AND error IS NOT NULL ORDER BY queued_at LIMIT {MAX_FAILURES}
 """
 
 

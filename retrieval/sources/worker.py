@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from uuid import UUID
 
@@ -45,14 +46,17 @@ SWEEP_SECONDS = 60.0
 BUSY_SECONDS = 0.1
 # Past this many passages that wait for vectors, they are found again in the database instead.
 MAX_REMEMBERED = 2000
-_ANY_ID = 2**63 - 1
+_EVER = datetime.max.replace(tzinfo=UTC)
 
 _SOURCES = f"""
     SELECT name, {registry.NEEDS_COMPARING},
            EXISTS (SELECT FROM kb_source_queue WHERE source = name AND {DUE})
     FROM kb_source s ORDER BY name
 """
-_WAITING = f"SELECT count(DISTINCT entity_id) FROM kb_source_queue WHERE source = $1 AND id <= $2 AND {DUE}"
+_LATEST = "SELECT coalesce(max(queued_at), now()) FROM kb_source_queue WHERE source = $1"
+_WAITING = f"""
+    SELECT count(DISTINCT entity_id) FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
+"""
 
 
 @dataclass(kw_only=True)
@@ -122,12 +126,12 @@ class Worker:
             if any(due for each, due, _ in await self._sources() if each == name):
                 await self._compare(name)
             async with transaction(self._runtime.engine) as connection:
-                last = await connection.exec_driver_sql("SELECT coalesce(max(id), 0) FROM kb_source_queue")
-            last_id, done = last.scalar_one(), 0
+                latest = await connection.exec_driver_sql(_LATEST, (name,))
+            until, done = latest.scalar_one(), 0
             with suppress(NeedsComparingError):
-                while left := await self._count_waiting(name, last_id):
+                while left := await self._count_waiting(name, until):
                     total = done + left
-                    while rows := (await self._batch(name, preparer, last_id)).rows:
+                    while rows := (await self._batch(name, preparer, until)).rows:
                         progress("rows", done := done + rows, max(done, total))
                     if done < total:  # the rest is with other workers, or the table is locked
                         await asyncio.sleep(BUSY_SECONDS)
@@ -157,7 +161,7 @@ class Worker:
                 if needs_comparing:
                     await self._compare(name)
                 if needs_comparing or waits:
-                    outcome = await self._batch(name, await self._preparer(), _ANY_ID)
+                    outcome = await self._batch(name, await self._preparer(), _EVER)
                     rows += outcome.rows
                     self._hand_over(outcome)
         return rows
@@ -215,17 +219,17 @@ class Worker:
             found: Sequence[Any] = (await connection.exec_driver_sql(_SOURCES)).all()
         return [(name, due, waits) for name, due, waits in found if not self._names or name in self._names]
 
-    async def _count_waiting(self, name: str, last_id: int) -> int:
+    async def _count_waiting(self, name: str, until: datetime) -> int:
         async with transaction(self._runtime.engine) as connection:
-            return int((await connection.exec_driver_sql(_WAITING, (name, last_id))).scalar_one())
+            return int((await connection.exec_driver_sql(_WAITING, (name, until))).scalar_one())
 
     async def _compare(self, name: str) -> None:
         self._counts["removed"] += await in_thread(self._runtime, registry.compare, name)
 
-    async def _batch(self, name: str, preparer: Preparer, last_id: int) -> Outcome:
+    async def _batch(self, name: str, preparer: Preparer, until: datetime) -> Outcome:
         try:
             async with transaction(self._runtime.engine) as connection:
-                outcome = await sync_batch(connection, preparer, name, last_id)
+                outcome = await sync_batch(connection, preparer, name, until)
         except DBAPIError as error:
             state = getattr(error.orig, "sqlstate", None) or ""
             if state.startswith(("55P03", "40")):  # a lock, or a deadlock with another writer of ours

@@ -42,6 +42,12 @@ async def test_migrations_and_the_writes_after_them_never_fail(kb, sql):
     assert await kb.sources.remove("articles") == 3
 
 
+async def test_a_writer_still_learns_its_new_id_from_lastval(kb, sql):
+    sql.execute("CREATE SEQUENCE numbers START 700")
+    sql.execute("INSERT INTO articles VALUES (nextval('numbers'), 'Hat', 'wool')")
+    assert sql.execute("SELECT lastval()").fetchone() == (700,)
+
+
 async def test_a_trigger_that_is_off_is_left_off(kb, sql):
     sql.execute("ALTER TABLE articles DISABLE TRIGGER USER")
     [problem] = (await kb.sources.sync()).problems

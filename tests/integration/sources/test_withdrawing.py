@@ -78,7 +78,7 @@ async def test_a_writer_whose_snapshot_is_older_than_the_entity(kb, kb_dsn, sql,
 
 async def test_a_write_that_races_the_worker_stays_queued(kb, kb_dsn, sql, monkeypatch):
     replace = batch.documents.replace
-    # It has the lower id in the queue, and commits later.
+    # It is earlier in the queue, and commits later.
     with psycopg.connect(kb_dsn) as slow:
         slow.execute("UPDATE articles SET status = 'draft' WHERE id = 2")
         sql.execute("UPDATE articles SET body = 'wool, edited' WHERE id = 1")
