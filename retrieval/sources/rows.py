@@ -25,11 +25,12 @@ def published(source: Definition, *, only: str = "true") -> str:
     def as_text(columns: Sequence[str]) -> str:
         return f"concat_ws(E'\\n\\n', {', '.join(f't.{identifier(column)}' for column in columns)})"
 
+    # These become json, not jsonb, which refuses some values that a json column can hold.
     attributes = ", ".join(f"t.{identifier(column)}" for column in source.attributes)
     return f"""
         SELECT {key_parts(source, "t")} AS key_parts,
                {as_text([source.title]) if source.title else "''"} AS title, {as_text(source.text)} AS body,
-               (SELECT to_jsonb(chosen.*)::text FROM (SELECT {attributes}) AS chosen) AS attributes
+               (SELECT to_json(chosen.*)::text FROM (SELECT {attributes}) AS chosen) AS attributes
         FROM {source.table.sql} AS t WHERE {matches(source.where, "t") or "true"} AND {only}"""
 
 

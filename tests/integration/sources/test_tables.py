@@ -110,6 +110,14 @@ async def test_text_comes_from_several_columns_in_any_format(kb, sql):
     assert (passage.heading, passage.content) == ("Care", "Wash cold.")
 
 
+async def test_json_that_jsonb_would_refuse_holds_up_no_row(kb, sql):
+    sql.execute("CREATE TABLE pages (id int PRIMARY KEY, body text, meta json)")
+    sql.execute(r"""INSERT INTO pages VALUES (1, 'linen', '{"by": "a\u0000"}'), (2, 'linen', '"\ud800"')""")
+    await kb.sources.add("pages", text="body", attributes="meta")
+    assert (await kb.sources.sync()).added == 2
+    assert await shown(kb, "linen", filters={"meta.by": "a"}) == ["pages/1"]
+
+
 async def test_mistakes_are_named_and_change_nothing(kb, sql):
     sql.execute(
         """CREATE VIEW latest AS SELECT * FROM articles;
