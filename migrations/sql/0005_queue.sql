@@ -6,9 +6,8 @@ CREATE TABLE kb_source (
     columns name[] NOT NULL,
     -- The name of the row trigger and of its function.
     trigger_name name NOT NULL,
-    -- As of the last comparison of the table with its mirror. `facts` is NULL until the first.
+    -- As of the last comparison of the table with its mirror, and NULL until the first.
     facts text[],
-    key_types text[],
     -- Why the latest comparison failed, if it did.
     problem text
 );

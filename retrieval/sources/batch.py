@@ -72,15 +72,17 @@ async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str,
     """Takes rows that were queued no later than `until`, and that no other worker has."""
     execute = connection.exec_driver_sql
     await execute("SELECT pg_advisory_xact_lock_shared($1, hashtext($2))", (LOCK_SPACE, name))
-    stored = (await execute("SELECT definition, key_types FROM kb_source WHERE name = $1", (name,))).first()
+    stored = (await execute("SELECT definition, facts FROM kb_source WHERE name = $1", (name,))).first()
     claimed = (await execute(_CLAIM, (name, until))).scalars().all()
     if stored is None or not claimed:
         return Outcome()
-    if stored.key_types is None:
+    source = Definition.from_json(stored.definition)
+    types: Sequence[Any] = (await execute(rows.KEY_TYPES, (source.table.sql, source.key))).all()
+    if stored.facts is None or len(types) < len(source.key):
         raise NeedsComparingError
     # Before the table is read, so that the read has every write that these stand for.
     seen = {row.entity_id: row for row in await execute(_SEEN, (claimed,))}
-    batch = _Batch(connection, preparer, Definition.from_json(stored.definition), stored.key_types)
+    batch = _Batch(connection, preparer, source, types)
     await batch.apply({entity: row.key_parts for entity, row in seen.items()})
 
     done = [each for entity, row in seen.items() if entity not in batch.postponed for each in row.ids]
@@ -94,7 +96,11 @@ async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str,
 
 class _Batch:
     def __init__(
-        self, connection: AsyncConnection, preparer: Preparer, source: Definition, key_types: Sequence[str]
+        self,
+        connection: AsyncConnection,
+        preparer: Preparer,
+        source: Definition,
+        key_types: Sequence[tuple[str, str]],
     ) -> None:
         self.outcome = Outcome()
         self.errors: dict[int, str] = {}

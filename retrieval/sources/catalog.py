@@ -19,7 +19,7 @@ _FAMILY = """
     ORDER BY depth, relname
 """
 _COLUMNS = """
-    SELECT attname, format_type(atttypid, atttypmod), attnotnull, attgenerated = 'v' FROM pg_attribute
+    SELECT attname, attnotnull, attgenerated = 'v' FROM pg_attribute
     WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _UNIQUE_KEYS = """
@@ -50,7 +50,6 @@ class Member(NamedTuple):
 
 
 class Column(NamedTuple):
-    type: str
     not_null: bool
     virtual: bool
 

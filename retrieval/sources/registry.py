@@ -127,8 +127,7 @@ def _compare(connection: Connection, name: str) -> int:
     if due is None:  # another worker has done it
         return 0
     source, facts = Definition.from_json(due[0]), due[1]
-    table = examine(connection, source)
-    if not table.is_followed(source):
+    if not examine(connection, source).is_followed(source):
         raise PgfreshError(
             f"Its trigger is missing or altered. As the table's owner, run: {source.command()}"
         )
@@ -140,10 +139,7 @@ def _compare(connection: Connection, name: str) -> int:
     _limit_waits(connection, LOCK_TIMEOUT)
     withdrawal = rows.withdrawal_sql(source, "SELECT unnest($1::bigint[])")
     [(removed,)] = psycopg.RawCursor(connection).execute(withdrawal.encode(), [gone])
-    connection.execute(
-        "UPDATE kb_source SET facts = %s, key_types = %s, problem = NULL WHERE name = %s",
-        [facts, [table.columns[column].type for column in source.key], name],
-    )
+    connection.execute("UPDATE kb_source SET facts = %s, problem = NULL WHERE name = %s", [facts, name])
     return int(removed)
 
 

@@ -17,6 +17,18 @@ SETTINGS = """
         ('extra_float_digits', '1'), ('bytea_output', 'hex'), ('row_security', 'off'), ('jit', 'off'),
         ('lock_timeout', '200ms')) AS settings (name, value)
 """
+# For each of a table's key columns, its type and the schema of its `=`, which may be off the search path.
+# A domain gives way to its base type, since a deleted row's key need not pass the checks that it has now.
+KEY_TYPES = """
+    WITH RECURSIVE types (place, oid) AS (
+        SELECT place, atttypid FROM unnest($2::text[]) WITH ORDINALITY AS key (name, place)
+        JOIN pg_attribute ON attrelid = to_regclass($1) AND attname = key.name
+        UNION ALL SELECT place, typbasetype FROM types JOIN pg_type USING (oid) WHERE typtype = 'd')
+    SELECT format_type(t.oid, -1), coalesce(oprnamespace::regnamespace::text, 'pg_catalog')
+    FROM types JOIN pg_type t USING (oid) LEFT JOIN pg_operator
+        ON (oprname, oprleft, oprright, oprnamespace) = ('=', t.oid, t.oid, typnamespace)
+    WHERE typtype <> 'd' ORDER BY place
+"""
 
 
 def published(source: Definition, *, only: str = "true") -> str:
@@ -44,10 +56,12 @@ def _fingerprint(source: Definition) -> str:
     return f"concat(kb_hash(r.title), kb_hash(r.body), kb_hash(r.attributes), {options})"
 
 
-def batch_sql(source: Definition, key_types: Sequence[str]) -> str:
+def batch_sql(source: Definition, key_types: Sequence[tuple[str, str]]) -> str:
     """Takes a JSON list of keys' parts. `body` is NULL if it is too long, or the batch was already full."""
-    columns = ", ".join(f"t.{identifier(column)}" for column in source.key)
-    wanted = ", ".join(f"CAST(wanted.parts ->> {n} AS {kind})" for n, kind in enumerate(key_types))
+    is_wanted = " AND ".join(
+        f"t.{identifier(column)}::{kind} OPERATOR({schema}.=) (wanted.parts ->> {n})::{kind}"
+        for n, (column, (kind, schema)) in enumerate(zip(source.key, key_types, strict=True))
+    )
     return f"""
         SELECT {_key(source)} AS key, kb_source_entity({_key(source)}) AS entity_id,
                {_fingerprint(source)} AS fingerprint, title, attributes, length(body) AS characters,
@@ -55,7 +69,7 @@ def batch_sql(source: Definition, key_types: Sequence[str]) -> str:
                      AND sum(length(body)) OVER (ROWS UNBOUNDED PRECEDING) - length(body) < {BATCH_SIZE}
                     THEN body END AS body
         FROM jsonb_array_elements(CAST($1::text AS jsonb)) AS wanted (parts),
-             LATERAL ({published(source, only=f"({columns}) = ({wanted})")} OFFSET 0) AS r"""
+             LATERAL ({published(source, only=is_wanted)} OFFSET 0) AS r"""
 
 
 def comparison_sql(source: Definition) -> str:

@@ -99,6 +99,25 @@ async def test_keys_of_any_type_whatever_the_writers_settings(kb, sql):
     assert (report.added, report.removed, report.problems) == (5, 5, [])
 
 
+async def test_keys_whose_types_are_off_the_search_path_or_are_altered(kb, sql):
+    sql.execute(
+        """CREATE SCHEMA extras; CREATE EXTENSION ltree SCHEMA extras;
+           CREATE DOMAIN code AS char(2); CREATE DOMAIN stage AS status;
+           CREATE TABLE pages (path extras.ltree, code code, stage stage, body text,
+                               PRIMARY KEY (path, code, stage));
+           INSERT INTO pages VALUES ('a.b', 'EN', 'draft', 'linen')"""
+    )
+    await kb.sources.add("pages", text="body")
+    assert (await kb.sources.sync()).added == 1
+    sql.execute(
+        """UPDATE pages SET code = 'en';
+           ALTER DOMAIN code ADD CHECK (VALUE = lower(VALUE)); ALTER DOMAIN code RENAME TO language"""
+    )
+    report = await kb.sources.sync()
+    assert (report.added, report.removed, report.problems) == (1, 1, [])
+    assert await shown(kb, "linen") == ["pages/a.b/en/draft"]
+
+
 async def test_text_comes_from_several_columns_in_any_format(kb, sql):
     sql.execute("CREATE TABLE pages (slug text PRIMARY KEY, lead text, html text)")
     sql.execute(
