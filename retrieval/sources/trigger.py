@@ -28,6 +28,13 @@ BEGIN
             new_key := NULL;
         END;
     END;
+    IF to_regproc('kb_enqueue') IS NULL THEN
+        -- The knowledge base's schema was renamed. It may get its name back, so the write must leave a mark.
+        EXECUTE format('INSERT INTO %s.kb_source_queue (source) VALUES ($1)', (
+            SELECT pronamespace::regnamespace FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+            WHERE tgrelid = TG_RELID AND tgname = TG_NAME)) USING {name};
+        RETURN NULL;
+    END IF;
     -- With no key, as after a TRUNCATE, this stands for every row.
     PERFORM kb_enqueue({name}, coalesce(new_key, old_key));
     IF old_key <> new_key THEN

@@ -48,6 +48,15 @@ async def test_a_writer_still_learns_its_new_id_from_lastval(kb, sql):
     assert sql.execute("SELECT lastval()").fetchone() == (700,)
 
 
+async def test_a_write_while_the_schema_has_another_name_succeeds_and_is_not_lost(kb, kb_dsn, databases):
+    with psycopg.connect(databases.as_superuser(kb_dsn)) as admin:
+        admin.execute("ALTER SCHEMA public RENAME TO aside; DELETE FROM aside.articles WHERE id = 2")
+        admin.execute("ALTER SCHEMA aside RENAME TO public")
+    assert await shown(kb) == []
+    await kb.sources.sync()
+    assert await shown(kb) == ["articles/1"]
+
+
 async def test_a_trigger_that_is_off_is_left_off(kb, sql):
     sql.execute("ALTER TABLE articles DISABLE TRIGGER USER")
     [problem] = (await kb.sources.sync()).problems
