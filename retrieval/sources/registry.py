@@ -26,7 +26,7 @@ NEEDS_COMPARING = """(s.facts IS DISTINCT FROM kb_source_facts(s)
 def add(connection: Connection, source: Definition, *, replacing: bool, lock_timeout: float) -> bool:
     """Returns whether anything had to change. Nothing is read from the table yet."""
     with _alone(connection, source.name, lock_timeout):
-        schema, name = _trigger_of(connection, source.name)
+        name = _trigger_of(connection, source.name)[1]
         table = Table(connection, source.table, name)
         source = replace(source, table=table.name, key=source.key or table.primary_key)
         table.require_suitable(source)
@@ -53,7 +53,7 @@ def add(connection: Connection, source: Definition, *, replacing: bool, lock_tim
         # Last, as writers wait from here until the commit.
         if earlier and earlier.table != source.table:
             connection.execute(trigger.uninstall_sql(name).encode())
-        _install_trigger(connection, source, schema, name)
+        _install_trigger(connection, source, table)
     return True
 
 
@@ -114,8 +114,8 @@ def examine(connection: Connection, source: Definition) -> Table:
 def _mend_trigger(connection: Connection, name: str) -> None:
     """After DISABLE and ENABLE it no longer fires ALWAYS, and a table that was swapped in has none."""
     source = _definition(connection, name)
-    if source and not examine(connection, source).is_followed(source):
-        _install_trigger(connection, source, *_trigger_of(connection, name))
+    if source and not (table := examine(connection, source)).is_followed(source):
+        _install_trigger(connection, source, table)
 
 
 def _compare(connection: Connection, name: str) -> int:
@@ -158,7 +158,11 @@ def _trigger_of(connection: Connection, source: str) -> tuple[str, str]:
     return schema, name or f"kb_source_{content_hash(f'{schema}/{source}').hex[:12]}"
 
 
-def _install_trigger(connection: Connection, source: Definition, schema: str, name: str) -> None:
+def _install_trigger(connection: Connection, source: Definition, table: Table) -> None:
+    schema, name = _trigger_of(connection, source.name)
+    if table.family[0].trigger_state is None:
+        # The table that this one replaced may still have it, and could then not become its partition.
+        connection.execute(trigger.uninstall_sql(name).encode())
     for statement in trigger.install_sql(source, schema, name):
         connection.execute(statement.encode())
 

@@ -57,6 +57,15 @@ async def test_a_write_while_the_schema_has_another_name_succeeds_and_is_not_los
     assert await shown(kb) == ["articles/1"]
 
 
+async def test_a_table_can_become_a_partition_of_the_one_that_replaced_it(kb, sql):
+    sql.execute("ALTER TABLE articles RENAME TO old")
+    sql.execute("CREATE TABLE articles (LIKE old INCLUDING ALL) PARTITION BY RANGE (id)")
+    await kb.sources.sync()
+    sql.execute("ALTER TABLE articles ATTACH PARTITION old DEFAULT")
+    await kb.sources.sync()
+    assert await shown(kb) == BOTH
+
+
 async def test_a_trigger_that_is_off_is_left_off(kb, sql):
     sql.execute("ALTER TABLE articles DISABLE TRIGGER USER")
     [problem] = (await kb.sources.sync()).problems
