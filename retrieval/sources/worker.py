@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from uuid import UUID
 
+import psycopg
 from sqlalchemy.exc import DBAPIError
 
 from db_triggers.connect import open_psycopg
@@ -81,10 +82,14 @@ async def in_thread(
 
     def run() -> T:
         with translated(), open_psycopg(Dsn.parse(require_url(runtime.settings))) as connection:
-            connection.prepare_threshold = None  # it may go through a pooler
             return work(connection, *args, **kwargs)
 
     return await asyncio.to_thread(run)
+
+
+def _cause(error: Exception) -> str:
+    wrapped = getattr(error, "orig", None)
+    return first_line((wrapped.__cause__ or wrapped) if wrapped else error)
 
 
 class Worker:
@@ -108,6 +113,8 @@ class Worker:
                 raise
             except PgfreshError as error:
                 problems.append(f"{name}: {error}")
+            except (DBAPIError, psycopg.Error) as error:
+                problems.append(f"{name}: The database reported: {_cause(error)}. Run this again.")
         await statistics.refresh_if_due(self._runtime.engine)
         if embedding := preparer.embedding:
             try:
@@ -201,8 +208,8 @@ class Worker:
     def _attempt(self, activity: str) -> Iterator[None]:
         try:
             yield
-        except (PgfreshError, ModelError, DBAPIError, OSError) as error:
-            message = first_line(getattr(error, "orig", None) or error)
+        except Exception as error:
+            message = _cause(error)
             if activity not in self._trouble or self._trouble[activity][0] != message:
                 logger.warning("The %s is held up, and will be tried again. %s", activity, message)
             self._trouble[activity] = message, time.monotonic()

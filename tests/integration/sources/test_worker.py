@@ -17,6 +17,7 @@ from tests.support.models import HashingEmbedder
 from tests.support.waiting import await_until
 
 NEW = "INSERT INTO articles VALUES (3, 'Hat', 'wool felt')"
+BLOCKED = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 
 @asynccontextmanager
@@ -63,6 +64,21 @@ async def test_it_outlives_a_failing_model_a_lost_connection_and_a_truncate(kb, 
         sql.execute(f"TRUNCATE articles; {NEW}")
         model.error = None
         await await_until(lambda: not queued(sql) and vectors(sql) == 3)
+    assert await shown(kb) == ["articles/3"]
+
+
+async def test_it_outlives_a_comparison_that_is_cancelled(kb, kb_dsn, sql, monkeypatch):
+    monkeypatch.setattr(worker, "LOOK_SECONDS", 0.05)
+    sql.execute(f"TRUNCATE articles; {NEW}")
+    with psycopg.connect(kb_dsn) as obstacle:
+        obstacle.execute("SELECT FROM kb_source FOR UPDATE")
+        once = asyncio.create_task(kb.sources.sync())
+        await await_until(lambda: sql.execute(f"SELECT pg_cancel_backend(pid) {BLOCKED}").rowcount)
+        assert "canceling statement" in (await once).problems[0]
+        async with watching(kb):
+            await await_until(lambda: sql.execute(f"SELECT pg_cancel_backend(pid) {BLOCKED}").rowcount)
+            obstacle.rollback()
+            await await_until(lambda: not queued(sql))
     assert await shown(kb) == ["articles/3"]
 
 
