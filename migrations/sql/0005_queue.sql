@@ -19,6 +19,7 @@ CREATE TABLE kb_source_queue (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
     source text NOT NULL,
     entity_id bigint,
+    -- Empty if a comparison found no row for the entity.
     key_parts text[],
     -- Rows that a comparison queued give way to those that were just written.
     bulk boolean NOT NULL DEFAULT false,

@@ -39,8 +39,9 @@ _CLAIM = f"""
     WHERE pg_try_advisory_xact_lock(entity_id) LIMIT {BATCH}
 """
 _SEEN = """
-    SELECT entity_id, array_agg(id) AS ids, min(to_json(key_parts)::text) AS key_parts FROM kb_source_queue
-    WHERE entity_id = ANY ($1::bigint[]) GROUP BY entity_id
+    SELECT entity_id, array_agg(id) AS ids,
+           coalesce(min(to_json(key_parts)::text) FILTER (WHERE key_parts <> '{}'), '[]') AS key_parts
+    FROM kb_source_queue WHERE entity_id = ANY ($1::bigint[]) GROUP BY entity_id
 """
 _FACTS_HOLD = "SELECT facts = kb_source_facts(s) FROM kb_source s WHERE name = $1"
 _INSERT = """
@@ -209,5 +210,5 @@ class _Batch:
     async def _withdraw(self, withdrawn: list[int]) -> int:
         if not withdrawn:
             return 0
-        query = rows.withdrawal_sql(self._source, "SELECT unnest($1::bigint[])")
+        query = rows.withdrawal_sql(self._source)
         return int((await self._connection.exec_driver_sql(query, (withdrawn,))).scalar_one())

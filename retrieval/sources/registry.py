@@ -79,8 +79,8 @@ def require(connection: Connection, name: str) -> Definition:
     raise InputError(f"There is no source {name!r}. There are: {', '.join(known) or 'none'}.")
 
 
-def compare(connection: Connection, name: str) -> int:
-    """Queues what differs, which ends the withholding of a source. Returns how many documents it removed.
+def compare(connection: Connection, name: str) -> None:
+    """Queues what differs, which ends the withholding of a source.
 
     Raises `PgfreshError`, and notes it for `doctor`, if the source cannot be followed.
     """
@@ -89,7 +89,7 @@ def compare(connection: Connection, name: str) -> int:
         with _alone(connection, name, LOCK_TIMEOUT):
             _mend_trigger(connection, name)
         with _alone(connection, name, LOCK_TIMEOUT):
-            return _compare(connection, name)
+            _compare(connection, name)
     except PgfreshError as error:
         connection.execute(
             "UPDATE kb_source SET problem = %s WHERE name = %s AND problem IS DISTINCT FROM %s",
@@ -118,14 +118,14 @@ def _mend_trigger(connection: Connection, name: str) -> None:
         _install_trigger(connection, source, table)
 
 
-def _compare(connection: Connection, name: str) -> int:
+def _compare(connection: Connection, name: str) -> None:
     # The facts come first. Whatever changes after this makes them untrue, and calls for another comparison.
     due = connection.execute(
         f"SELECT definition, kb_source_facts(s) FROM kb_source s WHERE name = %s AND {NEEDS_COMPARING}",
         [name],
     ).fetchone()
     if due is None:  # another worker has done it
-        return 0
+        return
     source, facts = Definition.from_json(due[0]), due[1]
     if not examine(connection, source).is_followed(source):
         raise PgfreshError(
@@ -135,12 +135,10 @@ def _compare(connection: Connection, name: str) -> int:
     # The comparison covers what was queued before it. Later rows stay.
     connection.execute("DELETE FROM kb_source_queue WHERE source = %s", [name])
     connection.execute(rows.SETTINGS)
-    gone = [entity for (entity,) in connection.execute(rows.comparison_sql(source).encode())]
+    # The user's migrations wait from here until the commit, so all else is left to the batches.
+    connection.execute(rows.comparison_sql(source).encode())
     _limit_waits(connection, LOCK_TIMEOUT)
-    withdrawal = rows.withdrawal_sql(source, "SELECT unnest($1::bigint[])")
-    [(removed,)] = psycopg.RawCursor(connection).execute(withdrawal.encode(), [gone])
     connection.execute("UPDATE kb_source SET facts = %s, problem = NULL WHERE name = %s", [facts, name])
-    return int(removed)
 
 
 def _definition(connection: Connection, name: str) -> Definition | None:

@@ -73,7 +73,7 @@ def batch_sql(source: Definition, key_types: Sequence[tuple[str, str]]) -> str:
 
 
 def comparison_sql(source: Definition) -> str:
-    """Queues each row that its mirror lacks or has otherwise, and gives the entities that have no row."""
+    """Queues each row that its mirror lacks or has otherwise, and each entity that has no row."""
     return f"""
         WITH theirs AS MATERIALIZED (
             SELECT key_parts, {_key(source)} AS key, kb_hash({_fingerprint(source)}) AS input_hash
@@ -81,27 +81,23 @@ def comparison_sql(source: Definition) -> str:
         ), ours AS (
             SELECT e.id, e.key, d.input_hash FROM kb_entity e LEFT JOIN kb_document d ON d.entity_id = e.id
             WHERE e.source = {literal(source.label)}
-        ), differing AS (
-            SELECT theirs.key, key_parts, ours.id
-            FROM theirs FULL JOIN ours ON ours.key = theirs.key COLLATE "C"
-            WHERE theirs.input_hash IS DISTINCT FROM ours.input_hash OR theirs.key IS NULL
-        ), queued AS (
-            INSERT INTO kb_source_queue (source, entity_id, key_parts, bulk)
-            SELECT {literal(source.name)}, kb_source_entity(key), key_parts, true
-            FROM differing WHERE key IS NOT NULL
         )
-        SELECT id FROM differing WHERE key IS NULL"""
+        INSERT INTO kb_source_queue (source, entity_id, key_parts, bulk)
+        SELECT {literal(source.name)}, coalesce(kb_source_entity(theirs.key), ours.id),
+               coalesce(key_parts, '{{}}'), true
+        FROM theirs FULL JOIN ours ON ours.key = theirs.key COLLATE "C"
+        WHERE theirs.input_hash IS DISTINCT FROM ours.input_hash OR theirs.key IS NULL"""
 
 
-def withdrawal_sql(source: Definition, entities: str) -> str:
-    """Removes the entities that a query selects, and counts those that were published.
+def withdrawal_sql(source: Definition) -> str:
+    """Takes entities' ids. Removes them, and counts those that were published.
 
     One that is blocked stays as an empty draft, so that it is still blocked if its row comes back.
     """
     return f"""
         WITH withdrawn AS (
             SELECT id, status, EXISTS (SELECT FROM kb_blocked WHERE entity_id = id) AS blocked
-            FROM kb_entity WHERE id IN ({entities}) AND source = {literal(source.label)}
+            FROM kb_entity WHERE id = ANY ($1::bigint[]) AND source = {literal(source.label)}
         ), kept AS (
             UPDATE kb_entity SET status = 'draft', title = '', attributes = '{{}}'
             WHERE id IN (SELECT id FROM withdrawn WHERE blocked) RETURNING id

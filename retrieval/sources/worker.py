@@ -131,7 +131,7 @@ class Worker:
     async def _drain(self, name: str, preparer: Preparer, progress: Progress) -> None:
         while True:
             if any(due for each, due, _ in await self._sources() if each == name):
-                await self._compare(name)
+                await in_thread(self._runtime, registry.compare, name)
             async with transaction(self._runtime.engine) as connection:
                 latest = await connection.exec_driver_sql(_LATEST, (name,))
             until, done = latest.scalar_one(), 0
@@ -166,7 +166,7 @@ class Worker:
                 continue
             with self._attempt(activity), suppress(NeedsComparingError):
                 if needs_comparing:
-                    await self._compare(name)
+                    await in_thread(self._runtime, registry.compare, name)
                 if needs_comparing or waits:
                     outcome = await self._batch(name, await self._preparer(), _EVER)
                     rows += outcome.rows
@@ -208,7 +208,7 @@ class Worker:
     def _attempt(self, activity: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except Exception as error:  # whatever it is, the other sources must go on
             message = _cause(error)
             if activity not in self._trouble or self._trouble[activity][0] != message:
                 logger.warning("The %s is held up, and will be tried again. %s", activity, message)
@@ -229,9 +229,6 @@ class Worker:
     async def _count_waiting(self, name: str, until: datetime) -> int:
         async with transaction(self._runtime.engine) as connection:
             return int((await connection.exec_driver_sql(_WAITING, (name, until))).scalar_one())
-
-    async def _compare(self, name: str) -> None:
-        self._counts["removed"] += await in_thread(self._runtime, registry.compare, name)
 
     async def _batch(self, name: str, preparer: Preparer, until: datetime) -> Outcome:
         try:

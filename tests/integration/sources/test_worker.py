@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from retrieval.metrics import Collector
 from retrieval.models.protocols import ModelError
 from retrieval.sources import rows, worker
-from tests.support.articles import BOTH, SOURCE, mirror, queued, shown
+from tests.support.articles import BOTH, ROWS, SOURCE, mirror, queued, shown
 from tests.support.models import HashingEmbedder
 from tests.support.waiting import await_until
 
@@ -132,6 +132,19 @@ async def test_it_gives_way_to_a_migration_and_then_goes_on(kb, kb_dsn, sql):
         migration.execute("ALTER TABLE articles ALTER title TYPE varchar(99)")
     assert (await syncing).added == 1
     assert await shown(kb) == [*BOTH, "articles/3"]
+
+
+async def test_emptying_the_mirror_holds_up_no_migration(kb, kb_dsn, sql):
+    sql.execute("TRUNCATE articles")
+    with psycopg.connect(kb_dsn) as obstacle:  # it stands for a mirror that takes minutes to delete
+        obstacle.execute("SELECT FROM kb_entity FOR UPDATE")
+        syncing = asyncio.create_task(kb.sources.sync())
+        await await_until(lambda: sql.execute(f"SELECT {BLOCKED}").rowcount)
+        sql.execute("LOCK articles NOWAIT; ALTER TABLE articles ADD COLUMN note text")
+        sql.execute(ROWS)
+    await syncing
+    await kb.sources.sync()
+    assert await shown(kb) == BOTH
 
 
 def random_write(chance, step):
