@@ -18,6 +18,9 @@ from retrieval.sources.definition import Definition
 _LOGGED_QUEUE = Watch(QUEUE.table, scope=QUEUE.scope, via="log")
 # With a source's name, this is the lock that workers share and that all here takes alone.
 LOCK_SPACE = int.from_bytes(b"pgfS")
+# Nobody asked for the mending of a trigger, and writers queue behind it. So it gives up soon, and before
+# PostgreSQL would choose between it and a writer in a deadlock.
+MENDING_TIMEOUT = 0.3
 # Of the source `s`: whether its table may have changed in a way that the queue does not show row by row.
 NEEDS_COMPARING = """(s.facts IS DISTINCT FROM kb_source_facts(s)
     OR s.name IN (SELECT source FROM kb_source_queue WHERE entity_id IS NULL OFFSET 0))"""
@@ -86,7 +89,7 @@ def compare(connection: Connection, name: str) -> None:
     """
     try:
         # A transaction of its own, so that the table's writers do not wait for the comparison.
-        with _alone(connection, name, LOCK_TIMEOUT):
+        with _alone(connection, name, MENDING_TIMEOUT):
             _mend_trigger(connection, name)
         with _alone(connection, name, LOCK_TIMEOUT):
             _compare(connection, name)

@@ -147,6 +147,18 @@ async def test_emptying_the_mirror_holds_up_no_migration(kb, kb_dsn, sql):
     assert await shown(kb) == BOTH
 
 
+@pytest.mark.parametrize("partitioned", [True])
+async def test_mending_a_trigger_gives_way_before_a_deadlock(kb, kb_dsn, sql):
+    sql.execute("ALTER TABLE articles ENABLE TRIGGER USER")
+    with psycopg.connect(kb_dsn) as writer:
+        writer.execute("UPDATE late SET body = 'wool, edited'")
+        syncing = asyncio.create_task(kb.sources.sync())
+        await await_until(lambda: syncing.done() or sql.execute(f"SELECT {BLOCKED}").rowcount)
+        await asyncio.to_thread(writer.execute, "UPDATE articles SET views = 1")
+        assert "locked" in (await syncing).problems[0]
+    assert (await kb.sources.sync()).changed == 1
+
+
 def random_write(chance, step):
     row, tenant = chance.randrange(12), chance.choice(("north", "south"))
     writes = {
