@@ -24,7 +24,7 @@ from retrieval.repo import documents, entities
 from retrieval.repo.documents import Draft
 from retrieval.sources import rows
 from retrieval.sources.definition import Definition
-from retrieval.sources.registry import LOCK_SPACE
+from retrieval.sources.registry import LOCK_SPACE, NO_TIME_LIMITS
 
 RETRY_AFTER = "10 minutes"
 DUE = "entity_id IS NOT NULL AND (retry_at IS NULL OR retry_at <= now())"
@@ -72,6 +72,7 @@ class Outcome:
 async def sync_batch(connection: AsyncConnection, preparer: Preparer, name: str, until: datetime) -> Outcome:
     """Takes rows that were queued no later than `until`, and that no other worker has."""
     execute = connection.exec_driver_sql
+    await execute(NO_TIME_LIMITS)
     await execute("SELECT pg_advisory_xact_lock_shared($1, hashtext($2))", (LOCK_SPACE, name))
     stored = (await execute("SELECT definition, facts FROM kb_source WHERE name = $1", (name,))).first()
     claimed = (await execute(_CLAIM, (name, until))).scalars().all()

@@ -21,6 +21,12 @@ LOCK_SPACE = int.from_bytes(b"pgfS")
 # Nobody asked for the mending of a trigger, and writers queue behind it. So it gives up soon, and before
 # PostgreSQL would choose between it and a writer in a deadlock.
 MENDING_TIMEOUT = 0.3
+# A role's limits are meant for its requests. Under them, one large row would fail its batch for ever.
+NO_TIME_LIMITS = """
+    SELECT set_config(name, '0', true)
+    FROM unnest(ARRAY['statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout']) name
+    WHERE current_setting(name, true) <> '0'
+"""
 # Of the source `s`: whether its table may have changed in a way that the queue does not show row by row.
 NEEDS_COMPARING = """(s.facts IS DISTINCT FROM kb_source_facts(s)
     OR s.name IN (SELECT source FROM kb_source_queue WHERE entity_id IS NULL OFFSET 0))"""
@@ -179,7 +185,7 @@ def _alone(connection: Connection, name: str, lock_timeout: float) -> Iterator[N
     try:
         with connection.transaction():
             connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            connection.execute("SET LOCAL statement_timeout = 0")
+            connection.execute(NO_TIME_LIMITS)
             connection.execute("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [LOCK_SPACE, name])
             _limit_waits(connection, lock_timeout)
             yield

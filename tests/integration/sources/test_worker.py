@@ -106,6 +106,12 @@ async def test_a_bad_row_holds_up_no_other_and_is_reported_everywhere(kb, sql):
     assert len(await shown(kb)) == 3
 
 
+async def test_a_row_that_outlasts_the_roles_time_limit_is_stored(kb, make_kb, sql):
+    sql.execute("ALTER TABLE kb_chunk ADD CHECK (content <> 'wool felt' OR pg_sleep(1.1) IS NOT NULL)")
+    sql.execute(f"ALTER DATABASE {sql.info.dbname} SET statement_timeout = '1s'; {NEW}")
+    assert (await make_kb(embedding=None).sources.sync()).added == 1
+
+
 async def test_large_rows_are_taken_a_few_at_a_time(kb, sql, monkeypatch):
     monkeypatch.setattr(rows, "BATCH_SIZE", 15)
     sql.execute("INSERT INTO articles SELECT n, '', 'ten letters' FROM generate_series(10, 15) AS n")
