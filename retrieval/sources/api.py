@@ -13,7 +13,8 @@ from retrieval.schema import DEFAULT_ENTITY_TYPE
 from retrieval.sources import registry
 from retrieval.sources.definition import Definition
 from retrieval.sources.status import SourceStatus, statuses
-from retrieval.sources.worker import SyncReport, Worker, in_thread
+from retrieval.sources.threads import in_thread
+from retrieval.sources.worker import SyncReport, Worker
 
 
 class Sources:

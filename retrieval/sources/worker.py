@@ -8,17 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 from uuid import UUID
 
 import psycopg
 from sqlalchemy.exc import DBAPIError
 
-from db_triggers.connect import open_psycopg
-from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.state import waiting
-from db_triggers.watches.installation import Connection
 from pgfresh.cache.advice import warn_once
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.embedding import Embedding
@@ -26,18 +23,15 @@ from retrieval.ingest.preparing import Preparer
 from retrieval.models.protocols import ModelError
 from retrieval.repo import statistics, vectors
 from retrieval.repo.engine import transaction
-from retrieval.repo.errors import translated
 from retrieval.runtime import Runtime
 from retrieval.schema import QUEUE
-from retrieval.settings import require_url
 from retrieval.sources import registry
 from retrieval.sources.batch import DUE, NeedsComparingError, Outcome, sync_batch
 from retrieval.sources.status import statuses
+from retrieval.sources.threads import in_thread
 
 logger = logging.getLogger("pgfresh")
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Progress = Callable[[str, int, int], object]
 
 # Without a notification, a worker looks this often: for retries, and for rows that a dead one had claimed.
@@ -73,18 +67,6 @@ class SyncReport:
     @property
     def ok(self) -> bool:
         return not self.problems
-
-
-async def in_thread(
-    runtime: Runtime, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-) -> T:
-    """Runs blocking work on a connection of its own."""
-
-    def run() -> T:
-        with translated(), open_psycopg(Dsn.parse(require_url(runtime.settings))) as connection:
-            return work(connection, *args, **kwargs)
-
-    return await asyncio.to_thread(run)
 
 
 def _cause(error: Exception) -> str:

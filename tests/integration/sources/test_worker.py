@@ -82,6 +82,16 @@ async def test_it_outlives_a_comparison_that_is_cancelled(kb, kb_dsn, sql, monke
     assert await shown(kb) == ["articles/3"]
 
 
+async def test_cancelling_ends_what_waits_in_the_database(kb, kb_dsn, sql):
+    with psycopg.connect(kb_dsn) as reader:
+        reader.execute("SELECT FROM articles")
+        removing = asyncio.create_task(kb.sources.remove("articles", lock_timeout=600))
+        await await_until(lambda: sql.execute(f"SELECT {BLOCKED}").rowcount)
+        removing.cancel()
+        await await_until(lambda: not sql.execute(f"SELECT {BLOCKED}").rowcount)
+    assert await shown(kb) == BOTH
+
+
 async def test_a_bad_row_holds_up_no_other_and_is_reported_everywhere(kb, sql):
     sql.execute("ALTER TABLE kb_chunk ADD CHECK (content <> 'refused')")
     sql.execute("UPDATE articles SET title = repeat('long ', 999) WHERE id = 1")
