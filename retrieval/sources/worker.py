@@ -48,6 +48,10 @@ _SOURCES = f"""
            EXISTS (SELECT FROM kb_source_queue WHERE source = name AND {DUE})
     FROM kb_source s ORDER BY name
 """
+_RETRY_NOW = """
+    UPDATE kb_source_queue SET retry_at = now() WHERE id IN (
+        SELECT id FROM kb_source_queue WHERE source = $1 AND retry_at > now() FOR UPDATE SKIP LOCKED)
+"""
 _LATEST = "SELECT coalesce(max(queued_at), now()) FROM kb_source_queue WHERE source = $1"
 _WAITING = f"""
     SELECT count(DISTINCT entity_id) FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
@@ -86,7 +90,7 @@ class Worker:
         self._trouble: dict[str, tuple[str, float]] = {}  # for each activity, its last error and when
 
     async def sync_once(self, progress: Progress) -> SyncReport:
-        """Deals with all that was committed before the call."""
+        """Deals with all that was committed before the call, and tries the failed rows again."""
         preparer, problems = await self._preparer(), []
         for name, _, _ in await self._sources():
             try:
@@ -111,6 +115,8 @@ class Worker:
         return SyncReport(**self._counts, embedded=embedding.embedded if embedding else 0, problems=problems)
 
     async def _drain(self, name: str, preparer: Preparer, progress: Progress) -> None:
+        async with transaction(self._runtime.engine) as connection:
+            await connection.exec_driver_sql(_RETRY_NOW, (name,))
         while True:
             if any(due for each, due, _ in await self._sources() if each == name):
                 await in_thread(self._runtime, registry.compare, name)

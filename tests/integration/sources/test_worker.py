@@ -122,6 +122,14 @@ async def test_a_row_that_outlasts_the_roles_time_limit_is_stored(kb, make_kb, s
     assert (await make_kb(embedding=None).sources.sync()).added == 1
 
 
+async def test_a_failed_row_is_stored_as_soon_as_its_remedy_is_followed(kb, sql):
+    sql.execute(f"INSERT INTO kb_entity (key) VALUES ('articles/3'); {NEW}")
+    assert "Another document has this key. Remove it" in (await kb.sources.sync()).problems[0]
+    sql.execute("DELETE FROM kb_entity WHERE key = 'articles/3'")
+    report = await kb.sources.sync()
+    assert (report.added, report.problems) == (1, [])
+
+
 async def test_large_rows_are_taken_a_few_at_a_time(kb, sql, monkeypatch):
     monkeypatch.setattr(rows, "BATCH_SIZE", 15)
     sql.execute("INSERT INTO articles SELECT n, '', 'ten letters' FROM generate_series(10, 15) AS n")
