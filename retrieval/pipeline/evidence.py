@@ -37,6 +37,7 @@ class Place(NamedTuple):
 
     entity_id: int
     chunk_id: int
+    relevance: float
     score: float
 
 
@@ -66,16 +67,20 @@ def total(relevance: float, bonus: float) -> float:
     return round(relevance + bonus, DIGITS)
 
 
-def choose(candidates: Sequence[Candidate], scorer: PassageScorer, rules: Rules, places: int) -> list[Place]:
+def relevant(candidates: Sequence[Candidate], scorer: PassageScorer) -> list[tuple[Candidate, float]]:
+    """Each with its relevance."""
+    scores = _scores([candidate.features for candidate in candidates], scorer)
+    return [(each, score) for each, (score, _) in zip(candidates, scores, strict=True) if score is not None]
+
+
+def choose(candidates: Sequence[tuple[Candidate, float]], rules: Rules, places: int) -> list[Place]:
     """The best `places` entities. Ties go to the earlier one."""
     best: dict[int, tuple[float, int, str]] = {}
-    scores = _scores([candidate.features for candidate in candidates], scorer)
-    for (chunk_id, entity_id, title, _, _), (relevance, _) in zip(candidates, scores, strict=True):
-        if relevance is not None:
-            rival = relevance, -chunk_id, title
-            best[entity_id] = max(rival, best.get(entity_id, rival))
+    for (chunk_id, entity_id, title, _, _), relevance in candidates:
+        rival = relevance, -chunk_id, title
+        best[entity_id] = max(rival, best.get(entity_id, rival))
     pool = [
-        Place(entity_id, -negated_chunk_id, total(relevance, rules.bonus(entity_id, title)))
+        Place(entity_id, -negated_chunk_id, relevance, total(relevance, rules.bonus(entity_id, title)))
         for entity_id, (relevance, negated_chunk_id, title) in best.items()
     ]
     return sorted(pool, key=lambda place: (-place.score, place.entity_id))[:places]

@@ -28,7 +28,10 @@ class Basis:
     model: str | None
     rules: Rules
     members: frozenset[int]
-    """The whole pool: the earlier pages too, and all that the reranker and MMR draw on."""
+    """The whole pool: the earlier pages too, and all that the reranker and MMR draw on.
+
+    If a long document was read in part, also the entities that compete with it to be candidates.
+    """
     restriction: Restriction
     bar: float
     """What a newcomer must reach. Where a place was left free, it is minus infinity."""

@@ -16,7 +16,7 @@ from retrieval.pipeline import candidates, evidence, hints, support
 from retrieval.pipeline.assembly import Findings, as_evidence, assemble
 from retrieval.pipeline.evidence import Block, Rules
 from retrieval.pipeline.model_caches import CachedEmbedder, CachedReranker
-from retrieval.pipeline.offers import make_offers
+from retrieval.pipeline.offers import EARNED, make_offers
 from retrieval.pipeline.proof import Basis
 from retrieval.repo import passages, search
 from retrieval.repo.engine import Executor
@@ -138,10 +138,7 @@ class _Run:
     async def _gather(
         self, executor: Executor, corpus: Corpus, scorer: PassageScorer
     ) -> tuple[list[Block], Basis]:
-        """Chooses entities among the candidates, then reads them.
-
-        What an entity contributes comes from that reading alone, and so depends on no other entity.
-        """
+        """Chooses entities among the candidates, then reads them."""
         request, restriction = self.request, self.request.restriction
         model = self.embedder.name if self.embedder else None
         space = None if model is None or scorer.vector is None else (model, len(scorer.vector))
@@ -150,11 +147,15 @@ class _Run:
         found = await candidates.gather(
             executor, corpus, scorer, space, restriction, rules.boosts, self.places
         )
-        pool = evidence.choose(found, scorer, rules, self.places)
+        rated = evidence.relevant(found, scorer)
+        pool = evidence.choose(rated, rules, self.places)
 
         due = pool if self.wide else pool[request.offset :]
         whole = {place.entity_id: number < WIDE_POOL for number, place in enumerate(due)}
-        matches = {place.chunk_id for place in due} | {c.chunk_id for c in found if whole.get(c.entity_id)}
+        # A passage below its entity's floor could earn no place in the context.
+        floors = {place.entity_id: EARNED * place.relevance for place in due[:WIDE_POOL]}
+        matches = {place.chunk_id for place in due}
+        matches.update(c.chunk_id for c, relevance in rated if relevance >= floors.get(c.entity_id, math.inf))
         blocks = []
         if due:
             terms = list(scorer.shares)
@@ -168,6 +169,11 @@ class _Run:
 
         members = frozenset(place.entity_id for place in pool)
         bar = pool[-1].score if len(pool) == self.places else -math.inf
+        if in_part := [floors[b.entity.id] for b in blocks if b.entity.in_part and b.entity.id in floors]:
+            # A long document is read around its candidates, and any entity's passages can crowd those out.
+            floor = min(in_part)
+            members |= {c.entity_id for c, relevance in rated if relevance >= floor}
+            bar = min(bar, floor + min([0, *rules.boosts.values()]))
         return blocks, Basis(scorer, model, rules, members, restriction, bar, corpus.pgvector)
 
     async def _refine(self, blocks: list[Block], rules: Rules) -> list[Block]:

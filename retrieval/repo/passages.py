@@ -44,6 +44,8 @@ class StoredEntity(NamedTuple):
     summary: str | None
     passages: Sequence[StoredPassage]
     """In reading order."""
+    in_part: bool = False
+    """Only the matches and their neighbours were read."""
 
 
 async def read_entities(
@@ -69,17 +71,18 @@ async def read_entities(
         "default_type": DEFAULT_ENTITY_TYPE,
     }
     rows = await executor.execute(_statement(visible(restriction, parameters), space, LONG), parameters)
-    described, passages = {}, defaultdict(list)
+    described, in_part, passages = {}, {}, defaultdict(list)
     for entity, description, chunk, position, page, heading, content, digest, summary, *scored in rows.all():
         if description is not None:
-            described[entity] = json.loads(description)
+            *described[entity], in_part[entity] = json.loads(description)
         if digest is not None:  # a chunk that was written with the triggers off has no passage
             held = known.get(digest) or features(terms, *scored)
             passages[entity].append(
                 StoredPassage(chunk, position, page, heading, content, digest, summary, held)
             )
+    reading_order = attrgetter("position", "chunk_id")
     return [
-        StoredEntity._make([entity, *described[entity], sorted(read, key=attrgetter("position", "chunk_id"))])
+        StoredEntity._make([entity, *described[entity], sorted(read, key=reading_order), in_part[entity]])
         for entity, read in passages.items()
     ]
 

@@ -8,7 +8,8 @@ SELECT e.id,
            (SELECT summary FROM kb_summary s WHERE s.entity_id = e.id AND s.content_hash = (
                 SELECT kb_hash(string_agg(CAST(p.content_hash AS text), ' ' ORDER BY c.position, c.id))
                 FROM kb_chunk c JOIN kb_passage p ON p.chunk_id = c.id WHERE c.entity_id = e.id)
-            AND e.summarized)
+            AND e.summarized),
+           e.positions IS NOT NULL
        ) AS text) END,
        c.id, c.position, c.page, c.heading, c.content, p.content_hash,
        CASE WHEN e.summarized THEN (

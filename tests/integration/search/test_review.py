@@ -8,8 +8,8 @@ from psycopg.types.json import Jsonb
 
 from pgfresh.cache.ttl_cache import store_of
 from retrieval import invalidate_cache
-from retrieval.pipeline import proof
-from retrieval.repo import statistics
+from retrieval.pipeline import candidates, proof
+from retrieval.repo import passages, statistics
 from retrieval.runtime import runtime_of
 from retrieval.service import review
 from tests.support.knowledge import add, embed, keys
@@ -229,3 +229,20 @@ async def test_a_setting_turns_it_off(make_kb, sql):
     kb = await warmed(make_kb, sql, retrieval_selective_invalidation=False)
     add(sql, "other", "tweed")
     assert await missed(kb) == 3
+
+
+@pytest.mark.parametrize("change", ["published", "draft"])
+async def test_a_long_documents_passages_follow_the_candidates_that_crowd_them(make_kb, sql, change):
+    chunks = [f"Section {n}." for n in range(passages.LONG + 10)]
+    chunks[20], chunks[90] = "wool wool", "wool coat hat"
+    add(sql, "long", *chunks)
+    crowd = ["wool coat"] * candidates.MIN_CANDIDATES
+    add(sql, "crowd", *crowd, status="draft" if change == "published" else "published")
+    kb, uncached = make_kb(embedding=None, **PATIENT), make_kb(embedding=None, retrieval_cache_enabled=False)
+    before = await kb.search("wool", top_k=1)
+
+    add(sql, "faint", "wool " + "tweed " * 1000)
+    assert await kb.search("wool", top_k=1, strict=True) is before
+
+    sql.execute("UPDATE kb_entity SET status = %s WHERE key = 'crowd'", [change])
+    assert await kb.search("wool", top_k=1, strict=True) == await uncached.search("wool", top_k=1) != before
