@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,8 @@ from tqdm import tqdm
 from retrieval.outcome import Step
 
 DATABASE_HELP = "The database. Default: DATABASE_URL, else a private local server."
+# What a shell reports for a program that SIGPIPE ended.
+PIPE_CLOSED = 141
 
 # Escape sequences, and the marks that make text read in another order than it is stored.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,7 +30,11 @@ def one_line(text: str) -> str:
 
 
 def show(text: str = "") -> None:
-    click.echo(safe(text))
+    try:
+        click.echo(safe(text))
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit.
+        sys.exit(PIPE_CLOSED)
 
 
 def tell(text: str) -> None:
@@ -36,7 +43,7 @@ def tell(text: str) -> None:
 
 def show_json(document: Any) -> None:
     text = json.dumps(document, default=str, ensure_ascii="utf" not in (sys.stdout.encoding or "").lower())
-    click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    show(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
 def result(as_json: bool, document: Any, text: str) -> None:

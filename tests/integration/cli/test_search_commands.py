@@ -99,3 +99,9 @@ def test_without_the_models_extra_search_says_so_and_answers_by_words(run, kb_ds
     outcome = run(kb_dsn, "search", "wool", "--json", RETRIEVAL_EMBEDDING_MODEL="not/loaded-yet")
     assert (outcome["found"], outcome["degraded"]) == (True, True)
     assert "pip install 'pgfresh[models]'" in caplog.text
+
+
+def test_a_closed_pipe_ends_a_command_quietly(cli):
+    with cli.start("search", "wool") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)
