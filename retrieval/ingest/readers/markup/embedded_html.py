@@ -27,6 +27,8 @@ _CONTAINERS = "html head body picture video audio button label svg dialog thead 
 _KNOWN = {*BREAKS, *MARKS, *_INLINE.split(), *_CONTAINERS.split()} - {"text"}
 _HIDEABLE = {*_KNOWN, "script", "style", "template", "noscript", "nav", "iframe"}
 _NEVER_CLOSED = {"br", "hr", "img", "wbr", "p", "li", "meta", "source"}
+# With no end tag to vouch for it, `<p` may be a comparison, as in "if n <p and k > 3".
+_SURELY_ATTRIBUTES = re.compile(r"\s*+(?:[a-zA-Z][\w:.-]*+\s*+(?:=(?!.*\n[ \t]*+\n).*)?)?/?", re.DOTALL)
 # Stands where something was taken out, until the space around it has been closed up.
 _CUT = "\0"
 _AROUND_CUTS = re.compile(r"(?<![ \t\n\0])[ \t\n]*+\0[ \t\n\0]*+")
@@ -53,7 +55,7 @@ def without_html(text: str, code: Sequence[range]) -> str:
             end = tokens[ends[at]][1]
             blocks = read_html(text[match.start() : end]).blocks
             seen = "\n\n".join([_CUT, *(_as_markdown(block, tag) for block in blocks), _CUT])
-        elif tag in _NEVER_CLOSED or (tag in _KNOWN and (at in ends or at in closings)):
+        elif (tag in _KNOWN and (at in ends or at in closings)) or _stands_alone(match, tag):
             seen = _in_place_of(match, tag)
         else:
             continue
@@ -91,6 +93,10 @@ def _ends(tokens: Sequence[tuple[re.Match[str], int]]) -> dict[int, int]:
             elif opened[tag]:
                 ends[opened[tag].pop()] = at
     return ends
+
+
+def _stands_alone(match: re.Match[str], tag: str) -> bool:
+    return tag in _NEVER_CLOSED and bool(_SURELY_ATTRIBUTES.fullmatch(match["attributes"] or ""))
 
 
 def _hides(match: re.Match[str], tag: str) -> bool:
