@@ -25,6 +25,7 @@ from retrieval.ingest.links import link_targets
         ("a.md", "If n <p we shrink.\n\nStop at k > 3.", "If n <p we shrink.\n\nStop at k > 3."),
         ("a.md", "0.01<p =0.05 at age >65", "0.01<p =0.05 at age >65"),
         ("a.md", "one<br />two<hr noshade>three<p class=x>four", "one\ntwo\nthree\nfour"),
+        ("a.md", "terms&notes; caf&eacute; &#8364;5", "terms&notes; café €5"),
         ("a.md", "```\n<!-- code -->\n```", "```\n<!-- code -->\n```"),
         ("a.mdx", "import Tabs from './tabs'\n\nimport duties apply {/* unseen */}", "import duties apply"),
         ("a.mdx", '<Note title="Careful" on={() => a > b}>\n    Hot\n</Note>', "Careful\nHot"),

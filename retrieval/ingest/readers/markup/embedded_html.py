@@ -4,6 +4,7 @@ import html
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from html.entities import html5
 
 import turbohtml
 
@@ -46,7 +47,7 @@ def without_html(text: str, code: Sequence[range]) -> str:
             continue
         tag = (match["tag"] or "").lower()
         if match["entity"]:
-            seen = html.unescape(match[0]).replace("\xa0", " ")
+            seen = _character(match[0])
         elif not tag:
             seen = _CUT
         elif at in ends and tag in _HIDEABLE and _hides(match, tag):
@@ -93,6 +94,12 @@ def _ends(tokens: Sequence[tuple[re.Match[str], int]]) -> dict[int, int]:
             elif opened[tag]:
                 ends[opened[tag].pop()] = at
     return ends
+
+
+def _character(entity: str) -> str:
+    """`html.unescape` alone would find `&not` in `&notes;`."""
+    is_known = entity.startswith("&#") or entity[1:] in html5
+    return html.unescape(entity).replace("\xa0", " ") if is_known else entity
 
 
 def _stands_alone(match: re.Match[str], tag: str) -> bool:
