@@ -26,6 +26,13 @@ from retrieval.ingest.links import link_targets
         ("a.md", "0.01<p =0.05 at age >65", "0.01<p =0.05 at age >65"),
         ("a.md", "one<br />two<hr noshade>three<p class=x>four", "one\ntwo\nthree\nfour"),
         ("a.md", "terms&notes; caf&eacute; &#8364;5", "terms&notes; café €5"),
+        (
+            "a.html",
+            "<ol start=3><li><p>Ask<li hidden>no<li value=7>Wait<li></ol>Go",
+            "3. Ask\n\n7. Wait\n\nGo",
+        ),
+        ("a.html", "<ol reversed><li><ol type=I><li>Ask</ol><li>Wait</ol>", "2. I. Ask\n\n1. Wait"),
+        ("a.rst", "(c) Ask\n(d) Wait\n\n#. Go", "c. Ask\n\nd. Wait\n\n1. Go"),
         ("a.md", "```\n<!-- code -->\n```", "```\n<!-- code -->\n```"),
         ("a.mdx", "import Tabs from './tabs'\n\nimport duties apply {/* unseen */}", "import duties apply"),
         ("a.mdx", '<Note title="Careful" on={() => a > b}>\n    Hot\n</Note>', "Careful\nHot"),

@@ -128,3 +128,15 @@ def test_what_a_workbook_hides_or_has_not_computed_is_named(load):
 )
 def test_a_value_is_written_as_its_cell_shows_it(value, number_format, expected):
     assert shown(value, number_format) == expected
+
+
+def test_a_slides_lists_keep_their_numbers(chunks_of):
+    deck = slides(("Steps", "Ask\nBy mail\nWait\nThen\nGo"))
+    kinds = ["arabicPeriod", "alphaLcParenR", "arabicPeriod", None, "arabicPeriod"]
+    for paragraph, kind in zip(deck.slides[0].placeholders[1].element.iter("{*}p"), kinds, strict=True):
+        if kind:
+            level = int(kind.startswith("alpha"))
+            paragraph.insert(
+                0, parse_xml(f"<a:pPr {nsdecls('a')} lvl='{level}'><a:buAutoNum type='{kind}'/></a:pPr>")
+            )
+    assert chunks_of("a.pptx", saved(deck))[0].content == "1. Ask\na. By mail\n2. Wait\nThen\n1. Go"

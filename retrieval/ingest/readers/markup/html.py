@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 import turbohtml
 from turbohtml import Element, Namespace, Node, Text
@@ -11,6 +12,7 @@ from retrieval.ingest.document import MAX_TITLE
 from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose
 from retrieval.ingest.readers.grid import Cell, Grids
 from retrieval.ingest.readers.markup.hidden import hidden_by_styles, is_hidden
+from retrieval.ingest.readers.numerals import numeral
 
 LEVELS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = "p div section article header footer main aside blockquote pre table ul ol dl figure hr center form"
@@ -21,6 +23,9 @@ MARKS = {"sup": ("^", "")} | dict.fromkeys(("del", "s", "strike"), ("~~", "~~"))
 _LAID_OUT = ", ".join(["table", "pre", *LEVELS])
 _SPACES = re.compile(r"\s+")
 _SPAN = re.compile(r"\s*([0-9]{1,5})")
+_INTEGER = re.compile(r"\s*(-?[0-9]{1,9})")
+# docutils gives a list's kind as its class.
+_FIRSTS = {"loweralpha": "a", "upperalpha": "A", "lowerroman": "i", "upperroman": "I"}
 _GAPS = ("", " ", "\n", "\n\n")
 
 
@@ -40,12 +45,22 @@ def _urls(page: turbohtml.Document) -> list[str]:
     return [anchor.attr("href") or "" for anchor in page.select("a[href]")]
 
 
+class _End(NamedTuple):
+    """Of an element."""
+
+    mark: str
+    gap: str
+    is_numbered: bool
+
+
 class _Writer:
     """Joins text as a browser does: of the spaces and breaks between two words, only the widest shows."""
 
     def __init__(self) -> None:
         self._parts: list[str] = []
         self._gap = ""
+        self.label = ""
+        """A list item's number, which waits for the item's first words."""
 
     def gap(self, gap: str) -> None:
         self._gap = max(self._gap, gap, key=_GAPS.index)
@@ -58,8 +73,8 @@ class _Writer:
 
     def verbatim(self, text: str) -> None:
         if text:
-            self._parts += self._gap * bool(self._parts), text
-            self._gap = ""
+            self._parts += self._gap * bool(self._parts), self.label, text
+            self._gap = self.label = ""
 
     def take(self) -> list[Prose]:
         text, self._parts = "".join(self._parts), []
@@ -74,14 +89,17 @@ class _Page:
     def blocks(self, root: Node, *, flat: bool = False, preformatted: bool = False) -> Iterator[Block]:
         """With `flat`, as within a heading or a cell, everything is prose."""
         writer = _Writer()
-        stack: list[Node | tuple[str, str]] = list(reversed(root.children))  # A pair closes an element.
+        labels: dict[Element, str] = {}
+        stack: list[Node | _End] = list(reversed(root.children))
         while stack:
             node = stack.pop()
             if isinstance(node, Text):
                 (writer.verbatim if preformatted else writer.words)(node.text)
-            elif isinstance(node, tuple):
-                writer.verbatim(node[0])
-                writer.gap(node[1])
+            elif isinstance(node, _End):
+                writer.verbatim(node.mark)
+                writer.gap(node.gap)
+                if node.is_numbered:
+                    writer.label = ""
             elif not isinstance(node, Element) or not self._shows(node):
                 continue
             elif not flat and (block := self._block(node)):
@@ -96,8 +114,21 @@ class _Page:
                 before, after = MARKS.get(node.tag, ("", "")) if children else ("", "")
                 writer.gap(gap := BREAKS.get(node.tag, ""))
                 writer.verbatim(before)
-                stack += (after, gap), *reversed(children)
+                if node.tag == "ol":
+                    labels.update(self._labels(node))
+                writer.label += labels.get(node, "")
+                stack += _End(after, gap, node in labels), *reversed(children)
         yield from writer.take()
+
+    def _labels(self, ordered: Element) -> Iterator[tuple[Element, str]]:
+        items = self._children(ordered, "li")
+        first = ordered.attr("type") or _FIRSTS.get((ordered.attr("class") or "").partition(" ")[0], "1")
+        step = 1 if ordered.attr("reversed") is None else -1
+        number = _integer(ordered, "start", 1 if step > 0 else len(items))
+        for item in items:
+            number = _integer(item, "value", number)
+            yield item, f"{numeral(number, first)}. "
+            number += step
 
     def _shows(self, element: Element) -> bool:
         return element not in self._hidden and not is_hidden(element)
@@ -153,3 +184,8 @@ def _is_header(row: Sequence[Element]) -> bool:
 def _span(cell: Element, name: str) -> int:
     digits = _SPAN.match(cell.attr(name) or "")
     return int(digits[1]) if digits else 1
+
+
+def _integer(element: Element, name: str, default: int) -> int:
+    digits = _INTEGER.match(element.attr(name) or "")
+    return int(digits[1]) if digits else default

@@ -5,17 +5,13 @@ from collections.abc import Iterator
 from functools import cache
 from xml.etree.ElementTree import Element
 
+from retrieval.ingest.readers.numerals import numeral
+
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 _LEVELS = 9
 _MAX_INHERITANCE = 20
-_ROMAN = list(
-    zip(
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        "m cm d cd c xc l xl x ix v iv i".split(),
-        strict=True,
-    )
-)
+_FIRSTS = {"lowerLetter": "a", "upperLetter": "A", "lowerRoman": "i", "upperRoman": "I"}
 
 
 def value(element: Element | None, path: str) -> str | None:
@@ -104,20 +100,10 @@ class _Lists:
         label = value(self._levels[shape, level], "lvlText") or ""
         for at in range(min(depth + 1, _LEVELS)):
             kind = value(self._levels.get((shape, str(at))), "numFmt") or ""
-            label = label.replace(f"%{at + 1}", _written(counts.get(at, self._start(shape, at)), kind))
+            label = label.replace(
+                f"%{at + 1}", numeral(counts.get(at, self._start(shape, at)), _FIRSTS.get(kind, "1"))
+            )
         return f"{label} " if label else ""
 
     def _start(self, shape: str | None, depth: int) -> int:
         return int(value(self._levels.get((shape, str(depth))), "start") or 1)
-
-
-def _written(number: int, kind: str) -> str:
-    text = str(number)
-    if kind.endswith("Letter") and 0 < number < 4000:
-        text = chr(ord("a") + (number - 1) % 26) * ((number - 1) // 26 + 1)
-    elif kind.endswith("Roman") and 0 < number < 4000:
-        text = ""
-        for worth, letters in _ROMAN:
-            times, number = divmod(number, worth)
-            text += letters * times
-    return text.upper() if kind.startswith("upper") else text
