@@ -5,8 +5,12 @@ import datetime
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from openpyxl.comments import Comment
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
+from pptx.opc.package import Part
+from pptx.opc.packuri import PackURI
 
 from retrieval.ingest.chunking import chunk_document
 from retrieval.ingest.readers.office.cells import shown
@@ -140,3 +144,15 @@ def test_a_slides_lists_keep_their_numbers(chunks_of):
                 0, parse_xml(f"<a:pPr {nsdecls('a')} lvl='{level}'><a:buAutoNum type='{kind}'/></a:pPr>")
             )
     assert chunks_of("a.pptx", saved(deck))[0].content == "1. Ask\na. By mail\n2. Wait\nThen\n1. Go"
+
+
+def test_comments_on_cells_and_slides_are_named(load):
+    book = workbook(Rates=[["Land", "Rate"], ["Peru", 3]])
+    book["Rates"]["B2"].comment = Comment("Until June", "")
+    assert "comments or form controls of 'Rates'" in load("a.xlsx", saved(book))[0].outline.omissions[0]
+    deck = slides(("Plan", "Grow"))
+    comments = Part(
+        PackURI("/ppt/comments/comment1.xml"), CONTENT_TYPE.PML_COMMENTS, deck.part.package, b"<a/>"
+    )
+    deck.slides[0].part.relate_to(comments, RELATIONSHIP_TYPE.COMMENTS)
+    assert load("a.pptx", saved(deck))[0].outline.omissions == ["Comments on slide 1 were not read."]

@@ -22,6 +22,7 @@ _RUNNING = ("ftr", "sldNum", "dt", "hdr")
 _LARGE_PICTURE = 0.4
 _HIDDEN = "It hides {}, so nothing there was read."
 _PICTURES = "Large pictures on {} were not read."
+_COMMENTS = "Comments on {} were not read."
 _OBJECTS = "Embedded objects on {} were not read."
 
 
@@ -45,6 +46,8 @@ class _Reader:
         if slide.element.get("show") in ("0", "false"):
             self.unread.setdefault(_HIDDEN, set()).add(number)
             return
+        if any(relation.reltype.endswith("/comments") for relation in slide.part.rels.values()):
+            self.unread.setdefault(_COMMENTS, set()).add(number)
         title = slide.shapes.title
         heading = "" if title is None else " ".join(drawn_text(title.element))
         # An empty heading keeps an untitled slide from standing under the title of the one before.

@@ -37,6 +37,7 @@ class _Layout:
     hidden_columns: set[int] = field(default_factory=set)
     uncomputed_rows: list[int] = field(default_factory=list)
     has_drawings: bool = False
+    has_comments: bool = False
 
 
 def read_workbook(raw: bytes, options: ReadOptions) -> tuple[dict[str, Rows], Outline]:
@@ -67,6 +68,8 @@ def read_workbook(raw: bytes, options: ReadOptions) -> tuple[dict[str, Rows], Ou
                 outline.omissions.append(f"The hidden rows or columns of {name!r} were not read.")
             if layout.has_drawings:
                 outline.omissions.append(f"The pictures, charts or text boxes of {name!r} were not read.")
+            if layout.has_comments:
+                outline.omissions.append(f"The comments or form controls of {name!r} were not read.")
             if blocks := [b for part in _parts(rows, layout, bold) for b in _blocks(part, grids)]:
                 outline.blocks += Heading(1, name), *blocks
     return records, outline
@@ -92,6 +95,8 @@ def _layout(part: IO[bytes]) -> _Layout:
                 layout.merged.append((left or 1, top or 1, right or 1, bottom or 1))
             case "drawing":
                 layout.has_drawings = True
+            case "legacyDrawing":
+                layout.has_comments = True
     return layout
 
 
