@@ -72,3 +72,10 @@ def test_rst_reads_no_other_file_and_says_so(load, tmp_path):
 )
 def test_degenerate_html_is_kept_whole(load, page, word, count):
     assert load("a.html", page)[0].text.count(word) == count
+
+
+def test_rst_names_the_tables_and_data_that_it_would_fetch(load):
+    [document] = load(
+        "a.rst", ".. autodata:: LIMIT\n\n.. csv-table:: Rates\n   :widths: 1\n   :file: rates.csv\n"
+    )
+    assert document.outline.omissions[0].endswith("autodata LIMIT, csv-table rates.csv.")

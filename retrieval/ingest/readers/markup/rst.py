@@ -39,7 +39,12 @@ _UNSEEN = set(
     "section-numbering testsetup testcleanup sectionauthor moduleauthor rst-class cssclass".split()
 )
 _CODE = set("code code-block sourcecode doctest testcode testoutput math productionlist graphviz".split())
-_INCLUDING = re.compile("include|literalinclude|auto(module|class|function|method|summary)")
+_INCLUDING = re.compile(
+    "include|literalinclude|auto(module|class|function|method|summary|data|attribute|exception)"
+)
+_FETCHING = re.compile(
+    r"^[ \t]*\.\. (csv-table|raw)::.*\n(?:[ \t]+:.*\n)*?[ \t]+:(?:file|url): *(.*)", re.MULTILINE
+)
 _UNTITLED = {"container", "only", "compound", "epigraph", "glossary", "hlist"}
 
 
@@ -50,11 +55,14 @@ def read_rst(text: str) -> Outline:
         roles.register_local_role(name, _any_role)
     tree = publish_doctree(text, settings_overrides=_SETTINGS)
     # What docutils cannot parse stands only within its error message, which the writer would drop.
+    omissions = [part["taken_from"] for part in tree.findall(nodes.container) if "taken_from" in part]
     for message in list(tree.findall(nodes.system_message)):
-        message.parent.replace(message, list(message.findall(nodes.literal_block)))
+        unparsed = list(message.findall(nodes.literal_block))
+        if unparsed and (refused := _FETCHING.match(unparsed[0].astext())):
+            omissions.append(" ".join(refused.groups()))
+        message.parent.replace(message, unparsed)
     for problem in list(tree.findall(nodes.problematic)):
         problem.parent.replace(problem, nodes.Text(problem.astext()))
-    omissions = [part["taken_from"] for part in tree.findall(nodes.container) if "taken_from" in part]
     html = publish_from_doctree(tree, writer="html5", settings_overrides=_SETTINGS)
     outline = read_html(re.sub("<title>.*</title>", "", html, count=1))
     if omissions:
