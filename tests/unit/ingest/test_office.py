@@ -125,6 +125,8 @@ def test_what_a_workbook_hides_or_has_not_computed_is_named(load):
         (1234.5, '#,##0.00 "€"', "1234.50 €"),
         (-3, "[$$-409]0.00", "-$3.00"),
         (42, "00000", "00042"),
+        (21341234, r"00000\-0000", "02134-1234"),
+        (2.5, r'General\ "kg"', "2.5 kg"),
         (datetime.date(2025, 3, 1), "d/m/yy", "2025-03-01"),
         (datetime.timedelta(hours=26), "[h]:mm", "26:00:00"),
         (True, "General", "TRUE"),

@@ -6,6 +6,9 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
 _PART = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|([0#?][0#?,.]*|\.[0#?]+)|(.)')
+_GENERAL = re.compile(r'^((?:"[^"]*"|\\.)*)General', re.IGNORECASE)
+# A postcode, a telephone number or the like, whose leading zeros only the format holds.
+_CODE = re.compile(r"\(?0+(?:[() -]+0+)+")
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
@@ -30,6 +33,11 @@ def shown(value: object, number_format: str | None) -> str:
 def _number(value: float, number_format: str) -> str:
     # Excel shows 15 digits, which hides the error in a sum such as 0.1 + 0.2.
     plain = str(value) if isinstance(value, int) else f"{value:.15g}"
+    if plain.isdecimal() and _CODE.fullmatch(mask := re.sub(r'[\\"]', "", number_format)):
+        return _in_mask(plain, mask)
+    number_format = (
+        _GENERAL.sub(r"\g<1>0.###############", number_format) if number_format != "General" else ""
+    )
     if not (parts := _parts(number_format)) or not (number := Decimal(plain)).is_finite():
         return plain
     before, digits, after, is_percent = parts
@@ -39,6 +47,13 @@ def _number(value: float, number_format: str) -> str:
     rest = rest.rstrip("0").ljust(fraction.count("0"), "0")
     text = first.zfill(whole.count("0")) + (f".{rest}" if rest else "")
     return ("-" if number < 0 else "") + f"{before}{text}{after}".strip()
+
+
+def _in_mask(digits: str, mask: str) -> str:
+    places = mask.count("0")
+    digits = digits.zfill(places)
+    first = len(digits) - places + 1  # The first place takes the digits that have none.
+    return mask.replace("0", "{}").format(digits[:first], *digits[first:])
 
 
 @lru_cache(maxsize=1000)
