@@ -65,7 +65,7 @@ $$;
 -- A function, as a plan that was made while the queue was empty would scan it for each entity once it is long.
 CREATE FUNCTION kb_is_queued(entity bigint) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE COST 1 SECURITY DEFINER SET search_path FROM CURRENT
-SET enable_seqscan = off AS $$
+SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM kb_source_queue WHERE entity_id = entity);
 END

@@ -10,6 +10,7 @@ def upgrade() -> None:
     with pinned_search_path():
         run_script("0005_queue.sql")
         run_script("0005_withholding.sql")
+    run_script("0005_planning.sql")
 
 
 def downgrade() -> None:

@@ -228,3 +228,13 @@ async def test_random_writes_and_a_worker_that_is_killed(kb, cli, sql):
     await kb.sources.add("articles", **SOURCE)
     await kb.sources.sync()
     assert ended == mirror(sql) != []
+
+
+def test_no_function_that_forbids_scans_is_compiled_for_it(sql):
+    """A server with JIT would do so on each call, and fill a mirror some twenty times more slowly."""
+    compiled = sql.execute(
+        "SELECT proname, 'jit=off' <> ALL (proconfig) FROM pg_proc "
+        "WHERE 'enable_seqscan=off' = ANY (proconfig)"
+    ).fetchall()
+    assert ("kb_index_chunk", False) in compiled
+    assert [name for name, may in compiled if may] == []
