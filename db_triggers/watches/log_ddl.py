@@ -11,12 +11,13 @@ from db_triggers.watches import sql
 SCHEMA = "pgfresh_log"
 # Listeners trust only functions with this very code, so a change needs a new name and file.
 # Without the vital ones a change could go unheard. The others only ring and prune.
-_VITAL = ["unseen_v1", "append_v1", "read_v1", "tripwire_v1", "residue_v1"]
+_VITAL = ["append_unseen_v1", "append_v1", "read_v1", "tripwire_v1", "residue_v1"]
 _SHARED = ["ring_v1", "prune_v1", *_VITAL]
 
+# A custom plan would hold the row's values, and any writer can have plans printed.
 _TRIGGER_HEAD = (
     "CREATE OR REPLACE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql "
-    "SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS "
+    "SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS "
 )
 # Spelled as NOTIFY's payload spells it. `concat` uses the type's output function, never a user's cast.
 _SCOPE = (
@@ -40,11 +41,15 @@ def trigger_source(scopes: tuple[str, ...]) -> str:
     if not scopes:
         return sql.read("log/record_table_v1")
 
-    def spell(row: re.Match[str]) -> str:
-        each = (_SCOPE.format(label=literal(f"{c}="), field=f"{row[1]}.{identifier(c)}") for c in scopes)
+    def spelled(row: str) -> str:
+        each = (_SCOPE.format(label=literal(f"{c}="), field=f"{row}.{identifier(c)}") for c in scopes)
         return f"ARRAY[{', '.join(each)}]"
 
-    return re.sub(r"\{(OLD|NEW)\}", spell, sql.read("log/record_v1"))
+    def quoted(row: str) -> str:
+        return f"format('{'%L,' * len(scopes)}', {', '.join(f'{row}.{identifier(c)}' for c in scopes)})"
+
+    parts = {"OLD": spelled("OLD"), "NEW": spelled("NEW"), "MOVED": f"{quoted('OLD')} <> {quoted('NEW')}"}
+    return re.sub(r"\{(OLD|NEW|MOVED)\}", lambda part: parts[part[1]], sql.read("log/record_v1"))
 
 
 @lru_cache

@@ -121,7 +121,7 @@ def test_doctor_reports_on_the_log_and_on_what_a_pooler_hides(run, dsn, db):
     stock(db, via="log")
     db.execute("UPDATE products SET price = 0; CREATE TABLE other (id int)")
     with pgbouncer(dsn) as pooled:
-        assert "Rows: 1," in run(pooled, "doctor").stdout
+        assert "Rows: 2," in run(pooled, "doctor").stdout
         run(pooled, "install", "other")
         assert "--via log" in failures(run(pooled, "doctor", "--json", status=1))["watch public.other"]
     db.execute("GRANT DELETE ON pgfresh_log.changes TO PUBLIC")

@@ -68,6 +68,7 @@ def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stran
         "DELETE FROM pgfresh_log.changes",
         "DELETE FROM pgfresh_log.marks",
         "SELECT setval('pgfresh_log.bell', 1)",
+        "TABLE pgfresh_log.secret",
         "SELECT pgfresh_log.append_v1(1, '{*}')",
         "SELECT pgfresh_log.prune_v1(1)",
         "CREATE TRIGGER t AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION pgfresh_log.record_table_v1()",
@@ -78,13 +79,44 @@ def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stran
         installation.install(stranger, Watch("mine", via="log"))
 
 
-@pytest.mark.parametrize("notes", ["garbage", " {oid}/id=1(0,1)", " {oid}/id=*(0,1) {oid}/*(x)"])
-def test_a_writer_cannot_hide_a_write_by_setting_the_triggers_notes(db, notes):
+NOTES = "concat('pgfresh.notes_', {secret}, '_', n)"
+
+
+@pytest.mark.parametrize("notes", ["garbage", " {oid}/id=1(0,1)", " {oid}/id=*(0,2) {oid}/*(9,9)"])
+def test_even_a_writer_who_knows_the_secret_cannot_hide_a_write_by_setting_the_notes(db, notes):
     stock(db, via="log", scope="id")
     db.execute("UPDATE products SET price = 11 WHERE id = 1")
-    oid = value(db, "SELECT 'products'::regclass::oid")
-    db.execute("SELECT set_config(%s, %s, false)", [f"pgfresh.logged_{oid % 61}", notes.format(oid=oid)])
-    assert heard(db, db, "UPDATE products SET price = 12 WHERE id = 1") in ([["id=1"]], [["*"]])
+    db.execute("SELECT setval('pgfresh_log.secret', 5); SET pgfresh.tally = '........'")
+    notes = notes.format(oid=value(db, "SELECT 'products'::regclass::oid"))
+    db.execute(
+        f"SELECT set_config({NOTES.format(secret=5)}, %s, false) FROM generate_series(0, 63) n", [notes]
+    )
+    assert heard(db, db, "UPDATE products SET price = 12 WHERE id = 1") == [["id=1"]]
+
+
+def test_a_writer_learns_no_scope_of_rows_that_it_cannot_read(db, stranger):
+    stock(db, via="log", scope="id")
+    db.execute("INSERT INTO products (id) SELECT generate_series(7770001, 7770020)")
+    db.execute(f"GRANT DELETE ON products TO {STRANGER}")
+    secret, printed = value(db, "SELECT last_value FROM pgfresh_log.secret"), []
+    stranger.add_notice_handler(
+        lambda notice: printed.append(" ".join((notice.message_detail or "").split()))
+    )
+
+    def notes(guess):
+        setting = f"current_setting({NOTES.format(secret=guess)}, true)"
+        return value(stranger, f"SELECT string_agg({setting}, '') FROM generate_series(0, 63) n") or ""
+
+    with stranger.transaction(force_rollback=True):
+        stranger.execute("SET debug_print_plan = on; SET client_min_messages = log")
+        stranger.execute("DELETE FROM products")
+        plans = " ".join(printed)
+        assert "id=7770020" in notes(secret)
+        assert not notes("''")
+        assert "pgfresh" not in value(stranger, "SELECT string_agg(name, ' ') FROM pg_settings")
+        assert value(stranger, "SHOW pgfresh.tally") == "........"
+    assert "PLANNEDSTMT" in plans
+    assert " ".join(map(str, b"id=777")) not in plans
 
 
 def test_the_trigger_runs_no_cast_of_a_scope_columns_type(db):

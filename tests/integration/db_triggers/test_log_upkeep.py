@@ -87,7 +87,7 @@ def test_serializable_writers_do_not_conflict_over_it_and_a_listener_prunes_for_
         ):
             first.execute(step.format("a"))
             second.execute(step.format("b"))
-    assert value(db, ROWS) == 200
+    assert value(db, ROWS) == 2 * (8 + 100)
 
     monkeypatch.setattr(log, "NEGLECTED_ROWS", 1)
     for _ in range(2):
@@ -114,7 +114,9 @@ def test_rows_and_marks_from_another_cluster_are_ignored_and_swept(products, db,
 def test_a_dump_works_in_another_cluster(own_server, listen, postgres_version):
     with connect(own_server.url) as db:
         stock(db, via="log", scope="id")
-        commit_many(db, 500, "products")  # so that its transaction ids lie in the other cluster's future
+        commit_many(db, 500, "products")
+        db.execute("TRUNCATE pgfresh_log.changes, pgfresh_log.marks")
+        commit_many(db, 10, "products")  # with transaction ids that lie in the other cluster's future
         db.execute(PRUNE)
     dump = subprocess.run(
         [own_server.bin / "pg_dump", own_server.url], capture_output=True, check=True
@@ -123,7 +125,7 @@ def test_a_dump_works_in_another_cluster(own_server, listen, postgres_version):
         restore = [other.bin / "psql", "--set=ON_ERROR_STOP=1", other.url]
         subprocess.run(restore, input=dump, capture_output=True, check=True)
         read = reader(listen(other.url, max_staleness=30), db, strict=True)
-        assert warm(read) == 510
+        assert warm(read) == 520
         db.execute("UPDATE products SET price = 11")
         assert read() == 11
         for _ in range(2):
@@ -194,8 +196,8 @@ def test_it_leaves_lastval_alone(db):
     [
         "DROP TABLE pgfresh_log.changes",
         "DROP FUNCTION pgfresh_log.read_v1",
-        "CREATE OR REPLACE FUNCTION pgfresh_log.append_v1(relation oid, scopes text[]) RETURNS boolean "
-        "LANGUAGE plpgsql AS 'BEGIN RETURN true; END'",
+        "CREATE OR REPLACE FUNCTION pgfresh_log.append_v1(relation oid, scopes text[]) RETURNS integer "
+        "LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'",
     ],
     ids=["table dropped", "reader dropped", "writer replaced"],
 )

@@ -5,7 +5,7 @@ BEGIN
     -- Keeps an uninstall from removing the log before this transaction's triggers can be seen.
     PERFORM pg_catalog.pg_advisory_xact_lock_shared(1885824627, 0);
     IF (SELECT count(*) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-        WHERE n.nspname = 'pgfresh_log' AND c.relname IN ('changes', 'marks', 'bell')) < 3 THEN
+        WHERE n.nspname = 'pgfresh_log' AND c.relname IN ('changes', 'marks', 'bell', 'secret')) < 4 THEN
         -- If two transactions create the same thing, the second waits for the first and then fails.
         BEGIN
             IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'pgfresh_log') THEN

@@ -4,7 +4,7 @@
 DECLARE
     scopes text[] := '{*}';
     old_scopes text[];
-    ignored boolean;  -- an assignment is much cheaper than PERFORM
+    ignored integer;  -- an assignment is much cheaper than PERFORM
 BEGIN
     IF TG_LEVEL = 'ROW' THEN
         BEGIN

@@ -19,3 +19,6 @@ ALTER TABLE pgfresh_log.marks REPLICA IDENTITY FULL;
 
 -- Holds the time, in milliseconds, up to which the bell's allowance is spent.
 CREATE SEQUENCE IF NOT EXISTS pgfresh_log.bell;
+
+-- Holds a random number, which hides a transaction's notes from its writer.
+CREATE SEQUENCE IF NOT EXISTS pgfresh_log.secret;

@@ -16,10 +16,10 @@ BEGIN
     IF EXISTS (SELECT FROM pg_catalog.pg_proc WHERE pronamespace = log AND starts_with(proname, 'record_')) THEN
         RETURN;
     END IF;
-    DROP FUNCTION IF EXISTS pgfresh_log.append_v1, pgfresh_log.unseen_v1, pgfresh_log.ring_v1,
+    DROP FUNCTION IF EXISTS pgfresh_log.append_v1, pgfresh_log.append_unseen_v1, pgfresh_log.ring_v1,
         pgfresh_log.prune_v1, pgfresh_log.read_v1, pgfresh_log.tripwire_v1, pgfresh_log.residue_v1;
     DROP TABLE IF EXISTS pgfresh_log.changes, pgfresh_log.marks;
-    DROP SEQUENCE IF EXISTS pgfresh_log.bell;
+    DROP SEQUENCE IF EXISTS pgfresh_log.bell, pgfresh_log.secret;
     -- A schema that an administrator made for this role could not be made again.
     IF pg_catalog.has_database_privilege(pg_catalog.current_database(), 'CREATE') THEN
         DROP SCHEMA pgfresh_log;
