@@ -71,15 +71,19 @@ def trigger_sql(watch: Watch) -> list[str]:
         function, argument = log_ddl.trigger_function(scopes), ""
     else:
         function, argument = _function(table.schema), "".join(scopes)
-    call = f"{function}({literal(argument)}, {literal(encode_filter(watch))})"
+    arguments = dict.fromkeys(TRIGGERS, f"{literal(argument)}, {literal(encode_filter(watch))}")
     old, new = matches(watch.where, "OLD"), matches(watch.where, "NEW")
     either = f"({old} OR {new}) AND " if watch.where else ""
     conditions = {"INSERT": new, "UPDATE": either + _changed(watch), "DELETE": old, "TRUNCATE": ""}
+    if watch.via == "log" and not (watch.where or watch.columns):
+        # Every statement parses a WHEN anew, so the function compares the rows more cheaply.
+        conditions["UPDATE"] = ""
+        arguments["UPDATE"] += ", 'if changed'"
     statements = [
         f"CREATE OR REPLACE TRIGGER {TRIGGERS[event]} AFTER {event} ON {table.sql}\n"
         f"FOR EACH {'STATEMENT' if event == 'TRUNCATE' else 'ROW'}"
         + (f" WHEN ({condition})" if condition else "")
-        + f"\nEXECUTE FUNCTION {call}"
+        + f"\nEXECUTE FUNCTION {function}({arguments[event]})"
         for event, condition in conditions.items()
     ]
     # Without ALWAYS, logical replication and session_replication_role = replica skip the triggers.

@@ -101,7 +101,7 @@ WITHOUT = {
         "pg_visible_in_snapshot(xid, cutoff.snapshot)",
         "true",
     ),
-    "the old row's scopes": ("record_v1", "scopes := scopes || old_scopes", "NULL"),
+    "the old row's scopes": ("record_v1", "scopes := scopes || {OLD}", "NULL"),
     "the tripwire behind a pooler": ("tripwire_v1", "extract(epoch FROM analysed)", "0"),
 }
 

@@ -1,7 +1,9 @@
--- The trigger function of a watch with no scope.
+-- The trigger function of a watch with no scope. A third argument has it skip an UPDATE that changed nothing.
 DECLARE
     ignored integer;
 BEGIN
-    ignored := pgfresh_log.append_v1(TG_RELID, '{*}');
+    IF TG_NARGS < 3 OR record_image_ne(OLD, NEW) THEN
+        ignored := pgfresh_log.append_v1(TG_RELID, '{*}'::text[]);
+    END IF;
     RETURN NULL;
 END
