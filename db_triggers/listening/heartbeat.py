@@ -52,9 +52,11 @@ class Heartbeat:
     async def _survey(self, pulse: Pulse) -> None:
         """Takes every table's fingerprint, and judges anew those whose catalog entries changed."""
         freshness, link = self._freshness, self._link
-        self._surveyed = None
+        first, self._surveyed = self._surveyed is None, None
         roster, tables = freshness.roster, freshness.tables
         tripwire = await link.arm(self.coverage, pulse)
+        if first:  # after `arm`, from which on a crash is noticed, and before any table is trusted
+            self.cursor.doubt(await link.prepared_transactions())
         found = {tables[row.position - 1]: row for row in await link.fingerprints([t.name for t in tables])}
         digests = {table: found[table].digest if table in found else None for table in tables}
         if suspects := freshness.suspects(digests):

@@ -69,6 +69,9 @@ class Link(ABC):
     async def inspect(self, names: Sequence[TableName]) -> list[list[catalog.Relation]]:
         return catalog.families(len(names), await self.fetch(catalog.INSPECT, *catalog.arguments(names)))
 
+    async def prepared_transactions(self) -> list[int]:
+        return [xid for [xid] in await self.fetch(log.PREPARED)]
+
     async def ask(self, queries: Sequence[str]) -> list[str | None]:
         """Each query's one value, or `None` if it fails."""
         try:

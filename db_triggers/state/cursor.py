@@ -4,6 +4,7 @@ The position is a snapshot, never a row number, since transactions commit in ano
 """
 
 import json
+from collections.abc import Iterable
 
 from db_triggers.state.freshness import Freshness
 from db_triggers.threads import OsLock
@@ -20,6 +21,12 @@ class LogCursor:
         self.snapshot: str | None = None
         self._freshness = freshness
         self._lock = OsLock()
+        self._in_doubt: set[int] = set()
+
+    def doubt(self, prepared: Iterable[int]) -> None:
+        """Takes the 32-bit ids of prepared transactions, which outlive a crash that their rows do not."""
+        with self._lock:
+            self._in_doubt.update(prepared)
 
     def advance(self, snapshot: str, changes: str | None) -> None:
         """Applies what `read_v1` returned in `snapshot`, for a position that this cursor has had."""
@@ -33,7 +40,14 @@ class LogCursor:
                     self._freshness.log_lost()
                 else:
                     self._freshness.logged(int(relation), scopes)
+            if self._in_doubt and (ended := self._in_doubt - _running(snapshot)):
+                self._freshness.log_lost()
+                self._in_doubt -= ended
             self.snapshot = snapshot
+
+
+def _running(snapshot: str) -> set[int]:
+    return {int(xid) % 2**32 for xid in snapshot.split(":")[2].split(",") if xid}
 
 
 def _progress(snapshot: str) -> tuple[int, int]:

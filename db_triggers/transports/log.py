@@ -12,6 +12,11 @@ SNAPSHOT = "pg_catalog.pg_current_snapshot()::text"
 CHANGES = f"CASE WHEN {SNAPSHOT} <> $1::text THEN pgfresh_log.read_v1($1::text::pg_catalog.pg_snapshot) END"
 NO_CHANGES = "nullif($1::text, $1::text)"
 
+PREPARED = """
+    SELECT transaction::text::int8 FROM pg_catalog.pg_prepared_xacts
+    WHERE database = pg_catalog.current_database()
+"""
+
 IN_USE = """
     EXISTS (SELECT FROM pg_catalog.pg_trigger t
             JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid

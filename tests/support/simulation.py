@@ -208,6 +208,9 @@ class Database:
     async def arm(self, coverage, pulse):
         return pulse.tripwire
 
+    async def prepared_transactions(self):
+        return []
+
     async def fingerprints(self, names):
         rows = [Fingerprint(n, self._catalog[t.name], [1], [], [], "") for n, t in enumerate(names, 1)]
         return await self._reply(rows)

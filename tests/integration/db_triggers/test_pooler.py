@@ -11,6 +11,7 @@ from db_triggers import Watch
 from db_triggers.transports import notify
 from db_triggers.watches import installation
 from pgfresh import cached
+from retrieval.apps.local_postgres import throwaway_server
 from tests.support.pgbouncer import PgBouncer, pgbouncer
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.standby import standby
@@ -143,3 +144,28 @@ def test_a_link_that_drops_notifications_serves_the_log_until_they_arrive(db, pr
     assert not any(is_hit(notified) for _ in range(3))
     proxy.drop_notifications = False
     warm(notified)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_prepared_transaction_whose_log_rows_a_crash_took_is_heard(postgres_version, listen, pooled):
+    settings = {"max_prepared_transactions": "1"}
+    with (
+        throwaway_server(version=postgres_version, tcp=True, settings=settings) as server,
+        ExitStack() as stack,
+    ):
+        with connect(server.url) as db:
+            stock(db, via="log")
+            db.execute("BEGIN; SET LOCAL pgfresh.bell = off; UPDATE products SET price = 11")
+            db.execute("PREPARE TRANSACTION 'in doubt'")
+        server.stop("immediate")
+        server.start()
+        db = stack.enter_context(connect(server.url))
+        url = stack.enter_context(pgbouncer(server.url)) if pooled else server.url
+        read = reader(stack.enter_context(listen(url, max_staleness=300)), db, strict=True)
+        assert warm(read) == 10
+        db.execute("SELECT pg_current_xact_id()")
+        assert is_hit(read)
+        db.execute("COMMIT PREPARED 'in doubt'")
+        assert read() == 11
+        db.execute("SELECT pg_current_xact_id()")
+        assert is_hit(read)
