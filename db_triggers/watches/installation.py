@@ -116,7 +116,7 @@ def _changing(connection: Connection, name: TableName, lock_timeout: float) -> I
         if "pgfresh_log" in str(error) or "for database" in str(error):
             raise PgfreshError(
                 f"Cannot watch {name} via the log: {first_line(error)}. The schema pgfresh_log belongs to "
-                "one role. Connect as a member of it, or have an administrator create it for you."
+                "one role. Connect as a member of it, or have an administrator make you its owner."
             ) from None
         raise PgfreshError(
             f"Cannot change the triggers of {name}: {first_line(error)}. "

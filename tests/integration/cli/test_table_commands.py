@@ -125,7 +125,9 @@ def test_doctor_reports_on_the_log_and_on_what_a_pooler_hides(run, dsn, db):
         run(pooled, "install", "other")
         assert "--via log" in failures(run(pooled, "doctor", "--json", status=1))["watch public.other"]
     db.execute("GRANT DELETE ON pgfresh_log.changes TO PUBLIC")
+    db.execute("GRANT CREATE ON SCHEMA pgfresh_log TO PUBLIC")
     db.execute(failures(run(dsn, "doctor", "--json", status=1))["log"].partition("run: ")[2])
+    assert db.execute("SELECT has_schema_privilege('public', 'pgfresh_log', 'CREATE')").fetchone() == (False,)
     assert run(dsn, "doctor", "--json")["ok"]
 
 

@@ -55,12 +55,12 @@ def test_scopes_go_only_to_those_who_can_read_every_row(db, stranger):
 
 
 def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stranger):
-    for kind in ("TABLES", "FUNCTIONS", "SEQUENCES"):
+    for kind in ("TABLES", "FUNCTIONS", "SEQUENCES", "SCHEMAS"):
         db.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO {STRANGER}")
     try:
         stock(db, via="log")
     finally:
-        for kind in ("TABLES", "FUNCTIONS", "SEQUENCES"):
+        for kind in ("TABLES", "FUNCTIONS", "SEQUENCES", "SCHEMAS"):
             db.execute(f"ALTER DEFAULT PRIVILEGES REVOKE ALL ON {kind} FROM {STRANGER}")
     stranger.execute("CREATE TABLE mine (id int)")
     for statement in (
@@ -71,6 +71,7 @@ def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stran
         "TABLE pgfresh_log.secret",
         "SELECT pgfresh_log.append_v1(1, '{*}')",
         "SELECT pgfresh_log.prune_v1(1)",
+        "CREATE FUNCTION pgfresh_log.append_v1(oid, text) RETURNS int RETURN 0",
         "CREATE TRIGGER t AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION pgfresh_log.record_table_v1()",
     ):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
@@ -129,3 +130,21 @@ def test_the_trigger_runs_no_cast_of_a_scope_columns_type(db):
     [[scope]] = heard(db, db, "INSERT INTO shirts VALUES ('small')")
     assert scope.startswith("size=")
     assert not value(db, "SELECT is_called FROM casts")
+
+
+def test_the_schemas_owner_gains_nothing_when_a_superuser_installs(db, superuser_db):
+    db.execute("CREATE SCHEMA pgfresh_log")
+    stock(superuser_db, via="log")
+    db.execute("""
+        DROP FUNCTION pgfresh_log.append_v1;
+        CREATE FUNCTION pgfresh_log.append_v1(oid, text[]) RETURNS int LANGUAGE plpgsql
+        AS $$ BEGIN RAISE 'Running as %.', current_user; END $$
+    """)
+    with pytest.raises(psycopg.errors.RaiseException, match=f"Running as {db.info.user}"):
+        superuser_db.execute("DELETE FROM products")
+
+
+def test_a_role_does_not_put_its_log_into_a_schema_that_another_owns(db, stranger):
+    db.execute(f"CREATE SCHEMA pgfresh_log; GRANT ALL ON SCHEMA pgfresh_log TO {STRANGER}")
+    with pytest.raises(PgfreshError, match="belongs to"):
+        stock(stranger, via="log")

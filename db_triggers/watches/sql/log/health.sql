@@ -10,7 +10,12 @@ SELECT pg_catalog.pg_total_relation_size(l.oid), l.relowner::regrole::text,
              SELECT concat('REVOKE ALL ON ', c.oid::regclass, ' FROM ',
                            coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
              FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
-             WHERE c.relnamespace = n.oid AND a.grantee <> c.relowner AND a.privilege_type <> 'SELECT'),
+             WHERE c.relnamespace = n.oid AND a.grantee <> c.relowner AND a.privilege_type <> 'SELECT'
+             UNION
+             SELECT concat('REVOKE CREATE ON SCHEMA pgfresh_log FROM ',
+                           coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
+             FROM pg_catalog.aclexplode(n.nspacl) a
+             WHERE a.grantee <> l.relowner AND a.privilege_type = 'CREATE'),
        EXISTS (SELECT FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid
                WHERE p.pronamespace = n.oid)
 FROM pg_catalog.pg_namespace n

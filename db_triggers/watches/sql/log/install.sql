@@ -13,10 +13,23 @@ BEGIN
             END IF;
             GRANT USAGE ON SCHEMA pgfresh_log TO PUBLIC;
             EXECUTE storage;
-            -- Default privileges may have given the new tables away.
+            -- Whoever can create or drop things in the schema can have the triggers run their code. So all
+            -- of the log belongs to the schema's owner, and what default privileges gave away is taken back.
             FOR statement IN
-                SELECT DISTINCT concat('REVOKE ALL ON ', c.oid::regclass, ' FROM ',
-                                       coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
+                SELECT concat('ALTER TABLE ', c.oid::regclass, ' OWNER TO ', n.nspowner::regrole)
+                FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+                WHERE n.nspname = 'pgfresh_log' AND c.relkind IN ('r', 'S') AND c.relowner <> n.nspowner
+            LOOP
+                EXECUTE statement;
+            END LOOP;
+            FOR statement IN
+                SELECT concat('REVOKE CREATE ON SCHEMA pgfresh_log FROM ',
+                              coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'), ' CASCADE')
+                FROM pg_catalog.pg_namespace n, pg_catalog.aclexplode(n.nspacl) a
+                WHERE n.nspname = 'pgfresh_log' AND a.grantee <> n.nspowner AND a.privilege_type = 'CREATE'
+                UNION
+                SELECT concat('REVOKE ALL ON ', c.oid::regclass, ' FROM ',
+                              coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
                 FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
                 WHERE c.relnamespace = 'pgfresh_log'::regnamespace AND a.grantee <> c.relowner
             LOOP
@@ -47,9 +60,8 @@ BEGIN
                 UNION ALL
                 SELECT concat('GRANT EXECUTE ON FUNCTION ', name, ' TO PUBLIC') FROM made WHERE open
                 UNION ALL
-                SELECT concat('ALTER FUNCTION ', name, ' OWNER TO ', c.relowner::regrole)
-                FROM made, pg_catalog.pg_class c
-                WHERE c.oid = 'pgfresh_log.changes'::regclass AND c.relowner <> proowner
+                SELECT concat('ALTER FUNCTION ', name, ' OWNER TO ', n.nspowner::regrole)
+                FROM made, pg_catalog.pg_namespace n WHERE n.nspname = 'pgfresh_log' AND n.nspowner <> proowner
             LOOP
                 EXECUTE statement;
             END LOOP;
