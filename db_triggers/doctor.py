@@ -85,7 +85,7 @@ async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
 
 def check_log(connection: Connection) -> Iterator[Check]:
     """Nothing, unless the database has a change log."""
-    for size, owner, readable, exposed, used in connection.execute(sql.read("log/health").encode()):
+    for size, owner, readable, exposed, used, grants in connection.execute(sql.read("log/health").encode()):
         detail = f"It takes {size / 1e6:.1f} MB."
         rows = 0
         if readable:
@@ -94,6 +94,11 @@ def check_log(connection: Connection) -> Iterator[Check]:
         if exposed:
             remedy = "; ".join(exposed)
             yield Check("log", "failed", f"Other roles can write to it. As {owner}, run: {remedy}")
+        elif grants:
+            remedy = f"As {owner}, run: {'; '.join(grants)}"
+            yield Check(
+                "log", "warning", f"The owner of a watched table cannot add partitions to it. {remedy}"
+            )
         elif not used:
             yield Check(
                 "log", "warning", "No watch uses it. To remove it, run: DROP SCHEMA pgfresh_log CASCADE"

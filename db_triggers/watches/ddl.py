@@ -16,9 +16,10 @@ TRIGGERS = {event: f"pgfresh_{event.lower()}" for event in ("INSERT", "UPDATE", 
 
 def install_sql(watch: Watch) -> list[str]:
     """The statements that install `watch`, replacing any other on its table. Run them in one transaction."""
+    table = TableName.parse(watch.table)
     if watch.via == "log":
-        return [*log_ddl.install_sql(scope_columns(watch)), *trigger_sql(watch)]
-    return [function_sql(TableName.parse(watch.table).schema), *trigger_sql(watch)]
+        return [*log_ddl.install_sql(table, scope_columns(watch)), *trigger_sql(watch)]
+    return [function_sql(table.schema), *trigger_sql(watch)]
 
 
 def uninstall_sql(watch: Watch | str) -> list[str]:

@@ -36,7 +36,7 @@ def install(
                     "rely on it would go stale. Add --replace if none does."
                 )
             if watch.via == "log":
-                _run(connection, log_ddl.install_sql(scope_columns(watch)))
+                _run(connection, log_ddl.install_sql(member.table, scope_columns(watch)))
             elif not _has_function(connection, member.schema, watch):
                 connection.execute(ddl.function_sql(member.schema).encode())
             _run(connection, ddl.trigger_sql(on_table(watch, member.table)))

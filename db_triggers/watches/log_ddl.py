@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from db_triggers.names import dollar_quoted, identifier, literal
+from db_triggers.names import TableName, dollar_quoted, identifier, literal
 from db_triggers.watches import sql
 
 SCHEMA = "pgfresh_log"
@@ -60,12 +60,19 @@ def _definition(name: str) -> tuple[str, str]:
     return head[head.index("CREATE OR REPLACE") :], source.replace("{residue}", residue.rstrip())
 
 
-def install_sql(scopes: tuple[str, ...]) -> list[str]:
-    """Two statements: one that is the same for every watch, and one for these scope columns."""
+def install_sql(table: TableName, scopes: tuple[str, ...]) -> list[str]:
+    """Three statements: one that is the same for every watch, one for the scopes, and one for the table."""
     shared = {name: tuple(map(dollar_quoted, _definition(name))) for name in _SHARED}
     # A column's name may hold anything, which `literal` hides from drivers that look for placeholders.
     own = literal(_TRIGGER_HEAD.format(trigger_function(scopes))), literal(trigger_source(scopes))
-    return [_creating(shared), _creating({_trigger_name(scopes): own})]
+    return [_creating(shared), _creating({_trigger_name(scopes): own}), _sharing(table, scopes)]
+
+
+def _sharing(table: TableName, scopes: tuple[str, ...]) -> str:
+    return "DO " + dollar_quoted(
+        f"\nDECLARE\n    watched regclass := {literal(table.sql)};\n"
+        f"    trigger_function regprocedure := '{trigger_function(scopes)}()';\n{sql.read('log/share')}"
+    )
 
 
 def _creating(functions: Mapping[str, tuple[str, ...]]) -> str:

@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from db_triggers import PgfreshError, Watch
+from db_triggers import PgfreshError, Watch, doctor
 from db_triggers.watches import installation
 from tests.support.shop import connect, reader, stock, value, warm
 from tests.support.urls import with_parts
@@ -148,3 +148,16 @@ def test_a_role_does_not_put_its_log_into_a_schema_that_another_owns(db, strange
     db.execute(f"CREATE SCHEMA pgfresh_log; GRANT ALL ON SCHEMA pgfresh_log TO {STRANGER}")
     with pytest.raises(PgfreshError, match="belongs to"):
         stock(stranger, via="log")
+
+
+def test_a_tables_owner_adds_partitions_though_the_log_is_anothers(db, superuser_db, stranger):
+    db.execute("CREATE TABLE sales (id int) PARTITION BY LIST (id)")
+    installation.install(superuser_db, Watch("sales", via="log", scope="id"))
+    db.execute("CREATE TABLE one PARTITION OF sales FOR VALUES IN (1)")
+    assert heard(db, db, "INSERT INTO sales VALUES (1)") == [["id=1"]]
+
+    superuser_db.execute(f"ALTER TABLE sales OWNER TO {STRANGER}")
+    [check] = doctor.check_log(db)
+    assert check.status == "warning"
+    superuser_db.execute(check.detail.partition("run: ")[2])
+    stranger.execute("CREATE TABLE two (id int); ALTER TABLE sales ATTACH PARTITION two FOR VALUES IN (2)")
