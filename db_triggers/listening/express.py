@@ -177,6 +177,8 @@ class Express:
         """Opens the connection on demand, and closes it when idle."""
         if sys.platform == "win32":  # its default event loop cannot wait for a socket that is not its own
             return
+        if self._link.serializable:
+            return
         while True:
             await self._wanted.wait()
             self._wanted.clear()

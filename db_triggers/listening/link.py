@@ -43,6 +43,8 @@ class Link(ABC):
 
     pooled = False
     """If set, no notification arrives and each transaction may run in another backend."""
+    serializable = False
+    """If set, a lone statement would run as SERIALIZABLE, and by reading the log could fail a writer."""
 
     def __init__(self, connection: AsyncpgConnection, server: Server) -> None:
         self.connection = connection

@@ -24,6 +24,7 @@ _SESSION_SETTINGS = PLANNER_SETTINGS | {
 }
 SET_UP_SESSION = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION_SETTINGS.items())
 _BACKEND = "SELECT pg_catalog.pg_backend_pid()"
+_SERIALIZABLE = "pg_catalog.current_setting('transaction_isolation') = 'serializable'"
 
 
 @asynccontextmanager
@@ -37,8 +38,9 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
             report(change)
 
     async with bare_connection(dsn, "pgfresh listener") as connection:
-        [(backend, standby, *identity)] = await connection.fetch(
-            f"{_BACKEND}, pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS}", timeout=dsn.timeout
+        [(backend, standby, serializable, *identity)] = await connection.fetch(
+            f"{_BACKEND}, pg_catalog.pg_is_in_recovery(), {_SERIALIZABLE}, {SERVER_COLUMNS}",
+            timeout=dsn.timeout,
         )
         if standby:
             raise MisconfiguredError(STANDBY)
@@ -50,7 +52,7 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
             await connection.execute(SET_UP_SESSION, timeout=dsn.timeout)
             yield DirectLink(connection, Server(*identity), notify)
         elif await connection.fetchval(f"SELECT {log.IN_USE}", timeout=dsn.timeout):
-            yield PooledLink(connection, Server(*identity), notify)
+            yield PooledLink(connection, Server(*identity), notify, serializable=serializable)
         else:
             raise UndeliveredError(UNDELIVERED)
 

@@ -26,17 +26,24 @@ _REPLACED = "The server behind the pooler has crashed, restarted or changed. The
 class PooledLink(Link):
     pooled = True
 
-    def __init__(self, connection: AsyncpgConnection, server: Server, notify: NotifyTransport | None) -> None:
+    def __init__(
+        self,
+        connection: AsyncpgConnection,
+        server: Server,
+        notify: NotifyTransport | None,
+        *,
+        serializable: bool,
+    ) -> None:
         """`notify` is given where notifications merely failed to arrive, and might yet."""
         super().__init__(connection, server)
+        self.serializable = serializable
         self._notify = notify
         self._recovered: set[str | None] = set()
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
         arguments = since, coverage.functions, coverage.types, coverage.names
-        [(tripwire, snapshot, changes, database, started, residue)] = await self.connection.fetch(
-            _PULSE, *arguments
-        )
+        fetch = self.fetch if self.serializable else self.connection.fetch
+        [(tripwire, snapshot, changes, database, started, residue)] = await fetch(_PULSE, *arguments)
         self._require_same(Server(database, started))
         return Pulse(tripwire, snapshot, changes, residue)
 

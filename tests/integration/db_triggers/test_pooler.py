@@ -169,3 +169,26 @@ def test_a_prepared_transaction_whose_log_rows_a_crash_took_is_heard(postgres_ve
         assert read() == 11
         db.execute("SELECT pg_current_xact_id()")
         assert is_hit(read)
+
+
+def test_a_listener_fails_no_writer_where_serializable_is_the_default(own_server, listen):
+    with connect(own_server.url) as db:
+        stock(db, via="log")
+        db.execute("CREATE TABLE rates AS SELECT 1 AS rate")
+        db.execute(f"ALTER DATABASE {db.info.dbname} SET default_transaction_isolation = serializable")
+    with (
+        pgbouncer(own_server.url) as url,
+        listen(url, max_staleness=300) as listener,
+        connect(own_server.url) as db,
+        connect(own_server.url, autocommit=False) as writer,
+    ):
+        read = reader(listener, db, strict=True)
+        for price in range(10):
+            warm(read)
+            # This conflict alone is harmless. With a reader of the log, the writer would be in two.
+            writer.execute("TABLE rates")
+            db.execute("UPDATE rates SET rate = rate + 1")
+            listener.catch_up()
+            writer.execute("UPDATE products SET price = %s", [price])
+            writer.commit()
+            assert read() == price
