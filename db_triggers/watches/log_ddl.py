@@ -10,9 +10,7 @@ from db_triggers.watches import sql
 
 SCHEMA = "pgfresh_log"
 # Listeners trust only functions with this very code, so a change needs a new name and file.
-# Without the vital ones a change could go unheard. The others only ring and prune.
-_VITAL = ["append_unseen_v1", "append_v1", "read_v1", "tripwire_v1", "residue_v1"]
-_SHARED = ["ring_v1", "prune_v1", *_VITAL]
+_SHARED = ["ring_v1", "prune_v1", "append_unseen_v1", "append_v1", "read_v1", "tripwire_v1", "residue_v1"]
 
 # A custom plan would hold the row's values, and any writer can have plans printed.
 _TRIGGER_HEAD = (
@@ -96,5 +94,5 @@ def is_sound(found: Mapping[str, str] | None) -> bool:
 
 @lru_cache
 def digests() -> dict[str, str]:
-    code = {name: re.sub(r"--.*|\s", "", _definition(name)[1]) for name in _VITAL}
+    code = {name: re.sub(r"--.*|\s", "", _definition(name)[1]) for name in _SHARED}
     return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in code.items()}

@@ -15,7 +15,7 @@
     SELECT p.tableoid, p.oid, p.xmin::text
     FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_proc p ON p.pronamespace = n.oid
     WHERE n.nspname = 'pgfresh_log'
-      AND p.proname IN ('append_v1', 'append_unseen_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
+      AND p.proname IN ('append_v1', 'append_unseen_v1', 'ring_v1', 'prune_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
 ), used_type (position, oid) AS (
     -- Renaming an enum's label or a composite's attribute changes what rows say, however deep it lies.
     -- Built-in types have oids below 16384.

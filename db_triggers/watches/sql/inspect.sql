@@ -37,7 +37,7 @@ SELECT member.position, json_build_object(
         FROM pg_catalog.pg_namespace s
         JOIN pg_catalog.pg_class l ON l.relnamespace = s.oid AND l.relname = 'changes'
         JOIN pg_catalog.pg_proc p ON p.pronamespace = s.oid
-         AND p.proname IN ('append_v1', 'append_unseen_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
+         AND p.proname IN ('append_v1', 'append_unseen_v1', 'ring_v1', 'prune_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
         WHERE s.nspname = 'pgfresh_log' AND pg_catalog.has_schema_privilege(s.oid, 'USAGE')
           AND (p.proname <> 'read_v1' OR pg_catalog.has_function_privilege(p.oid, 'EXECUTE')))
 )::text

@@ -218,3 +218,10 @@ def test_a_truncated_log_outdates_its_tables(products, db, listener):
     warm(read)
     db.execute("UPDATE products SET price = 11; TRUNCATE pgfresh_log.changes")
     assert read() == 11
+
+
+@pytest.mark.parametrize("function", ["ring_v1", "prune_v1"])
+def test_installing_again_restores_a_function_that_only_some_writes_call(products, db, function):
+    db.execute(f"DROP FUNCTION pgfresh_log.{function}")
+    assert installation.install(db, Watch("products", via="log", scope="id"))
+    assert value(db, "SELECT to_regproc(%s) IS NOT NULL", f"pgfresh_log.{function}")
