@@ -56,7 +56,9 @@ class CachingCursor(_Driver):  # type: ignore[misc]
 
         modern = hasattr(self, "format")  # psycopg 3
         variant = (self.pgfresh_variant, self.row_factory, self.format) if modern else self.pgfresh_variant
-        if replay := session.cache.execute(session, query, args[0] if args else None, self, run, variant):
+        with session.turn:
+            replay = session.cache.execute(session, query, args[0] if args else None, self, run, variant)
+        if replay:
             self.pgfresh_answer = Answer((query, *args), replay.description, replay.fetchall())
         return self if modern else None
 

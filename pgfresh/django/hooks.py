@@ -94,25 +94,29 @@ class Hooks:
         return cursor
 
     def _set_autocommit(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        if session := self._session:
+        if (session := self._session) is None:
+            return change(*args, **kwargs)
+        with session.turn:
             session.began = 0  # an atomic block starts here, and must not pass for part of the last statement
-        change(*args, **kwargs)
+            return change(*args, **kwargs)
 
     def _end(self, committed: bool, end: Callable[[], None]) -> None:
         session = self.session()
         if session is None or self._wrapper.in_atomic_block:  # there, Django only raises an error
             return end()
-        session.notice_other_traffic()
-        try:
-            return end()
-        finally:
-            session.after_transaction(committed=committed)
+        with session.turn:
+            session.notice_other_traffic()
+            try:
+                return end()
+            finally:
+                session.after_transaction(committed=committed)
 
     def _is_usable(self, ping: Callable[[], bool]) -> bool:
         if (session := self.session()) is None:
             return ping()
-        session.notice_other_traffic()
-        return session.run(ping, Effect.NOTHING)
+        with session.turn:
+            session.notice_other_traffic()
+            return session.run(ping, Effect.NOTHING)
 
     def _close(self, close: Callable[[], None]) -> None:
         # First, as a pool may hand the connection to another thread at once.

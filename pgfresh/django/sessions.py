@@ -25,6 +25,8 @@ class DjangoSession(Session):
         self.cache = cache
         self.thread = threading.get_ident()
         """The one that Django lets use the connection. It changes as a pool hands the connection on."""
+        self.turn = threading.RLock()
+        """Threads may share a connection. One's write must not land in another's discovery."""
         # The server announces this at login, so a replica is known with no round trip and no listener.
         standby = connection.info.parameter_status("in_hot_standby") == "on"
         self.refusal = refusals.STANDBY if standby else None
@@ -39,7 +41,8 @@ class DjangoSession(Session):
             if self.refusal or self.written:
                 outer.spoil()
         on_standby = self.refusal is refusals.STANDBY
-        return self.cache.pass_through(self, run, Effect.READ if on_standby else Effect.UNKNOWN)
+        with self.turn:
+            return self.cache.pass_through(self, run, Effect.READ if on_standby else Effect.UNKNOWN)
 
     def settled(self) -> Hashable | None:
         """A thread keeps its connections, so one that `@cached` does not even use must not hinder it."""
@@ -48,8 +51,9 @@ class DjangoSession(Session):
         if self.refusal:
             return None
         if self.thread == threading.get_ident() and self.wire.status() is not Status.UNUSABLE:
-            self.notice_other_traffic()
-            if not self.written and self.known_state() is None:
-                with suppress(Exception):  # a lost connection, which its next statement will report
-                    self.read_state(self.cache.settings)
+            with self.turn:
+                self.notice_other_traffic()
+                if not self.written and self.known_state() is None:
+                    with suppress(Exception):  # a lost connection, which its next statement will report
+                        self.read_state(self.cache.settings)
         return super().settled()

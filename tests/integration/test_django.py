@@ -53,7 +53,7 @@ def other(databases):
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 def test_queries_requests_and_functions(driver, dsn, other):
-    check("queries", "requests", "functions", DRIVER=driver, DATABASE_URL=dsn, OTHER_URL=other)
+    check("queries", "connections", "requests", "functions", DRIVER=driver, DATABASE_URL=dsn, OTHER_URL=other)
 
 
 def test_commands(dsn, other):
