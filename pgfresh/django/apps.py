@@ -1,7 +1,7 @@
 """Connects the app to Django as it starts. Nothing here reaches a database."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from django.apps import AppConfig
@@ -13,7 +13,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 
 from pgfresh.cache import units
-from pgfresh.django import databases, hooks, migrating
+from pgfresh.django import connecting, databases, hooks, migrating
 from pgfresh.django.checks import check_deployment, check_project
 
 
@@ -32,13 +32,17 @@ class PgfreshConfig(AppConfig):  # type: ignore[misc]
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:  # an earlier app has run a query already
                 hooks.on_connection(connection)
-        _make_requests_units()
+        _wrap_django()
+
+
+@cache  # tests that change INSTALLED_APPS run `ready` again
+def _wrap_django() -> None:
+    connecting.observe_psycopg2()
+    _make_requests_units()
 
 
 def _make_requests_units() -> None:
     """Wraps the handler, as under ASGI what a receiver of `request_started` sets never reaches the view."""
-    if getattr(BaseHandler, "pgfresh_units", False):  # tests that change INSTALLED_APPS run `ready` again
-        return
     respond: Callable[..., Any] = BaseHandler.get_response
     respond_async: Callable[..., Any] = BaseHandler.get_response_async
 
@@ -53,4 +57,3 @@ def _make_requests_units() -> None:
             return await respond_async(handler, request)
 
     BaseHandler.get_response, BaseHandler.get_response_async = get_response, get_response_async
-    BaseHandler.pgfresh_units = True
