@@ -37,6 +37,7 @@ class PgfreshConfig(AppConfig):  # type: ignore[misc]
 
 @cache  # tests that change INSTALLED_APPS run `ready` again
 def _wrap_django() -> None:
+    connecting.note_set_up()
     connecting.observe_psycopg2()
     _make_requests_units()
 

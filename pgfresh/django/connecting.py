@@ -3,7 +3,23 @@
 from functools import wraps
 from typing import Any
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.postgresql import base
+
+from pgfresh.django.hooks import session_of
+
+
+def note_set_up() -> None:
+    """Receivers that come after ours may register loaders too, as those of django.contrib.postgres do."""
+    set_up = BaseDatabaseWrapper.connect
+
+    @wraps(set_up)
+    def connect(wrapper: object) -> None:
+        set_up(wrapper)
+        if session := session_of(wrapper):
+            session.was_set_up()
+
+    BaseDatabaseWrapper.connect = connect
 
 
 def observe_psycopg2() -> None:

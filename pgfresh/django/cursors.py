@@ -55,7 +55,8 @@ class CachingCursor(_Driver):  # type: ignore[misc]
             return session.pass_on(run, query, DRIVER_FEATURE)
 
         modern = hasattr(self, "format")  # psycopg 3
-        variant = (self.pgfresh_variant, self.row_factory, self.format) if modern else self.pgfresh_variant
+        # Its cursors keep the loaders that they were made with, while psycopg2's follow the connection.
+        variant = self.pgfresh_variant, (self.row_factory, self.format) if modern else session.variant()
         with session.turn:
             replay = session.cache.execute(session, query, args[0] if args else None, self, run, variant)
         if replay:

@@ -84,7 +84,7 @@ class Hooks:
     def _create_cursor(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         session, cursor = self.session(), create(*args, **kwargs)
         if session and hasattr(cursor, "__dict__"):
-            cursors.follow(cursor, session, self._wrapper.timezone)
+            cursors.follow(cursor, session, (self._wrapper.timezone, session.variant()))
         elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
             session.pass_on(lambda: None, None, cursors.SERVER_SIDE)
         elif outer := enclosing_load():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
+from pgfresh.cache import units
 from pgfresh.cache.loads import enclosing_load
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.cache import QueryCache
@@ -31,6 +32,23 @@ class DjangoSession(Session):
         standby = connection.info.parameter_status("in_hot_standby") == "on"
         self.refusal = refusals.STANDBY if standby else None
         """Why nothing at all is cached on this connection."""
+        self._number = units.tick()
+        self._common_conversions = 0
+        self._came_with_its_own = False
+
+    def variant(self) -> Hashable:
+        """A connection that converts values in a way of its own shares no results."""
+        conversions = self.wire.conversions()
+        return None if conversions == self._common_conversions else (self._number, conversions)
+
+    def was_set_up(self) -> None:
+        """The loaders so far are those that every connection gets. A pool repeats this for each user."""
+        if not self._came_with_its_own:
+            self._common_conversions = self.wire.conversions()
+
+    def released(self) -> None:
+        self._came_with_its_own = self.variant() is not None
+        super().released()
 
     def pass_on(self, run: Callable[[], Any], sql: object, refusal: Uncacheable) -> Any:
         """Runs what the cache is not even asked about."""
