@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from typing import Any
 
 from pgfresh.cache import units
@@ -11,6 +10,7 @@ from pgfresh.cache.loads import enclosing_load
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Uncacheable
+from pgfresh.queries.interruptions import suppress_own
 from pgfresh.queries.session import Effect, Session
 from pgfresh.queries.wires import Status, wire_for
 
@@ -72,6 +72,6 @@ class DjangoSession(Session):
             with self.turn:
                 self.notice_other_traffic()
                 if not self.written and self.known_state() is None:
-                    with suppress(Exception):  # a lost connection, which its next statement will report
+                    with suppress_own():  # a lost connection, which its next statement will report
                         self.read_state(self.cache.settings)
         return super().settled()

@@ -10,6 +10,7 @@ from pgfresh.cache.sizes import size_of
 from pgfresh.cache.store import Entry
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, mentions_clock
+from pgfresh.queries.interruptions import raise_if_foreign
 from pgfresh.queries.parameters import MISMATCH, UnusableError, describe
 from pgfresh.queries.plans import Plan
 from pgfresh.queries.session import Effect, Session, State
@@ -79,7 +80,8 @@ def identify(
             plan = cache.planner.make(session, state, template.sql, wire.types(cursor, values))
         except UnknownAdapterError:
             plan = Plan(refusals.OWN_ADAPTER, {})
-        except Exception:  # the driver cannot adapt a value, and is about to say so itself
+        except Exception as error:  # the driver cannot adapt a value, and is about to say so itself
+            raise_if_foreign(error)
             raise RefusedError(refusals.OWN_ADAPTER) from None
         finally:
             statement.being_examined = False
@@ -141,6 +143,7 @@ def _read_state(cache: "QueryCache", session: Session) -> State:
         if session.wire.status() is not status:
             # Our query met what the statement would have, which now could report only the aftermath.
             session.run(partial(session.wire.fail, error), Effect.UNKNOWN)
+        raise_if_foreign(error)
         raise RefusedError(refusals.UNUSABLE) from None
     if session.written:
         raise RefusedError(refusals.WRITTEN)

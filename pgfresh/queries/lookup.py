@@ -5,7 +5,6 @@ import math
 import random
 import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from db_triggers.state import waiting
@@ -15,6 +14,7 @@ from pgfresh.cache.memo import Call
 from pgfresh.cache.store import Entry
 from pgfresh.queries import audit, learning, refusals, statements
 from pgfresh.queries.discovery import WITNESS, Reads, Uncacheable
+from pgfresh.queries.interruptions import raise_if_foreign, suppress_own
 from pgfresh.queries.keying import Query, RefusedError, identify
 from pgfresh.queries.replay import Replay
 from pgfresh.queries.session import Effect, Session
@@ -162,7 +162,8 @@ class Lookup:
             return None, False
         try:
             rows = self._cursor.fetchall()
-        except Exception:  # a value that the driver cannot load, in a row that the caller may never fetch
+        except Exception as error:  # a value that cannot be loaded, in a row that the caller may never fetch
+            raise_if_foreign(error)
             self._cursor.scroll(0, "absolute")
             return None, False
         query.plan.description = self._description
@@ -172,13 +173,13 @@ class Lookup:
         """Any of the pooler's sessions may answer, so its state is read again in the same transaction."""
         session, wire, sound = self._session, self._session.wire, False
         ours = wire.autocommit()
-        if ours:
-            with suppress(Exception):  # a lost connection, which the statement will report
-                wire.begin()
-            session.overlook_traffic()
         try:
+            if ours:
+                with suppress_own():  # a lost connection, which the statement will report
+                    wire.begin()
+                session.overlook_traffic()
             session.run(self._run, Effect.READ)
-            with suppress(Exception):
+            with suppress_own():
                 read = session.ask_state if ours else session.read_state
                 state = read(tuple(query.state.settings))
                 sound = (
@@ -186,7 +187,7 @@ class Lookup:
                 )
         finally:
             if ours:
-                with suppress(Exception):
+                with suppress_own():
                     wire.rollback()
                 session.after_transaction(committed=False)
         return sound
@@ -210,7 +211,8 @@ class Lookup:
         cache, wire = self._cache, self._session.wire
         try:
             [(witnessed,)] = wire.rows(WITNESS)
-        except Exception:
+        except Exception as error:
+            raise_if_foreign(error)
             return False
         finally:
             self._session.overlook_traffic()

@@ -15,6 +15,7 @@ from db_triggers.watches.catalog import Verdict
 from pgfresh.cache.loads import Pins
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import TREE_SETTINGS, WITNESS, Param, Reads, Uncacheable, discover
+from pgfresh.queries.interruptions import raise_if_foreign, suppress_own
 from pgfresh.queries.parameters import pin_value
 from pgfresh.queries.session import Session, State
 from pgfresh.queries.wires import Status, Wire
@@ -149,6 +150,7 @@ class Planner:
                     return Plan(refusals.BEING_EXAMINED, {}, freshness.clock())
                 finding = discover(session.wire, sql, types, self._declared)
         except Exception as error:  # the statement itself will meet any error that is really its own
+            raise_if_foreign(error)
             return self._failed(error)
         finally:
             session.overlook_traffic()
@@ -182,15 +184,22 @@ class Planner:
 def _scratch(wire: Wire) -> Iterator[None]:
     """Undoes all that happens inside: its settings, its locks and any error."""
     idle = wire.status() is Status.IDLE
-    if idle:
-        wire.begin()
-    else:
-        wire.run("SAVEPOINT pgfresh")
-    try:
-        wire.run(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {TREE_SETTINGS}")
-        yield
-    finally:
+
+    def undo() -> None:
         if idle:
             wire.rollback()
         else:
             wire.run("ROLLBACK TO SAVEPOINT pgfresh; RELEASE SAVEPOINT pgfresh")
+
+    if not idle:
+        wire.run("SAVEPOINT pgfresh")
+    try:
+        if idle:
+            wire.begin()  # in here, as an interruption may come with its reply
+        wire.run(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {TREE_SETTINGS}")
+        yield
+    except BaseException:
+        with suppress_own():  # an interruption can leave the connection busy, and must not be hidden by that
+            undo()
+        raise
+    undo()

@@ -10,6 +10,7 @@ from sqlalchemy import NullPool, exc, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import await_only, greenlet_spawn
 
+from pgfresh.queries.wires import wire_for
 from tests.support.attached import PRICE, on_each_driver
 
 SHOPS = "SELECT count(*) FROM shops"
@@ -140,3 +141,29 @@ def test_a_connection_with_a_loader_of_its_own_shares_no_results(app):
         assert app.warm(connection=usual) == 10
         assert app.warm(connection=own) == "10"
         assert app.value(connection=usual) == 10
+
+
+class TimeLimitError(Exception):
+    """As a signal's handler raises it."""
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("step", ["rows", "begin", "parse"])
+def test_an_exception_from_a_signal_handler_reaches_the_application(app, step, monkeypatch):
+    app.attach(engine_options={"isolation_level": "AUTOCOMMIT"})
+    with app.engine.connect() as connection:
+        wire = type(wire_for(connection.connection.driver_connection))
+        send = getattr(wire, step)
+
+        def interrupted(*arguments):
+            monkeypatch.setattr(wire, step, send)
+            send(*arguments)
+            raise TimeLimitError
+
+        app.value(connection=connection)
+        monkeypatch.setattr(wire, step, interrupted)
+        with pytest.raises(TimeLimitError):
+            app.value(connection=connection)
+        connection.execute(text("INSERT INTO shops VALUES (3, 'east')"))
+        assert app.db.execute(SHOPS).fetchone() == (3,)  # so no transaction of ours was left open
+        assert app.warm(connection=connection) == 10
