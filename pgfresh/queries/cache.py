@@ -31,6 +31,7 @@ MAX_PLANS = 20_000
 MAX_PLAN_BYTES = 64 * 2**20
 
 _WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
+_COMMIT = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
 _SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
 
 
@@ -102,6 +103,9 @@ class QueryCache:
         if statement is None:
             if (effect := _effect(sql)) is not None:
                 self.pass_through(session, run, effect)
+                # After COMMIT AND CHAIN, or COMMIT and BEGIN together, the connection's status shows no end.
+                if effect is Effect.UNKNOWN and _COMMIT.search(sql):
+                    units.committed()
                 return None
             outer = enclosing_load()
             statement = self.statements.admit(sql, at_once=outer is not None and outer.naming is not None)

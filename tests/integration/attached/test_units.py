@@ -249,3 +249,12 @@ def test_a_session_with_a_timeout_never_waits_for_anothers_load(app):
         pool.submit(app.value, id=3)
         wait_until(lambda: app.db.execute(waiting).fetchone() == (1,))
         assert "lock timeout" in str(pool.submit(app.value, connection=hasty, id=3).exception(10))
+
+
+def test_a_commit_that_chains_shows_at_once_without_strictness(app):
+    app.attach(strict=False)
+    app.warm()
+    with app.engine.connect() as connection:
+        set_price(app, 12, connection)
+        connection.exec_driver_sql("COMMIT AND CHAIN")
+        assert app.value() == 12
