@@ -11,7 +11,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from functools import wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -140,7 +140,7 @@ def _fresh() -> Iterator[None]:
         yield
     finally:
         unit.open = False  # for tasks that were started inside and outlive it
-        context.reset(token)
+        _leave("fresh", token)
 
 
 @contextmanager
@@ -149,7 +149,17 @@ def _uncached() -> Iterator[None]:
     try:
         yield
     finally:
+        _leave("uncached", token)
+
+
+def _leave(name: str, token: Token[Context | None]) -> None:
+    try:
         context.reset(token)
+    except ValueError:
+        raise InputError(
+            f"{name}() ended in another context than it began in, so it did not cover the code between. "
+            "Around a dependency's yield, it needs an async def."
+        ) from None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import StreamingResponse
 from starlette.background import BackgroundTask
 
@@ -105,3 +105,15 @@ def test_neither_decorates_a_generator():
 
     with pytest.raises(pgfresh.InputError, match="generator"):
         pgfresh.uncached()(rows)
+
+
+@pytest.mark.parametrize("block", [pgfresh.fresh, pgfresh.uncached])
+async def test_a_block_around_a_sync_dependencys_yield_says_that_it_had_no_effect(block):
+    def dependency():
+        with block():
+            yield
+
+    api = FastAPI()
+    api.get("/", dependencies=[Depends(dependency)])(lambda: None)
+    with pytest.raises(pgfresh.InputError, match="async def"):
+        await httpx.AsyncClient(transport=httpx.ASGITransport(api)).get("http://shop/")
