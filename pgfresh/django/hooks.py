@@ -16,7 +16,7 @@ from pgfresh.cache.advice import warn_once
 from pgfresh.cache.loads import enclosing_load
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
-from pgfresh.django.sessions import DjangoSession
+from pgfresh.django.sessions import DjangoSession, is_standby
 from pgfresh.queries import learning
 from pgfresh.queries.discovery import Uncacheable
 from pgfresh.queries.session import Effect
@@ -89,7 +89,8 @@ class Hooks:
             session.pass_on(lambda: None, None, cursors.SERVER_SIDE)
         elif outer := enclosing_load():
             learning.tell_refusal(outer, UNFOLLOWED)
-            if self._wrapper.in_atomic_block:
+            wrapper = self._wrapper
+            if wrapper.in_atomic_block or (wrapper.vendor == "postgresql" and is_standby(wrapper.connection)):
                 outer.spoil()
         return cursor
 

@@ -19,6 +19,11 @@ logger = logging.getLogger("pgfresh.queries")
 MIGRATING = Uncacheable("it runs during migrate")
 
 
+def is_standby(connection: Any) -> bool:
+    """The server announces this at login, so a replica is known with no round trip and no listener."""
+    return bool(connection.info.parameter_status("in_hot_standby") == "on")
+
+
 class DjangoSession(Session):
     def __init__(self, connection: Any, cache: QueryCache) -> None:
         super().__init__(wire_for(connection), cache.planner.epoch)
@@ -28,9 +33,7 @@ class DjangoSession(Session):
         """The one that Django lets use the connection. It changes as a pool hands the connection on."""
         self.turn = threading.RLock()
         """Threads may share a connection. One's write must not land in another's discovery."""
-        # The server announces this at login, so a replica is known with no round trip and no listener.
-        standby = connection.info.parameter_status("in_hot_standby") == "on"
-        self.refusal = refusals.STANDBY if standby else None
+        self.refusal = refusals.STANDBY if is_standby(connection) else None
         """Why nothing at all is cached on this connection."""
         self._number = units.tick()
         self._common_conversions = 0

@@ -38,3 +38,11 @@ def test_a_replica(sql, warm):
         assert warm(lambda: name(using="default")) == "Ahmad"
         assert {function(using="default") for _ in range(4)} == {"Ahmad"}
         assert function.stats()["hits"] > 0
+
+
+def test_a_replica_that_the_setting_leaves_out():
+    named = pgfresh.django.cached(Maker)(lambda: Maker.objects.using("replica").count())
+    with override_settings(PGFRESH={"DATABASES": ["default"]}):
+        for _ in range(3):
+            named()
+        assert named.stats()["size"] == 0
