@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from pgfresh.cache.loads import enclosing_load
 from pgfresh.django.sessions import DjangoSession
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Uncacheable
@@ -58,6 +59,7 @@ class CachingCursor(_Driver):  # type: ignore[misc]
         # Its cursors keep the loaders that they were made with, while psycopg2's follow the connection.
         variant = self.pgfresh_variant, (self.row_factory, self.format) if modern else session.variant()
         with session.turn:
+            session.vet(enclosing_load())
             replay = session.cache.execute(session, query, args[0] if args else None, self, run, variant)
         if replay:
             self.pgfresh_answer = Answer((query, *args), replay.description, replay.fetchall())

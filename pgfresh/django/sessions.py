@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from db_triggers.names import literal
 from pgfresh.cache import units
-from pgfresh.cache.loads import enclosing_load
+from pgfresh.cache.advice import warn_once
+from pgfresh.cache.loads import Load, enclosing_load
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Uncacheable
@@ -63,7 +65,34 @@ class DjangoSession(Session):
                 outer.spoil()
         on_standby = self.refusal is refusals.STANDBY
         with self.turn:
+            self.vet(outer)
             return self.cache.pass_through(self, run, Effect.READ if on_standby else Effect.UNKNOWN)
+
+    def vet(self, outer: Load | None) -> None:
+        """A table that a function names with no schema must be the same one here as for the listener."""
+        if outer is None or outer.naming != "named" or outer.spoiled or outer.feed is not self.cache.feed:
+            return
+        oids = tuple((table.name, table.verdict.oid) for table in list(outer.tables) if not table.name.schema)
+        if not oids or self.approved(oids):
+            return
+        lookups = ", ".join(
+            f"pg_catalog.to_regclass({literal(name.sql)})::pg_catalog.int8" for name, _ in oids
+        )
+        found = None
+        self.notice_other_traffic()
+        if self.wire.status() is not Status.UNUSABLE:
+            with suppress_own():  # a lost connection, which the statement will report
+                [found] = self.wire.rows(f"SELECT {lookups}")
+                self.overlook_traffic()
+        if found == tuple(str(oid) for _, oid in oids):
+            self.approve(oids)
+            return
+        outer.spoil()
+        if found:
+            warn_once(
+                f"Not caching {outer.name}: its search_path finds other tables than the listener's. "
+                "Name no table, and let them be learnt."
+            )
 
     def settled(self) -> Hashable | None:
         """A thread keeps its connections, so one that `@cached` does not even use must not hinder it."""

@@ -84,3 +84,17 @@ def test_what_cannot_be_followed_is_not_stored(unfollowable):
     function = cached(lambda: (price(1), unfollowable()))
     assert len({function() for _ in range(4)}) == 1
     assert function.stats()["size"] == 0
+
+
+def test_a_named_table_does_not_vouch_for_a_tenants_table_of_that_name(sql):
+    function = cached(Maker, vary=lambda: "tenant")(lambda: Maker.objects.get(id=1).name)
+    sql.execute("CREATE SCHEMA tenant; CREATE TABLE tenant.shop_maker AS SELECT 1 AS id, 'Old' AS name")
+    connection.cursor().execute("SET search_path = tenant")
+    try:
+        assert {function() for _ in range(4)} == {"Old"}
+        sql.execute("UPDATE tenant.shop_maker SET name = 'New'")
+        with pgfresh.fresh():
+            assert function() == "New"
+    finally:
+        connection.close()
+        sql.execute("DROP SCHEMA tenant CASCADE")
