@@ -7,6 +7,7 @@ from django.apps import apps
 from django.db import router
 
 from db_triggers import Watch
+from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from pgfresh.cache.tables import tables_of
 from pgfresh.django.options import EVERY_APP, Options
@@ -39,9 +40,8 @@ def model_tables(alias: str, options: Options) -> list[ModelTable]:
         if meta.proxy or not router.allow_migrate_model(alias, model):
             continue
         keys = [*meta.pk_fields, *(field for field in meta.local_concrete_fields if field.is_relation)]
-        table = ModelTable(
-            meta.label, tables_of(model)[0], [key.column for key in keys], _left_out(meta, options)
-        )
+        name, left_out = _table_of(model, options)
+        table = ModelTable(meta.label, name, [key.column for key in keys], left_out)
         # Of several models over one table, the one that manages it decides.
         if table.name not in found or meta.managed:
             found[table.name] = table
@@ -51,14 +51,22 @@ def model_tables(alias: str, options: Options) -> list[ModelTable]:
 def watched_names(options: Options) -> set[str]:
     """The tables that should have a watch in some database and schema. It asks no router."""
     models = apps.get_models(include_auto_created=True)
-    concrete = (model for model in models if not _meta(model).proxy)
-    return {tables_of(model)[0].name for model in concrete if not _left_out(_meta(model), options)}
+    tables = (_table_of(model, options) for model in models if not _meta(model).proxy)
+    return {table.name for table, left_out in tables if not left_out}
 
 
 def unknown_labels(options: Options) -> Iterator[str]:
     known = {EVERY_APP, *(name.lower() for app in apps.get_app_configs() for name in (app.label, app.name))}
     known |= {_meta(model).label_lower for model in apps.get_models(include_auto_created=True)}
     return (label for label in (*options.include, *options.exclude) if label.lower() not in known)
+
+
+def _table_of(model: Any, options: Options) -> tuple[TableName, str | None]:
+    """Its name, and why it should have no watch, if so."""
+    try:
+        return tables_of(model)[0], _left_out(_meta(model), options)
+    except InputError:  # Django sends any db_table that begins and ends with a quote as it is
+        return TableName(None, _meta(model).db_table), "its db_table is not a table's name and schema"
 
 
 def _left_out(meta: Any, options: Options) -> str | None:

@@ -12,7 +12,7 @@ from django.core import checks
 from django.core.management import CommandError, call_command
 from django.test import override_settings
 from ledger.models import Account, Entry
-from shop.models import Maker
+from shop.models import Legacy, Maker
 
 import pgfresh.django
 from db_triggers import Watch, install_sql, uninstall_sql
@@ -197,3 +197,9 @@ def test_the_deployment_check_names_connections_that_are_not_kept():
     with override_settings(PGFRESH={"DATABASES": ["default", "other"]}):
         [problem] = checks.run_checks(tags=["pgfresh"], include_deployment_checks=True)
     assert "'other' anew" in problem.msg
+
+
+def test_a_model_over_something_that_is_no_tables_name(monkeypatch):
+    monkeypatch.setattr(Legacy._meta, "db_table", '"shop"."public"."legacy"')
+    assert "pgfresh" not in manage("migrate")
+    assert "its db_table is not" in manage("pgfresh", "status", database="default")
