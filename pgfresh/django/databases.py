@@ -1,6 +1,7 @@
 """One listener and one query cache for each PostgreSQL alias in `DATABASES`."""
 
 import re
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,12 +14,17 @@ from db_triggers import Listener
 from db_triggers.errors import InputError
 from db_triggers.listening.listener import feed_of
 from db_triggers.listening.thread import ListenerThread
+from db_triggers.names import TableName
 from db_triggers.state.tables import TableState
 from pgfresh.cache.advice import warn_once
 from pgfresh.django.options import Options, read_options
-from pgfresh.django.tables import watched_names
+from pgfresh.django.tables import reasons_by_name
+from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache
+from pgfresh.queries.discovery import Uncacheable
 from pgfresh.queries.handle import AttachedCache
+
+INSTALL = "Run: manage.py pgfresh install"
 
 _databases: dict[str, "Database"] = {}
 
@@ -45,6 +51,7 @@ class Database:
             ttl=options.ttl,
             pure=options.pure,
         )
+        self.cache.planner.unwatched = _unwatched
         self.attached = AttachedCache(self.cache, self.listener, self._detach)
 
     def _detach(self) -> None:
@@ -55,8 +62,8 @@ class Database:
         """A table with no watch is worth a warning only if `migrate` should have given it one."""
         if table.verdict.watch or table.name.schema is None:  # only `@cached` names a table with no schema
             return table.verdict.problem
-        if table.verdict.oid and table.name.name in watched_names(current_options()):
-            return "It has no watch. Run: manage.py pgfresh install"
+        if table.verdict.oid and reasons_by_name(current_options()).get(table.name.name, "") is None:
+            return f"It has no watch. {INSTALL}"
         return None
 
     def listener_url(self) -> str:
@@ -82,6 +89,16 @@ class Database:
         assert isinstance(thread, ListenerThread)
         thread.rest()
         self._listening_to = None
+
+
+def _unwatched(table: TableName) -> Uncacheable:
+    reasons = reasons_by_name(current_options())
+    if table.name not in reasons:  # no model's, so `migrate` will never watch it
+        return refusals.unwatched(table)
+    if left_out := reasons[table.name]:
+        remedy = "The PGFRESH setting chooses the models that are cached."
+        return Uncacheable(f"it reads {table}, which is left out ({left_out})", remedy)
+    return replace(refusals.unwatched(table), remedy=INSTALL)
 
 
 def database_named(alias: str) -> Database:

@@ -48,11 +48,12 @@ def model_tables(alias: str, options: Options) -> list[ModelTable]:
     return list(found.values())
 
 
-def watched_names(options: Options) -> set[str]:
-    """The tables that should have a watch in some database and schema. It asks no router."""
+def reasons_by_name(options: Options) -> dict[str, str | None]:
+    """Why each table is left out, or `None` if it should have a watch somewhere. It asks no router."""
     models = apps.get_models(include_auto_created=True)
-    tables = (_table_of(model, options) for model in models if not _meta(model).proxy)
-    return {table.name for table, left_out in tables if not left_out}
+    tables = [_table_of(model, options) for model in models if not _meta(model).proxy]
+    watched = {table.name: None for table, left_out in tables if not left_out}
+    return {table.name: left_out for table, left_out in tables} | watched
 
 
 def unknown_labels(options: Options) -> Iterator[str]:

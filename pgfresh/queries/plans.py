@@ -2,8 +2,7 @@
 
 import logging
 import math
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,7 +36,11 @@ class Plan:
     """One statement, with parameters of one shape, in sessions to which its text means the same."""
 
     def __init__(
-        self, finding: Reads | Uncacheable, verdicts: Mapping[TableState, Verdict], expires: float = math.inf
+        self,
+        finding: Reads | Uncacheable,
+        verdicts: Mapping[TableState, Verdict],
+        expires: float = math.inf,
+        unwatched: Callable[[TableName], Uncacheable] = refusals.unwatched,
     ) -> None:
         """`verdicts` has each relation that the finding rests on, with its verdict from before discovery."""
         self.finding = finding
@@ -49,6 +52,7 @@ class Plan:
         self.harmless = isinstance(finding, Reads) or finding.harmless
         self.arity = _arity(finding) if isinstance(finding, Reads) else 0
         self._tables = {table.name: table for table in verdicts}
+        self._unwatched = unwatched
         self.unheard = self._refusal(by_log=False)
         """Why even `@cached` cannot follow this statement."""
         self.refusal = self._refusal(by_log=True)
@@ -69,10 +73,10 @@ class Plan:
         for occurrence in self.finding.occurrences:
             name, verdict = occurrence.table, self.verdicts[self._tables[occurrence.table]]
             watch = verdict.watch
-            install = f"Run: pgfresh install {shlex.quote(str(name))} --via log" + " --replace" * bool(watch)
+            install = refusals.install_command(name) + " --replace" * bool(watch)
             if verdict.problem:
                 if watch is None and "has no watch" in verdict.problem:
-                    return Uncacheable(f"it reads {name}, which has no watch", install)
+                    return self._unwatched(name)
                 return Uncacheable(f"it reads {name}, whose changes may go unheard", verdict.problem)
             if watch and (watch.where or watch.columns):
                 return Uncacheable(f"it reads {name}, whose watch covers only some rows or columns", install)
@@ -108,6 +112,8 @@ class Planner:
     def __init__(self, feed: Feed, declared: Mapping[str, Sequence[TableName]]) -> None:
         self._feed = feed
         self._declared = declared
+        self.unwatched: Callable[[TableName], Uncacheable] = refusals.unwatched
+        """What to say of a table with no watch. A framework may know better."""
         # Cached functions that learnt their tables rest on this too, so a change must outdate everything.
         self.catalog = feed.freshness.track_witness(WITNESS, outdates=True)
         self._configuration = feed.freshness.track_witness("SELECT pg_catalog.pg_conf_load_time()::text")
@@ -165,7 +171,7 @@ class Planner:
             plan = Plan(finding, {})
             plan.retry_at = freshness.clock() + RETRY_LATER
             return plan
-        return Plan(finding, verdicts, math.inf if sure else -math.inf)
+        return Plan(finding, verdicts, math.inf if sure else -math.inf, self.unwatched)
 
     def _failed(self, error: Exception) -> Plan:
         # Only the code: the message may quote the statement, and so a value that was written into it.

@@ -1,5 +1,8 @@
 """Why a statement runs uncached, where the cause is not in the statement itself."""
 
+import shlex
+
+from db_triggers.names import TableName
 from pgfresh.queries.discovery import Uncacheable
 
 REQUESTED = Uncacheable("it ran inside pgfresh.uncached()")
@@ -34,6 +37,14 @@ _LABELS = {
     LISTENER_DOWN: "listener",
     **dict.fromkeys([WRITTEN, FIXED_SNAPSHOT, UNUSABLE, STANDBY, OTHER_SERVER], "transaction"),
 }
+
+
+def install_command(table: TableName) -> str:
+    return f"Run: pgfresh install {shlex.quote(str(table))} --via log"
+
+
+def unwatched(table: TableName) -> Uncacheable:
+    return Uncacheable(f"it reads {table}, which has no watch", install_command(table))
 
 
 def label(refusal: Uncacheable) -> str:

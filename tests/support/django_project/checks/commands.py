@@ -8,11 +8,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from django.contrib.sessions.models import Session
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.test import override_settings
 from ledger.models import Account, Entry
-from shop.models import Legacy, Maker
+from shop.models import Maker, Tag
 
 import pgfresh.django
 from db_triggers import Watch, install_sql, uninstall_sql
@@ -200,6 +201,18 @@ def test_the_deployment_check_names_connections_that_are_not_kept():
 
 
 def test_a_model_over_something_that_is_no_tables_name(monkeypatch):
-    monkeypatch.setattr(Legacy._meta, "db_table", '"shop"."public"."legacy"')
+    monkeypatch.setattr("shop.models.Legacy._meta.db_table", '"shop"."public"."legacy"')
     assert "pgfresh" not in manage("migrate")
     assert "its db_table is not" in manage("pgfresh", "status", database="default")
+
+
+def test_the_report_gives_advice_that_fits_django(sql):
+    installation.uninstall(sql, "shop_tag")
+    advice = {}
+    with override_settings(PGFRESH={}):
+        for model, table in ((Session, "django_session"), (Tag, "shop_tag")):
+            assert len({model.objects.count() for _ in range(4)}) == 1
+            [report] = [r for r in pgfresh.django.get_cache().report() if table in r.statement]
+            advice[model] = f"{report.reason}. {report.remedy}"
+    assert "django_session, which is left out (its reads never repeat). The PGFRESH" in advice[Session]
+    assert advice[Tag].endswith("which has no watch. Run: manage.py pgfresh install")
