@@ -92,7 +92,7 @@ def build_wrapper(
         function_name(function),
         lines,
         function=function,
-        fetch=_fetcher(memo, is_async=is_async, strict=strict, scope=scope),
+        fetch=_fetcher(memo, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
         vary=vary,
         bypass=bypass,
         idle=idle,
@@ -116,11 +116,15 @@ def build_wrapper(
     return functools.update_wrapper(wrapper, function)
 
 
-def _fetcher(memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None) -> Callable[..., Any]:
+def _fetcher(
+    memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None, bypass: Callable[[], object] | None
+) -> Callable[..., Any]:
     """What the wrapper calls when its own test finds no hit."""
 
     def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
-        async def load(_: Load) -> Any:
+        async def load(loading: Load) -> Any:
+            if is_async and bypass and not loading.spoiled and await _holds_for_sync_caller(bypass):
+                loading.spoil()
             return await call() if is_async else call()
 
         lookup = memo.fetch(
@@ -137,6 +141,17 @@ def _fetcher(memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None
         return lookup if is_async else waiting.run_blocking(lookup)
 
     return fetch
+
+
+async def _holds_for_sync_caller(bypass: Callable[[], object]) -> bool:
+    """Under `async_to_sync`, Django's queries run in the caller's thread, which alone sees its `atomic`."""
+    asgiref = sys.modules.get("asgiref.sync")
+    if asgiref is None or not getattr(asgiref.AsyncToSync.executors, "current", None):
+        return False
+    try:
+        return bool(await asgiref.sync_to_async(bypass)())
+    except RuntimeError:  # the caller has returned, or `bypass` needs the event loop
+        return False
 
 
 def parameters_of(function: Callable[..., Any]) -> list[_P]:

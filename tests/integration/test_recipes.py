@@ -100,12 +100,13 @@ class Prices(TransactionTestCase):
 """,
     "use.py": """
 import django
+from asgiref.sync import async_to_sync
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connection, transaction
 
 django.setup()
 from shop.models import Product
-from shop.prices import listener, price
+from shop.prices import cached, listener, price
 
 call_command("migrate", verbosity=0)
 Product.objects.create(sku="tea", price=450)
@@ -117,6 +118,16 @@ with transaction.atomic():
     print("inside:", price("tea"))
     transaction.set_rollback(True)
 print("rolled back:", price("tea"))
+
+@cached(listener, "shop_product", bypass=lambda: connection.in_atomic_block)
+async def async_price(sku):
+    return (await Product.objects.aget(sku=sku)).price
+
+with transaction.atomic():
+    Product.objects.update(price=1)
+    inside = async_to_sync(async_price)("tea")
+    transaction.set_rollback(True)
+print("async:", inside, *(async_to_sync(async_price)("tea") for _ in range(2)), async_price.stats()["hits"])
 
 Product.objects.update(price=475)
 listener.catch_up()
@@ -224,7 +235,9 @@ def test_django(tmp_path, superuser_dsn):  # its test runner creates a database
     result = run(tmp_path, DJANGO_PROJECT | DJANGO_RECIPE, superuser_dsn, "use.py")
 
     assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("450 450 hits: 1\ninside: 1\nrolled back: 450\ncommitted: 475\n")
+    assert result.stdout.startswith(
+        "450 450 hits: 1\ninside: 1\nrolled back: 450\nasync: 1 450 450 1\ncommitted: 475\n"
+    )
     assert "Ran 1 test" in result.stderr
     assert "has no watch" in result.stdout
 
