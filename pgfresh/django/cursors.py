@@ -37,6 +37,12 @@ class Answer:
         self.position += len(rows)
         return rows
 
+    def __iter__(self) -> "Answer":
+        return self
+
+    def __next__(self) -> Any:
+        return next(iter(self.take(1)))
+
 
 class CachingCursor(_Driver):  # type: ignore[misc]
     """Comes before the driver's class. With no `pgfresh_answer`, the rows are in the driver's cursor."""
@@ -68,7 +74,7 @@ class CachingCursor(_Driver):  # type: ignore[misc]
     def fetchone(self) -> Any:
         if (answer := self.pgfresh_answer) is None:
             return super().fetchone()
-        return next(iter(answer.take(1)), None)
+        return next(answer, None)
 
     def fetchmany(self, size: int | None = None) -> Any:
         size = size or self.arraysize
@@ -80,11 +86,11 @@ class CachingCursor(_Driver):  # type: ignore[misc]
         )
 
     def __iter__(self) -> Iterator[Any]:
-        rows: Iterator[Any] = iter(self.fetchone, None) if self.pgfresh_answer else super().__iter__()
+        rows: Iterator[Any] = self.pgfresh_answer or super().__iter__()
         return rows
 
     def __next__(self) -> Any:
-        return next(iter(self.fetchone, None)) if self.pgfresh_answer else super().__next__()
+        return next(self.pgfresh_answer) if self.pgfresh_answer else super().__next__()
 
     def scroll(self, value: int, mode: str = "relative") -> Any:
         if (answer := self.pgfresh_answer) is None:
@@ -97,6 +103,9 @@ class CachingCursor(_Driver):  # type: ignore[misc]
 
     def nextset(self) -> Any:
         return None if self.pgfresh_answer else super().nextset()
+
+    def results(self) -> Any:
+        return iter([self]) if self.pgfresh_answer else super().results()
 
     def close(self) -> None:
         self.pgfresh_answer = None

@@ -15,6 +15,7 @@ from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.postgresql.psycopg_any import sql as composition
 from django.db.models import F, Sum
 from django.test.utils import CaptureQueriesContext
+from psycopg.rows import scalar_row
 from shop.models import Maker, Product
 
 import pgfresh
@@ -218,3 +219,14 @@ def test_a_lost_connection_is_replaced(warm, sql):
     assert not isinstance(raised.value, psycopg.Error)  # Django's own, as without the cache
     connection.close_if_unusable_or_obsolete()
     assert warm(price) == 450
+
+
+@pytest.mark.skipif(not (is_psycopg3 and hasattr(psycopg.Cursor, "results")), reason="new in psycopg 3.3")
+def test_a_hit_is_read_whole_through_psycopgs_other_ways(warm):
+    def use():
+        with connection.cursor() as cursor:
+            cursor.cursor.row_factory = scalar_row
+            cursor.execute("SELECT nullif(id, 1) FROM shop_maker ORDER BY id")
+            return [list(result) for result in cursor.results()]
+
+    assert warm(use) == [[None, 2]]
