@@ -13,7 +13,7 @@ from typing import Any
 
 import psycopg
 from sqlalchemy import Connection, Engine, create_engine, text
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import InternalError, OperationalError
 
 import pgfresh.sqlalchemy
 from benchmarks.chaos_cluster import address
@@ -90,6 +90,10 @@ class Actor:
                 self._step()
             except OperationalError:
                 time.sleep(0.02)
+            except InternalError as error:
+                # psycopg's own words for a backend that was terminated just after it had answered.
+                if "received 2 results" not in str(error):
+                    raise
             time.sleep(0.005)
 
     def _step(self) -> None:
