@@ -15,6 +15,7 @@ from psycopg2 import extensions
 
 from db_triggers.state import waiting
 from pgfresh.queries.discovery import Parsed
+from pgfresh.queries.discovery.findings import UnreadableError
 from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire, as_text
 from pgfresh.queries.wires.literals import number_type
 
@@ -149,6 +150,8 @@ class _Wire(Wire):
             cursor.execute(sql)
 
     def parse(self, sql: str, types: Sequence[int]) -> Parsed:
+        if self._connection.server_version < 150_000:  # whose PREPARE prints no tree
+            raise UnreadableError("psycopg2 cannot have it examined before PostgreSQL 15")
         name = f"pgfresh_{secrets.token_hex(8)}"
         declared = f"({', '.join(map(_type_name, types))})" if types else ""
         theirs, self._connection.notices = self._connection.notices, []

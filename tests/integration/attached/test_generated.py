@@ -20,7 +20,10 @@ def found(app, seed, queries, **options):
 def test_no_result_differs_from_a_plain_engines(app):
     assert found(app, seed=10 * EFFORT + DRIVERS.index(app.driver), queries=24 * EFFORT) == []
     stats = app.cache.stats()
-    assert stats["hits"] > 2 * stats["misses"] / 3, app.cache.report()
+    if app.driver == "psycopg2" and app.db.info.server_version < 150_000:
+        assert "before PostgreSQL 15" in app.cache.report()[0].reason
+    else:
+        assert stats["hits"] > 2 * stats["misses"] / 3, app.cache.report()
 
 
 def test_the_comparison_finds_a_cache_that_does_not_catch_up(app):
