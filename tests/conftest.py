@@ -1,5 +1,6 @@
 """Fixtures that give tests a real PostgreSQL. Nothing starts until a test asks for it."""
 
+import asyncio
 import os
 import subprocess
 from contextlib import closing
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 
 # Tests start many processes, which should not each compile the project again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Otherwise pytest-asyncio makes a default loop, which a later `asyncio.run` drops without closing it.
+asyncio.set_event_loop(None)
 
 
 def _docker_answers():
