@@ -32,6 +32,7 @@ _REWRITES = [
 _FILLERS = frozenset("a an the is are am do does please 的 吗 呢 请".split())
 # These may too, but one may not stand for another: "my balance" is not "your balance".
 _PERSONS = {"i": 1, "me": 1, "my": 1, "we": 1, "our": 1, "我": 1, "you": 2, "your": 2, "你": 2, "您": 2}
+_LONGEST_UNIT = 4
 _PLURAL = re.compile(r"(?=.*[aeiou])[a-z]{2,}[^su]s")
 
 
@@ -55,13 +56,21 @@ def _read(text: str) -> _Wording:
     content, persons = [], []
     for place, token in enumerate(tokens):
         word = token.casefold()
-        if _is_label(tokens, place):
+        if place and _is_option_or_unit(tokens[place - 1], token):
+            content.append(token)
+        elif _is_label(tokens, place):
             content.append(word)
         elif word in _PERSONS:
             persons.append(_PERSONS[word])
         elif word not in _FILLERS:
-            content.append(word[:-1] if _PLURAL.fullmatch(word) else word)
+            # A capital S belongs to its name: LDAPS is not several LDAP.
+            content.append(word[:-1] if _PLURAL.fullmatch(word) and token.endswith("s") else word)
     return _Wording(tuple(content), tuple(dict.fromkeys(persons)))
+
+
+def _is_option_or_unit(before: str, token: str) -> bool:
+    """These count exactly as typed: "-a" is no article, "-R" is not "-r", and "5 Mb" is not "5 MB"."""
+    return before == "-" or (before[-1].isdigit() and len(token) <= _LONGEST_UNIT and not token.islower())
 
 
 def _is_label(tokens: list[str], place: int) -> bool:
