@@ -101,7 +101,9 @@ BEGIN
     spaced := regexp_replace(body, '[' || punctuation || cjk || southeast_asian || ']+', ' ', 'g');
     -- A dot holds digits together, as in 3.14, and separates all else, as in floorplan.png.
     spaced := replace(regexp_replace(spaced, '([0-9])\.(?=[0-9])', '\1:', 'g'), '.', ' ');
-    spaced := kb_lower(regexp_replace(spaced, '([a-z])(?=[A-Z][a-z])', '\1_', 'g'));
+    -- Capitals part base64Encode, HTTPServer and getURL, but not URLs or mRNA.
+    spaced := kb_lower(regexp_replace(
+        spaced, '[a-z0-9](?=[A-Z][a-z])|[A-Z](?=[A-Z][a-z]{2})|[a-z]{2}(?=[A-Z]{2})', '\&_', 'g'));
     RETURN QUERY
     WITH token AS MATERIALIZED (
         SELECT replace(text, ':', '.') AS text, count(*) AS times

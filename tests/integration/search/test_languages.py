@@ -11,6 +11,7 @@ from tests.support.urls import with_parts
 FOUND = {
     "See floorplan.png.": ["floorplan", "floorplan.png", "PNG"],
     "Call logging.getLogger(name)": ["getLogger", "getlogger", "logger", "get_logger"],
+    "parseXMLDocument(base64Encode(getURL()))": ["xml", "document", "base64", "url", "parsexmldocument"],
     "Raise work_mem in /etc/tuning/server.conf": ["work_mem", "mem", "tuning", "server.conf"],
     "Write to ann.lee@acme.example or https://wiki.intra.example/onboarding?x=1": [
         "lee",
