@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from retrieval.cache import TtlCache
@@ -76,9 +77,15 @@ class _Run:
         self.embedder = pipeline.embedder if pipeline.weights.dense else None
         self.trace: list[Step] = []
         self.degraded = False
-        self.wide = pipeline.reranker is not None or pipeline.mmr_lambda is not None
-        self.end = request.offset + request.top_k
-        self.places = max(WIDE_POOL, self.end + WIDE_POOL // 2) if self.wide else self.end
+        # The reranker and MMR reorder within windows that are the same for every page. A pool that grew
+        # with the offset would give some entities twice, and others never.
+        self.window = max(WIDE_POOL, request.top_k + WIDE_POOL // 2)
+        step = 1 if pipeline.reranker is None and pipeline.mmr_lambda is None else self.window
+        self.places = math.ceil((request.offset + request.top_k) / step) * step
+        self.skipped = request.offset // step * step
+        # Where the page starts and ends, among the entities after those skipped.
+        self.start = request.offset - self.skipped
+        self.end = self.start + request.top_k
 
     async def run(self, reading: Reading, borrowed: bool) -> Result:
         pipeline, request = self.pipeline, self.request
@@ -150,10 +157,10 @@ class _Run:
         rated = evidence.relevant(found, scorer)
         pool = evidence.choose(rated, rules, self.places)
 
-        due = pool if self.wide else pool[request.offset :]
-        whole = {place.entity_id: number < WIDE_POOL for number, place in enumerate(due)}
+        due = pool[self.skipped :]
+        whole = {place.entity_id: number % self.window < WIDE_POOL for number, place in enumerate(due)}
         # A passage below its entity's floor could earn no place in the context.
-        floors = {place.entity_id: EARNED * place.relevance for place in due[:WIDE_POOL]}
+        floors = {place.entity_id: EARNED * place.relevance for place in due if whole[place.entity_id]}
         matches = {place.chunk_id for place in due}
         matches.update(c.chunk_id for c, relevance in rated if relevance >= floors.get(c.entity_id, math.inf))
         blocks = []
@@ -190,15 +197,23 @@ class _Run:
                 self._degrade("evidence", "not reranked", error)
             else:
                 if len(set(scores)) > 1:  # all equal means that it cannot read the query
-                    before, blocks = blocks, evidence.rerank(blocks, scores)
+                    windows = (evidence.rerank(blocks[at], scores[at]) for at in self._windows(blocks))
+                    before, blocks = blocks, list(chain(*windows))
                     self.trace += evidence.moves("the reranker", before, blocks, self.end)
         if pipeline.mmr_lambda is not None:
-            before, blocks = blocks, evidence.diversify(blocks, pipeline.mmr_lambda, self.end)
+            share = pipeline.mmr_lambda
+            windows = (
+                evidence.diversify(blocks[at], share, self.end - at.start) for at in self._windows(blocks)
+            )
+            before, blocks = blocks, list(chain(*windows))
             self.trace += evidence.moves("diversity (MMR)", before, blocks, self.end)
-        page = blocks[request.offset : self.end] if self.wide else blocks
+        page = blocks[self.start : self.end]
         hinted = evidence.favour_named_types(page, rules.hints)
         self.trace += evidence.moves("a type that the query names", page, hinted, self.end)
         return hinted
+
+    def _windows(self, blocks: Sequence[Block]) -> list[slice]:
+        return [slice(start, start + self.window) for start in range(0, len(blocks), self.window)]
 
     async def _is_supported(self, blocks: Sequence[Block], corpus: Corpus, scorer: PassageScorer) -> bool:
         if any(block.reranked >= RERANKER_VOUCHES for block in blocks):

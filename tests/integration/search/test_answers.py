@@ -8,7 +8,7 @@ import pytest
 from retrieval import Document, LocalEmbedder, PgfreshError
 from retrieval.repo import passages
 from tests.support.knowledge import add, embed, keys
-from tests.support.models import HashingEmbedder
+from tests.support.models import HashingEmbedder, KeywordReranker
 
 LEAVE = "## France\n\nLeave is 25 days.\n\n## Canteen\n\nIt opens at noon.\n\n## Germany\n\nLeave is 30 days."
 
@@ -93,6 +93,15 @@ async def test_pages_follow_each_other_and_the_end_is_no_gap(kb, sql):
     assert (pages[-1].found, pages[-1].evidence) == (True, ())
     await kb.close()
     assert sql.execute("SELECT * FROM kb_gap").fetchall() == []
+
+
+@pytest.mark.parametrize("options", [{"reranker": KeywordReranker("red")}, {"retrieval_mmr_lambda": 0.3}])
+async def test_reordered_pages_give_each_entity_once(make_kb, sql, options):
+    for number in range(30):
+        add(sql, f"doc{number}", "wool " + ("grey coat" if number < 22 else f"red hat size{number}"))
+    kb = make_kb(embedding=None, **options)
+    pages = [await kb.search("wool", top_k=7, offset=offset) for offset in range(0, 30, 7)]
+    assert sorted(key for page in pages for key in keys(page)) == sorted(f"doc{n}" for n in range(30))
 
 
 async def test_a_document_is_read_whole_in_parts_or_around_a_passage(kb, sql):
