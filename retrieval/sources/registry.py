@@ -1,5 +1,6 @@
 """Adds and removes sources, and compares one with its table. All of this blocks."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -114,7 +115,8 @@ def examine(connection: Connection, source: Definition) -> Table:
         table = Table(connection, source.table, name)
         table.require_suitable(source)
     except InputError as error:
-        raise InputError(f"{error} Or define the source anew, with: pgfresh source add --replace") from None
+        anew = f"pgfresh source add --replace --name {shlex.quote(source.name)} TABLE ..."
+        raise InputError(f"{error} To define the source anew, run: {anew}") from None
     if disabled := table.disabled():
         raise InputError(f"Its trigger is disabled. Run: ALTER TABLE {disabled} ENABLE ALWAYS TRIGGER {name}")
     return table

@@ -66,6 +66,15 @@ async def test_a_table_can_become_a_partition_of_the_one_that_replaced_it(kb, sq
     assert await shown(kb) == BOTH
 
 
+async def test_a_renamed_table_keeps_its_documents_under_the_old_name(kb, sql):
+    sql.execute("ALTER TABLE articles RENAME TO posts")
+    assert "--replace --name articles" in (await kb.sources.list())[0].problem
+    await kb.sources.add("posts", **SOURCE, name="articles", replace=True)
+    assert (await kb.sources.sync()).added == 0
+    sql.execute("DELETE FROM posts WHERE id = 2")
+    assert await shown(kb) == ["articles/1"]
+
+
 async def test_a_trigger_that_is_off_is_left_off(kb, sql):
     sql.execute("ALTER TABLE articles DISABLE TRIGGER USER")
     [problem] = (await kb.sources.sync()).problems
