@@ -17,8 +17,9 @@ CREATE FUNCTION kb_server_version() RETURNS integer LANGUAGE sql STABLE PARALLEL
 RETURN current_setting('server_version_num')::integer / 10000;
 
 -- The current language, and any other that passages are still indexed in. A query is analysed in each.
+-- JIT is off wherever sequential scans are: a plan that has to scan would look costly enough to compile.
 CREATE FUNCTION kb_languages() RETURNS text[]
-LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     languages text[] := ARRAY[kb_current_language()];
     next text := '';
@@ -42,7 +43,7 @@ $$;
 
 -- Brings a chunk's passage and postings into line with `body` and the current language; NULL removes them.
 CREATE OR REPLACE FUNCTION kb_index_chunk(chunk bigint, entity bigint, body text) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     wanted CONSTANT text := kb_current_language();
     previous kb_passage;

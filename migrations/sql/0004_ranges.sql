@@ -60,7 +60,7 @@ $$;
 GRANT EXECUTE ON FUNCTION kb_epoch, kb_ordinals TO PUBLIC;
 
 CREATE FUNCTION kb_index_attributes(entity bigint, attributes jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     DELETE FROM kb_ordinal WHERE entity_id = entity;
     INSERT INTO kb_ordinal SELECT entity, kb_hash(name), is_date, value FROM kb_ordinals(attributes);

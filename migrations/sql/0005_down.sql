@@ -12,6 +12,3 @@ $$;
 DROP FUNCTION kb_source_witness, kb_is_queued, kb_source_states, kb_source_facts, kb_enqueue, kb_source_entity,
     kb_source_key, kb_spell;
 DROP TABLE kb_source_queue, kb_source;
-ALTER FUNCTION kb_index_chunk RESET jit;
-ALTER FUNCTION kb_index_attributes RESET jit;
-ALTER FUNCTION kb_languages RESET jit;

@@ -10,7 +10,6 @@ def upgrade() -> None:
     with pinned_search_path():
         run_script("0005_queue.sql")
         run_script("0005_withholding.sql")
-    run_script("0005_planning.sql")
 
 
 def downgrade() -> None:
