@@ -3,6 +3,8 @@
 It has no WHEN clause and no column list, since those would stop the user from dropping or retyping a column.
 """
 
+from collections.abc import Sequence
+
 from db_triggers.names import identifier, literal
 from retrieval.sources.definition import Definition
 
@@ -13,8 +15,13 @@ DECLARE
     new_key text[];
 BEGIN
     BEGIN
-        IF TG_OP = 'UPDATE' AND record_image_eq(ROW({old_columns}), ROW({new_columns})) THEN
-            RETURN NULL;
+        IF TG_OP = 'UPDATE' THEN
+            -- From 17 on, a long text that was left alone need not be fetched to be compared.
+            IF current_setting('server_version_num')::integer >= 170000 THEN
+                IF {unchanged_quickly} THEN RETURN NULL; END IF;
+            ELSIF {unchanged} THEN
+                RETURN NULL;
+            END IF;
         END IF;
         IF TG_OP IN ('UPDATE', 'DELETE') THEN old_key := {old_key}; END IF;
         IF TG_OP IN ('UPDATE', 'INSERT') THEN new_key := {new_key}; END IF;
@@ -50,12 +57,22 @@ def key_parts(source: Definition, row: str) -> str:
     return f"ARRAY[{', '.join(spelled)}]"
 
 
+def _equal(columns: Sequence[str]) -> str:
+    old, new = (", ".join(f"{row}.{identifier(column)}" for column in columns) for row in ("OLD", "NEW"))
+    return f"record_image_eq(ROW({old}), ROW({new}))"
+
+
+def _in_one_place(column: str) -> str:
+    return " = ".join(f"pg_column_toast_chunk_id({row}.{identifier(column)})" for row in ("OLD", "NEW"))
+
+
 def function_body(source: Definition) -> str:
-    old, new = (", ".join(f"{row}.{identifier(c)}" for c in source.columns) for row in ("OLD", "NEW"))
+    texts = [f"({_in_one_place(column)} OR {_equal([column])})" for column in source.text]
+    others = [column for column in source.columns if column not in source.text]
     return _BODY.format(
         name=literal(source.name),
-        old_columns=old,
-        new_columns=new,
+        unchanged=_equal(source.columns),
+        unchanged_quickly=" AND ".join([_equal(others), *texts]),
         old_key=key_parts(source, "OLD"),
         new_key=key_parts(source, "NEW"),
         key_query=literal(f"SELECT {key_parts(source, '($1)')}"),

@@ -55,6 +55,18 @@ async def test_other_columns_and_other_rows_leave_a_cached_search_alone(kb, sql)
     assert kb.cache.misses == misses
 
 
+async def test_a_long_text_is_queued_only_when_it_differs(kb, sql):
+    long = "(SELECT string_agg(md5(n::text), ' ') FROM generate_series(1, 400) AS n)"
+    for change, rows in (
+        (f"body = {long}", 1),
+        ("views = 1", 1),
+        (f"body = {long}", 1),
+        ("body = upper(body)", 2),
+    ):
+        sql.execute(f"UPDATE articles SET {change} WHERE id = 1")
+        assert queued(sql) == rows, change
+
+
 @in_partitions
 async def test_without_strict_it_is_hidden_within_the_bound(kb, make_kb, sql):
     other = make_kb(retrieval_max_staleness_seconds=0.3)
