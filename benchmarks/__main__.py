@@ -31,6 +31,7 @@ def main() -> int:
             ["scale", data / "scifact"],
             ["semantic", data / "pairs" / "paws-wiki.tsv"],
             ["ingest", data / "scifact"],
+            ["compliance", "--autocommit"],
             ["sources", data / "scifact"],
             ["readers", *sorted(data.glob("pdf/*.pdf"))],
             ["graph_accuracy", data / "pathquestion"],
