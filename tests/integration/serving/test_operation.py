@@ -176,7 +176,7 @@ import socket, sys, uvicorn
 from retrieval.apps.http import supervisor
 supervisor.MAX_SILENT_TICKS = {silent_ticks}
 config, listening = uvicorn.Config("broken:make", factory=True), socket.create_server(("127.0.0.1", 0))
-supervisor.Supervisor(config, listening, 1, lambda pid: {on_exit}).run()
+supervisor.Supervisor(config, listening, 1, lambda pid: {on_exit}, lambda: None).run()
 """
     return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True).stderr
 
