@@ -67,9 +67,8 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
 async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
     runtime = runtime_of(kb)
     store = runtime.searcher.semantic
-    keys = [
-        key for key in store_of(runtime.layers.semantic).snapshot() if key.partition == ("answers", None)
-    ][-50:]
+    stored = store_of(runtime.layers.semantic).snapshot()
+    keys = [key for key in stored if key.partition[0] == "answers"][-50:]
     vectors = await runtime.query_embedder.embed([key.text for key in keys])
     reworded = [Key(key.partition, f"tell me {key.text}") for key in keys]
     matrix = np.random.default_rng(0).random((kb.stats()["semantic"]["size"], DIMENSIONS), np.float32)
