@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from retrieval.scoring import Weights
     from retrieval.service import RetrievalService
     from retrieval.settings import Settings
-    from retrieval.sources.api import Sources
     from retrieval.sources.status import SourceStatus
     from retrieval.sources.worker import SyncReport
 
@@ -40,7 +39,6 @@ __all__ = [
     "SearchRecord",
     "Settings",
     "SourceStatus",
-    "Sources",
     "SyncKnowledgeBase",
     "SyncReport",
     "TtlCache",
@@ -63,7 +61,6 @@ _HOMES = {
     "retrieval.scoring": ["Weights"],
     "retrieval.service": ["RetrievalService"],
     "retrieval.settings": ["Settings"],
-    "retrieval.sources.api": ["Sources"],
     "retrieval.sources.status": ["SourceStatus"],
     "retrieval.sources.worker": ["SyncReport"],
 }

@@ -31,6 +31,7 @@ RETURNED = [
     ("db_triggers.alembic", "InstallWatchOp.install_watch"),
     ("db_triggers.alembic", "UninstallWatchOp.uninstall_watch"),
     ("pgfresh.cache.decorator", "CachedFunction"),
+    *(("retrieval.sources.api", f"Sources.{method}") for method in ("add", "list", "sync", "remove")),
     ("pgfresh.queries.cache", "QueryStats"),
     ("pgfresh.queries.statements", "StatementReport"),
     ("retrieval.blocking.knowledge_base", "SyncDerivedStep.get_or_compute"),
