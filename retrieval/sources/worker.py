@@ -118,7 +118,7 @@ class Worker:
         async with transaction(self._runtime.engine) as connection:
             await connection.exec_driver_sql(_RETRY_NOW, (name,))
         while True:
-            if any(due for each, due, _ in await self._sources() if each == name):
+            if await self._needs_comparing(name):
                 await in_thread(self._runtime, registry.compare, name)
             async with transaction(self._runtime.engine) as connection:
                 latest = await connection.exec_driver_sql(_LATEST, (name,))
@@ -214,6 +214,9 @@ class Worker:
             found: Sequence[Any] = (await connection.exec_driver_sql(_SOURCES)).all()
         return [(name, due, waits) for name, due, waits in found if not self._names or name in self._names]
 
+    async def _needs_comparing(self, name: str) -> bool:
+        return any(due for each, due, _ in await self._sources() if each == name)
+
     async def _count_waiting(self, name: str, until: datetime) -> int:
         async with transaction(self._runtime.engine) as connection:
             return int((await connection.exec_driver_sql(_WAITING, (name, until))).scalar_one())
@@ -226,7 +229,7 @@ class Worker:
             state = getattr(error.orig, "sqlstate", None) or ""
             if state.startswith(("55P03", "40")):  # a lock, or a deadlock with another writer of ours
                 return Outcome()
-            if state.startswith("42") and any(due for each, due, _ in await self._sources() if each == name):
+            if state.startswith("42") and await self._needs_comparing(name):
                 raise NeedsComparingError from None  # a column has just been renamed, say
             raise
         self._counts += outcome.counts
