@@ -10,10 +10,9 @@ from functools import partial
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
-from db_triggers import Listener, Watch, install_sql
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener.api import feed_of
 from db_triggers.watches.watch import Via
-from pgfresh import cached
+from pgfresh import Listener, Watch, cached, install_sql
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.pgbouncer import pgbouncer
 

@@ -19,8 +19,8 @@ from benchmarks.chaos_cluster import Cluster
 from benchmarks.chaos_history import TABLES, Event, Kind, Log
 from benchmarks.chaos_worker import KEYS, WRITE, Orders, about
 from benchmarks.common import ROOT, execute
-from db_triggers import Watch, install_sql
 from db_triggers.watches import installation
+from pgfresh import Watch, install_sql
 from tests.support.waiting import wait_until
 
 WATCHES = [Watch(TABLES[0], scope="key"), Watch(TABLES[1], scope="key", via="log")]

@@ -20,7 +20,7 @@ import psycopg
 from benchmarks.chaos_cluster import VERSION, address
 from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, table_of
 from pgfresh import Listener, cached
-from pgfresh.cache.ttl_cache import TtlCache
+from pgfresh.core.ttl_cache import TtlCache
 
 Cache = Literal["pgfresh", "no-heartbeat", "ttl-only", "queries", "queries-not-strict"]
 

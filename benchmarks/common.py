@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
-from db_triggers import Watch, install_sql
+from pgfresh import Watch, install_sql
 from tests.support.urls import with_parts
 
 ROOT = Path(__file__).parent.parent

@@ -16,10 +16,9 @@ import asyncpg
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, percentile
-from db_triggers import Listener, Watch
-from db_triggers.listening.listener import feed_of
-from db_triggers.transports.payload import CHANNEL
-from pgfresh import cached
+from db_triggers.listener.api import feed_of
+from db_triggers.listener.payload import CHANNEL
+from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
 
 ROUNDS = 80

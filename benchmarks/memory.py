@@ -9,9 +9,8 @@ from collections.abc import Callable
 import psycopg
 
 from benchmarks.common import Report, execute
-from db_triggers import Listener, Watch
+from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache import cached
 
 TOTAL = 1_000_000
 STEP = 100_000

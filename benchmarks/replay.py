@@ -18,8 +18,8 @@ from benchmarks.survival import SET_STATUS
 from retrieval import KnowledgeBase, SearchOutcome, SearchRecord, Settings, TtlCache
 from retrieval.request import Request
 from retrieval.runtime import runtime_of
-from retrieval.service.layers import Layers, embedder_from
-from retrieval.service.searcher import Searcher
+from retrieval.search.layers import Layers, embedder_from
+from retrieval.search.searcher import Searcher
 
 RATES = (0.1, 1, 10)
 SEARCHES_A_SECOND = 100

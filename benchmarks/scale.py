@@ -23,10 +23,10 @@ from benchmarks.common import Report, create_database
 from retrieval import KnowledgeBase, LocalEmbedder, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.ingest.embedding import Embedding
-from retrieval.pipeline import candidates
 from retrieval.repo import statistics as corpus_statistics
 from retrieval.repo.search import Effort
 from retrieval.runtime import runtime_of
+from retrieval.search import candidates
 
 SIZES = (10_000, 100_000)
 QUERIES = 150

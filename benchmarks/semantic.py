@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Report, interleave, median_ratio
-from pgfresh.cache.ttl_cache import store_of
+from pgfresh.core.ttl_cache import store_of
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache.semantic import Key
 from retrieval.runtime import runtime_of
+from retrieval.search.semantic import Key
 
 DIMENSIONS = 384
 MEMORY_TARGET = 29e6

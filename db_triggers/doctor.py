@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.listening.link import DirectLink
-from db_triggers.listening.opening import open_link
+from db_triggers.freshness.generations import SERVER_COLUMNS, Server
+from db_triggers.listener.link import DirectLink
+from db_triggers.listener.opening import open_link
 from db_triggers.names import TableName
-from db_triggers.state.freshness import SERVER_COLUMNS, Server
 from db_triggers.watches import catalog, sql
 from db_triggers.watches.installation import Connection, inspect
 from db_triggers.watches.watch import Watch

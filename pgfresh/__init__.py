@@ -1,10 +1,12 @@
 """An in-process cache that follows PostgreSQL."""
 
-from db_triggers import Listener, ListenerStatus, TableStatus, Watch, install_sql, uninstall_sql
 from db_triggers.errors import InputError, PgfreshError, UnavailableError
-from pgfresh.cache.decorator import cached
-from pgfresh.cache.stamp import invalidate_cache
-from pgfresh.cache.units import fresh, uncached
+from db_triggers.listener.api import Listener, ListenerStatus, TableStatus
+from db_triggers.watches.ddl import install_sql, uninstall_sql
+from db_triggers.watches.watch import Watch
+from pgfresh.core.context import fresh, uncached
+from pgfresh.core.stamp import invalidate_cache
+from pgfresh.functions.decorator import cached
 from pgfresh.middleware import ASGIMiddleware, WSGIMiddleware
 
 __all__ = [

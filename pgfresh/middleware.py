@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
-from pgfresh.cache import units
+from pgfresh.core import context as units
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -6,13 +6,14 @@ from weakref import WeakSet
 
 from sqlalchemy import CHAR, Column, Connection, Engine, Enum, Integer, MetaData, String, TypeDecorator, Uuid
 
-from db_triggers import Listener, Watch
 from db_triggers.errors import InputError
-from pgfresh.cache.tables import tables_of
+from db_triggers.listener.api import Listener
+from db_triggers.watches.watch import Watch
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
 from pgfresh.queries.handle import AttachedCache
 from pgfresh.queries.installing import install_missing, log_watch
 from pgfresh.queries.sqlalchemy_hooks import Hooks
+from pgfresh.tables import tables_of
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine

@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from db_triggers.errors import PgfreshError
+    from pgfresh import invalidate_cache
+    from pgfresh.core.ttl_cache import TtlCache
     from retrieval.blocking.knowledge_base import SyncKnowledgeBase
-    from retrieval.cache import CacheKey, TtlCache, invalidate_cache
     from retrieval.ingest.document import Document
     from retrieval.ingest.report import IngestReport
     from retrieval.knowledge_base import KnowledgeBase
     from retrieval.models.local import LocalEmbedder
     from retrieval.models.protocols import Embedder, LanguageModel, Reranker
     from retrieval.outcome import Evidence, Excerpt, Passage, SearchOutcome, SearchRecord
-    from retrieval.pipeline.conversation import Conversation
     from retrieval.scoring import Weights
-    from retrieval.service import RetrievalService
+    from retrieval.search.conversation import Conversation
+    from retrieval.search.per_request import RetrievalService
+    from retrieval.search.search_key import CacheKey
     from retrieval.settings import Settings
     from retrieval.sources.status import SourceStatus
     from retrieval.sources.worker import SyncReport
@@ -46,20 +48,22 @@ __all__ = [
     "invalidate_cache",
 ]
 
-# Imported on first use, so that `retrieval.cache` loads neither numpy nor SQLAlchemy.
+# Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "db_triggers.errors": ["PgfreshError"],
     "retrieval.blocking.knowledge_base": ["SyncKnowledgeBase"],
-    "retrieval.cache": ["CacheKey", "TtlCache", "invalidate_cache"],
+    "pgfresh": ["invalidate_cache"],
+    "pgfresh.core.ttl_cache": ["TtlCache"],
+    "retrieval.search.search_key": ["CacheKey"],
     "retrieval.ingest.document": ["Document"],
     "retrieval.ingest.report": ["IngestReport"],
     "retrieval.knowledge_base": ["KnowledgeBase"],
     "retrieval.models.local": ["LocalEmbedder"],
     "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
     "retrieval.outcome": ["Evidence", "Excerpt", "Passage", "SearchOutcome", "SearchRecord"],
-    "retrieval.pipeline.conversation": ["Conversation"],
+    "retrieval.search.conversation": ["Conversation"],
     "retrieval.scoring": ["Weights"],
-    "retrieval.service": ["RetrievalService"],
+    "retrieval.search.per_request": ["RetrievalService"],
     "retrieval.settings": ["Settings"],
     "retrieval.sources.status": ["SourceStatus"],
     "retrieval.sources.worker": ["SyncReport"],

@@ -7,12 +7,11 @@ from typing import Any, Self
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from db_triggers import Listener
 from db_triggers.errors import InputError
-from pgfresh.cache.loads import enclosing_load
-from pgfresh.cache.store import Stats
-from retrieval.cache import TtlCache
-from retrieval.cache.semantic import SemanticCache
+from db_triggers.listener.api import Listener
+from pgfresh.core.loads import enclosing_load
+from pgfresh.core.store import Stats
+from pgfresh.core.ttl_cache import TtlCache
 from retrieval.filters import Filters, Restriction, checked_text, filter_items
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep, DerivedValues
@@ -26,14 +25,15 @@ from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import Excerpt, SearchOutcome
 from retrieval.pins import Pin, PinnedError
-from retrieval.pipeline.conversation import Conversation
 from retrieval.repo import entities, vectors
 from retrieval.repo.derived import BUILT_IN
 from retrieval.repo.engine import transaction, within
 from retrieval.repo.excerpts import read_excerpt
 from retrieval.request import MAX_PASSAGES, Request, check_whole
 from retrieval.runtime import Runtime, register
-from retrieval.service.searcher import Recorder
+from retrieval.search.conversation import Conversation
+from retrieval.search.searcher import Recorder
+from retrieval.search.semantic import SemanticCache
 from retrieval.settings import Settings, require_settings
 from retrieval.sources.api import Sources
 

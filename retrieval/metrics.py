@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from db_triggers import Listener
 from db_triggers.errors import InputError, PgfreshError
-from pgfresh.cache.decorator import CachedFunction
-from pgfresh.cache.store import Store
-from pgfresh.cache.ttl_cache import store_of
-from pgfresh.cache.wrapper import function_name
+from db_triggers.listener.api import Listener
+from pgfresh.core.store import Store
+from pgfresh.core.ttl_cache import store_of
+from pgfresh.functions.decorator import CachedFunction
+from pgfresh.functions.wrapper import function_name
 from pgfresh.queries.handle import AttachedCache, cache_of
 
 try:

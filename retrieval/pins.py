@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
-from pgfresh.cache.advice import warn_once
-from pgfresh.cache.loads import Load, enclosing_load
+from pgfresh.core.advice import warn_once
+from pgfresh.core.loads import Load, enclosing_load
 from retrieval.filters import Filters, OneOf, Range, Restriction, filter_items
 
 

@@ -13,22 +13,22 @@ from typing import TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from db_triggers import Listener, fork
+from db_triggers import fork
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import feed_of
-from db_triggers.state import waiting
-from retrieval.cache.semantic import SemanticStore
+from db_triggers.freshness import waiting
+from db_triggers.listener.api import Listener, feed_of
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.pins import PinnedError
-from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo.engine import make_engine, transaction
 from retrieval.repo.gaps import GapRecorder
 from retrieval.schema import SOURCES_WITNESS, TRIPLES
-from retrieval.service.blocklist import Blocklist
-from retrieval.service.layers import Layers, embedder_from, language_model_from, reranker_from
-from retrieval.service.searcher import Searcher
+from retrieval.search.blocklist import Blocklist
+from retrieval.search.layers import Layers, embedder_from, language_model_from, reranker_from
+from retrieval.search.model_caches import CachedEmbedder
+from retrieval.search.searcher import Searcher
+from retrieval.search.semantic import SemanticStore
 from retrieval.settings import Settings, require_url
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from uuid import UUID
 
-from db_triggers import Watch
+from db_triggers.watches.watch import Watch
 
 DEFAULT_ENTITY_TYPE = "document"
 

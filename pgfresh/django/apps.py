@@ -12,7 +12,7 @@ from django.db import connections
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 
-from pgfresh.cache import units
+from pgfresh.core import context as units
 from pgfresh.django import connecting, databases, hooks, migrating
 from pgfresh.django.checks import check_deployment, check_project
 

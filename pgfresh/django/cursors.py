@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pgfresh.cache.loads import enclosing_load
+from pgfresh.core.loads import enclosing_load
 from pgfresh.django.sessions import DjangoSession
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Uncacheable

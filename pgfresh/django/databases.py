@@ -10,13 +10,12 @@ from django.db.utils import load_backend
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
-from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import feed_of
-from db_triggers.listening.thread import ListenerThread
+from db_triggers.freshness.tables import TableState
+from db_triggers.listener.api import Listener, feed_of
+from db_triggers.listener.thread import ListenerThread
 from db_triggers.names import TableName
-from db_triggers.state.tables import TableState
-from pgfresh.cache.advice import warn_once
+from pgfresh.core.advice import warn_once
 from pgfresh.django.options import Options, read_options
 from pgfresh.django.tables import reasons_by_name
 from pgfresh.queries import refusals

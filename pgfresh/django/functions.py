@@ -7,10 +7,10 @@ from typing import Any, ParamSpec, TypeVar, overload
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from db_triggers.errors import InputError
-from pgfresh.cache import decorator
-from pgfresh.cache.decorator import CachedFunction
 from pgfresh.django.databases import database_named
 from pgfresh.drivers import session_states
+from pgfresh.functions import decorator
+from pgfresh.functions.decorator import CachedFunction
 
 P = ParamSpec("P")
 R = TypeVar("R")

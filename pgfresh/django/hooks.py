@@ -12,8 +12,8 @@ from django.db import connections
 from django.db.backends.base.base import NO_DB_ALIAS
 
 from db_triggers.errors import InputError
-from pgfresh.cache.advice import warn_once
-from pgfresh.cache.loads import enclosing_load
+from pgfresh.core.advice import warn_once
+from pgfresh.core.loads import enclosing_load
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
 from pgfresh.django.sessions import DjangoSession, is_standby

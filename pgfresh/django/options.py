@@ -10,8 +10,8 @@ from django.conf import settings
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
-from pgfresh.cache.tables import tables_of
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL
+from pgfresh.tables import tables_of
 
 EVERY_APP = "*"
 

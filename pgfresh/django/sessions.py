@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from db_triggers.names import literal
-from pgfresh.cache import units
-from pgfresh.cache.advice import warn_once
-from pgfresh.cache.loads import Load, enclosing_load
+from pgfresh.core import context as units
+from pgfresh.core.advice import warn_once
+from pgfresh.core.loads import Load, enclosing_load
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Uncacheable

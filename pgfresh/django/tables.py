@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from django.apps import apps
 from django.db import router
 
-from db_triggers import Watch
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from pgfresh.cache.tables import tables_of
+from db_triggers.watches.watch import Watch
 from pgfresh.django.options import EVERY_APP, Options
 from pgfresh.queries.installing import log_watch
+from pgfresh.tables import tables_of
 
 # Each read of a session carries the current time, so none would ever hit.
 _ONLY_BY_NAME = {"django.contrib.sessions"}

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 from django.db import DatabaseError, transaction
 
-from db_triggers import Watch
 from db_triggers.errors import first_line
 from db_triggers.names import TableName, literal
 from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.catalog import Relation
 from db_triggers.watches.installation import LOCK_TIMEOUT
-from db_triggers.watches.watch import encode_filter
+from db_triggers.watches.watch import Watch, encode_filter
 from pgfresh.django.options import Options
 from pgfresh.django.tables import ModelTable, model_tables
 

@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 
 from db_triggers.errors import InputError
-from db_triggers.state import waiting
+from db_triggers.freshness import waiting
 from pgfresh.drivers.base import Driver
 from pgfresh.drivers.followed import in_use
 

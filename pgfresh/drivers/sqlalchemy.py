@@ -8,8 +8,8 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy.orm import Session
 from sqlalchemy.util import await_only, greenlet_spawn
 
-from db_triggers.state import waiting
-from db_triggers.state.rounds import Signal
+from db_triggers.freshness import waiting
+from db_triggers.freshness.rounds import Signal
 from pgfresh.drivers.base import Driver, Rows
 from pgfresh.drivers.followed import Followed
 

@@ -5,18 +5,14 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from db_triggers import Listener
 from db_triggers.errors import InputError
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener.api import Listener, feed_of
 from db_triggers.names import TableName
-from pgfresh.cache import units
-from pgfresh.cache.copies import isolate
-from pgfresh.cache.hit import HitTest
-from pgfresh.cache.loads import enclosing_load
-from pgfresh.cache.memo import Memo
-from pgfresh.cache.sizes import size_of
-from pgfresh.cache.store import SizedStats, Store
-from pgfresh.cache.tables import tables_of
+from pgfresh.core import context as units
+from pgfresh.core.hit import HitTest
+from pgfresh.core.loads import enclosing_load
+from pgfresh.core.memo import Memo
+from pgfresh.core.store import SizedStats, Store
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.discovery import first_look
 from pgfresh.queries.lookup import Lookup
@@ -24,6 +20,9 @@ from pgfresh.queries.plans import Plan, Planner
 from pgfresh.queries.replay import Replay
 from pgfresh.queries.session import Effect, Session
 from pgfresh.queries.statements import Statements
+from pgfresh.tables import tables_of
+from pgfresh.values.copies import isolate
+from pgfresh.values.sizes import size_of
 
 DEFAULT_MAX_BYTES = 128 * 2**20
 DEFAULT_TTL = 600.0

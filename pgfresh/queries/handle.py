@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
-from db_triggers import Listener
+from db_triggers.listener.api import Listener
 from pgfresh.queries.cache import QueryCache, QueryStats
 from pgfresh.queries.statements import StatementReport
 

@@ -5,9 +5,8 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from db_triggers.state import waiting
-from pgfresh.cache.sizes import size_of
-from pgfresh.cache.store import Entry
+from db_triggers.freshness import waiting
+from pgfresh.core.store import Entry
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, mentions_clock
 from pgfresh.queries.interruptions import raise_if_foreign
@@ -16,6 +15,7 @@ from pgfresh.queries.plans import Plan
 from pgfresh.queries.session import Effect, Session, State
 from pgfresh.queries.statements import Statement
 from pgfresh.queries.wires import Status, UnknownAdapterError
+from pgfresh.values.sizes import size_of
 
 if TYPE_CHECKING:
     from pgfresh.queries.cache import QueryCache

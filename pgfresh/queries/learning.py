@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from db_triggers.state.waiting import Feed
-from pgfresh.cache.advice import warn_once
-from pgfresh.cache.loads import Load
+from db_triggers.freshness.waiting import Feed
+from pgfresh.core.advice import warn_once
+from pgfresh.core.loads import Load
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads, Uncacheable
 from pgfresh.queries.plans import Plan

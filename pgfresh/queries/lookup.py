@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
-from db_triggers.state import waiting
-from pgfresh.cache import units
-from pgfresh.cache.loads import Load, enclosing_load
-from pgfresh.cache.memo import Call
-from pgfresh.cache.store import Entry
+from db_triggers.freshness import waiting
+from pgfresh.core import context as units
+from pgfresh.core.loads import Load, enclosing_load
+from pgfresh.core.memo import Call
+from pgfresh.core.store import Entry
 from pgfresh.queries import audit, learning, refusals, statements
 from pgfresh.queries.discovery import WITNESS, Reads, Uncacheable
 from pgfresh.queries.interruptions import raise_if_foreign, suppress_own

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import UNCHECKED, TableState
+from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
-from db_triggers.state import waiting
-from db_triggers.state.freshness import UNCHECKED, TableState
-from db_triggers.state.waiting import Feed
 from db_triggers.watches.catalog import Verdict
-from pgfresh.cache.loads import Pins
+from pgfresh.core.loads import Pins
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import TREE_SETTINGS, WITNESS, Param, Reads, Uncacheable, discover
 from pgfresh.queries.interruptions import raise_if_foreign, suppress_own

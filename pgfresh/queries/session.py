@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from db_triggers.freshness.generations import SERVER_COLUMNS, Server
 from db_triggers.names import literal
-from db_triggers.state.freshness import SERVER_COLUMNS, Server
-from pgfresh.cache import units
+from pgfresh.core import context as units
 from pgfresh.drivers.followed import note_use
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Uncacheable

@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Engine, event
 
 from db_triggers.errors import InputError
-from db_triggers.state import waiting
-from pgfresh.cache import units
+from db_triggers.freshness import waiting
+from pgfresh.core import context as units
 from pgfresh.drivers.sqlalchemy import GREENLET, PROBE, SESSION
 from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache

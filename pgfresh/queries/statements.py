@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from db_triggers.state.freshness import Clock
-from pgfresh.cache.store import Entry, Store
+from db_triggers.freshness.generations import Clock
+from pgfresh.core.store import Entry, Store
 from pgfresh.queries.discovery import Uncacheable
 from pgfresh.queries.parameters import Template
 from pgfresh.queries.plans import Plan

@@ -13,16 +13,16 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field, SkipValidation
 
 from db_triggers.errors import PgfreshError
+from pgfresh.core.ttl_cache import TtlCache
 from retrieval.apps.http.watchdog import Watchdog
-from retrieval.cache import TtlCache
 from retrieval.filters import Filters, JsonFilters
 from retrieval.graph import KnowledgeGraph
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.outcome import Excerpt, SearchOutcome
-from retrieval.pipeline.conversation import Conversation
-from retrieval.pipeline.excerpts import excerpt
-from retrieval.pipeline.packing import quote
 from retrieval.request import MAX_OFFSET, MAX_QUERY_CHARACTERS
+from retrieval.search.conversation import Conversation
+from retrieval.search.excerpts import excerpt
+from retrieval.search.packing import quote
 from retrieval.settings import MAX_TOP_K
 
 T = TypeVar("T")

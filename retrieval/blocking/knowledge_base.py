@@ -8,11 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hasha
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from db_triggers import Listener
-from pgfresh.cache.store import Stats
+from db_triggers.listener.api import Listener
+from pgfresh.core.store import Stats
+from pgfresh.core.ttl_cache import TtlCache
 from retrieval.blocking.bridge import Bridge, ask_caller, telling_caller
-from retrieval.cache import TtlCache
-from retrieval.cache.semantic import SemanticCache
 from retrieval.filters import Filters
 from retrieval.ingest.derived import Derived, DerivedStep
 from retrieval.ingest.document import Document
@@ -20,7 +19,8 @@ from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchRecord
 from retrieval.runtime import register, runtime_of
-from retrieval.service.searcher import Recorder
+from retrieval.search.searcher import Recorder
+from retrieval.search.semantic import SemanticCache
 from retrieval.settings import Settings
 from retrieval.sources.api import Sources
 

@@ -14,8 +14,8 @@ from typing import Literal
 from sqlalchemy.exc import DBAPIError
 
 from db_triggers.errors import InputError, PgfreshError, first_line
-from pgfresh.cache.loads import Load
-from pgfresh.cache.store import Stats
+from pgfresh.core.loads import Load
+from pgfresh.core.store import Stats
 from retrieval.graph.language import linking
 from retrieval.graph.plan import Answer, Triple
 from retrieval.graph.planning.answering import Answering, Options, Upkeep

@@ -8,9 +8,9 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from retrieval.ingest.fitting import embed_whole
-from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo import vectors
 from retrieval.repo.engine import transaction
+from retrieval.search.model_caches import CachedEmbedder
 
 # Each batch is committed on its own, so this is the most work that a crash can lose.
 BATCH = 128

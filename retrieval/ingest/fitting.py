@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from retrieval.models.protocols import RefusedInputError
-from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.scoring import Vector
+from retrieval.search.model_caches import CachedEmbedder
 
 # If a text this short is refused, its length is not the reason.
 MIN_CHARACTERS = 100

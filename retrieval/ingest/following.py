@@ -6,8 +6,8 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from db_triggers.errors import InputError, PgfreshError
+from db_triggers.freshness import waiting
 from db_triggers.names import TableName
-from db_triggers.state import waiting
 
 QUIET_MILLISECONDS = 400
 LONGEST_DELAY_MILLISECONDS = 5000

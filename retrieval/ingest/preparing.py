@@ -16,9 +16,9 @@ from retrieval.ingest.outline import OutlinedDocument
 from retrieval.ingest.readers import UnparsedDocument
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import ModelError
-from retrieval.pipeline.model_caches import CachedEmbedder
 from retrieval.repo.documents import Draft, Stored
 from retrieval.schema import content_hash, passage_text
+from retrieval.search.model_caches import CachedEmbedder
 
 LINKS_VERSION = 1
 

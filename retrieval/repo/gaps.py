@@ -13,8 +13,8 @@ from db_triggers import fork
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, first_line
-from db_triggers.state import waiting
-from db_triggers.state.rounds import Signal, new_signal
+from db_triggers.freshness import waiting
+from db_triggers.freshness.rounds import Signal, new_signal
 from db_triggers.threads import OsLock, OsThread, block_on
 from retrieval.repo.engine import Executor
 

@@ -3,7 +3,7 @@
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from db_triggers.transports.payload import CHANNEL
+from db_triggers.listener.payload import CHANNEL
 from retrieval.repo import sql
 from retrieval.repo.engine import transaction
 

@@ -7,7 +7,7 @@ from typing import Any
 import psycopg
 
 from db_triggers.errors import InputError, UnavailableError
-from db_triggers.transports.payload import CHANNEL
+from db_triggers.listener.payload import CHANNEL
 from retrieval.repo import sql, statistics
 
 Connection = psycopg.Connection[tuple[Any, ...]]

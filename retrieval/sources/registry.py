@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import psycopg
 
-from db_triggers import Watch
 from db_triggers.errors import InputError, PgfreshError, first_line
 from db_triggers.watches import installation
 from db_triggers.watches.installation import LOCK_TIMEOUT, Connection
+from db_triggers.watches.watch import Watch
 from retrieval.schema import QUEUE, content_hash
 from retrieval.sources import rows, trigger
 from retrieval.sources.catalog import Table

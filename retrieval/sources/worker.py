@@ -15,8 +15,8 @@ import psycopg
 from sqlalchemy.exc import DBAPIError
 
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
-from db_triggers.state import waiting
-from pgfresh.cache.advice import warn_once
+from db_triggers.freshness import waiting
+from pgfresh.core.advice import warn_once
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.preparing import Preparer

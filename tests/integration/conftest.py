@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from retrieval import KnowledgeBase, Settings, migrate
-from retrieval.service.shared import shared
+from retrieval.search.shared import shared
 from tests.support.models import HashingEmbedder
 
 PGFRESH = str(Path(sys.executable).with_name("pgfresh"))

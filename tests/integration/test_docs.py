@@ -20,11 +20,10 @@ from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, declarative_base
 
-from db_triggers import Listener
+from pgfresh import Listener, cached
 from retrieval import KnowledgeBase
 from retrieval.apps.cli import pgfresh
 from retrieval.apps.demo.script import HANDBOOK
-from retrieval.cache import cached
 from tests.support.knowledge import add, keys
 from tests.support.shop import connect
 from tests.support.urls import with_parts

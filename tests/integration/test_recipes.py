@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
 
-from db_triggers import Watch, install_sql
+from pgfresh import Watch, install_sql
 from tests.support.waiting import wait_until
 
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
@@ -22,7 +22,9 @@ DJANGO_RECIPE = {
     "shop/migrations/0002_watch_products.py": """
 from django.db import migrations
 
-from db_triggers import Watch, install_sql, uninstall_sql
+from pgfresh import Watch
+from pgfresh import install_sql
+from pgfresh import uninstall_sql
 
 watch = Watch("shop_product")
 
@@ -35,8 +37,8 @@ class Migration(migrations.Migration):
 from django.conf import settings
 from django.db import connection
 
-from db_triggers import Listener
-from retrieval.cache import cached
+from pgfresh import Listener
+from pgfresh import cached
 from shop.models import Product
 
 listener = Listener(settings.DATABASE_URL)  # a setting of yours, for the same database as "default"
@@ -170,8 +172,8 @@ APP = """
 import os
 from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.orm import Session
-from db_triggers import Listener
-from retrieval.cache import cached
+from pgfresh import Listener
+from pgfresh import cached
 
 engine = create_engine(make_url(os.environ["DATABASE_URL"]).set(drivername="postgresql+psycopg"))
 listener = Listener(os.environ["DATABASE_URL"])

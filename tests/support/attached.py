@@ -108,7 +108,7 @@ def driver():
 @pytest.fixture
 def app(dsn, db, driver, monkeypatch):
     # Opening a connection for catch-ups, in the background, would upset the counts of statements.
-    monkeypatch.setattr("db_triggers.listening.express.DEMAND", 0)
+    monkeypatch.setattr("db_triggers.listener.express.DEMAND", 0)
     with closing_engine(engine_for(dsn)) as engine:
         Base.metadata.create_all(engine)
         pgfresh.sqlalchemy.install(engine, Base.metadata)

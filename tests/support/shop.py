@@ -6,9 +6,8 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from db_triggers import Listener, Watch
 from db_triggers.watches import installation
-from retrieval.cache import cached
+from pgfresh import Listener, Watch, cached
 from tests.support.proxy import Proxy
 from tests.support.waiting import await_until, wait_until
 
@@ -118,4 +117,4 @@ def listener(listen):
 @pytest.fixture(autouse=True)
 def fresh_warnings(monkeypatch):
     """A process gives each piece of advice once, and tests share function names."""
-    monkeypatch.setattr("pgfresh.cache.advice._warned", set())
+    monkeypatch.setattr("pgfresh.core.advice._warned", set())

@@ -8,17 +8,16 @@ from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from db_triggers import Watch
-from db_triggers.listening.heartbeat import Heartbeat
-from db_triggers.listening.link import Pulse
-from db_triggers.listening.tripwire import Fingerprint
-from db_triggers.state import replicas
-from db_triggers.state.freshness import Freshness, Server
-from db_triggers.state.rounds import Rounds
-from db_triggers.transports import payload
+from db_triggers.freshness import replicas
+from db_triggers.freshness.generations import Freshness, Server
+from db_triggers.freshness.rounds import Rounds
+from db_triggers.listener import payload
+from db_triggers.listener.heartbeat import Heartbeat
+from db_triggers.listener.link import Pulse
+from db_triggers.listener.tripwire import Fingerprint
 from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.watch import encode_filter
-from pgfresh import drivers
+from pgfresh import Watch, drivers
 from pgfresh.drivers.base import Driver
 
 BOUND = 1.0

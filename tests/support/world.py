@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from unittest import mock
 
+from db_triggers.freshness import waiting
 from db_triggers.names import TableName
-from db_triggers.state import waiting
-from pgfresh.cache.loads import enclosing_load
-from pgfresh.cache.memo import Memo
-from pgfresh.cache.store import Store
-from pgfresh.cache.wrapper import build_wrapper
+from pgfresh.core.loads import enclosing_load
+from pgfresh.core.memo import Memo
+from pgfresh.core.store import Store
+from pgfresh.functions.wrapper import build_wrapper
 from tests.support.simulation import BOUND, Clock, Connection, Database, Task, Wal, pause
 
 # Each function reads the table of its own name, and then calls another. `rate` has a database to itself.

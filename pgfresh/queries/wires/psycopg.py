@@ -12,7 +12,7 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from db_triggers.state import waiting
+from db_triggers.freshness import waiting
 from pgfresh.queries.discovery import Parsed
 from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire
 from pgfresh.queries.wires.literals import number_type

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from psycopg.postgres import types as builtin_types
 from psycopg2 import extensions
 
-from db_triggers.state import waiting
+from db_triggers.freshness import waiting
 from pgfresh.queries.discovery import Parsed
 from pgfresh.queries.discovery.findings import UnreadableError
 from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire, as_text

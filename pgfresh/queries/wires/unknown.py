@@ -1,7 +1,7 @@
 """A connection of a class that we do not know, such as a tracer's proxy."""
 
-from db_triggers.state.waiting import Waiter
-from pgfresh.cache.units import tick
+from db_triggers.freshness.waiting import Waiter
+from pgfresh.core.context import tick
 from pgfresh.queries.wires import Status, Wire
 
 

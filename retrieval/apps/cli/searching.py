@@ -15,11 +15,11 @@ from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, show, show_json, show_trace, tell
 from retrieval.filters import OPERATORS, Filters, Scalar
 from retrieval.outcome import Evidence, SearchOutcome
-from retrieval.pipeline.excerpts import excerpt
-from retrieval.pipeline.hints import tokens
 from retrieval.repo.engine import transaction
 from retrieval.repo.gaps import MAX_GAPS, most_asked
 from retrieval.runtime import runtime_of
+from retrieval.search.excerpts import excerpt
+from retrieval.search.hints import tokens
 
 EXCERPT = 400
 _TEST = re.compile(r"([^<>=]+?)\s*(>=|<=|!=|==|>|<|=)(.*)", re.DOTALL)

@@ -4,15 +4,15 @@ from datetime import datetime
 
 import click
 
-from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
-from db_triggers.listening.link import Link
-from db_triggers.listening.tail import tail
-from db_triggers.state.changes import Change
-from db_triggers.transports.payload import CHANNEL
+from db_triggers.freshness.changes import Change
+from db_triggers.listener.link import Link
+from db_triggers.listener.payload import CHANNEL
+from db_triggers.listener.tail import tail
 from db_triggers.watches import installation
-from db_triggers.watches.watch import Via
+from db_triggers.watches.ddl import install_sql, uninstall_sql
+from db_triggers.watches.watch import Via, Watch
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import one_line, result, tell
 from retrieval.apps.cli.table_options import column_name, column_names, lock_timeout_option, parse_where

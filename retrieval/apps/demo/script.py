@@ -20,7 +20,7 @@ from retrieval.apps.demo.workers import Workers
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
-from retrieval.service.layers import embedder_from
+from retrieval.search.layers import embedder_from
 from retrieval.settings import Settings
 
 WORKERS = 4

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from pgfresh.core.ttl_cache import TtlCache
 from retrieval.apps.http.fleet import Fleet
 from retrieval.apps.http.messages import Health
 from retrieval.apps.http.watchdog import Watchdog
-from retrieval.cache import TtlCache
 from retrieval.filters import Filters
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError

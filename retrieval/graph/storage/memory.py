@@ -8,11 +8,10 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from pgfresh.cache.loads import Load
-from pgfresh.cache.memo import Call, Memo
-from pgfresh.cache.store import Store
-from pgfresh.cache.ttl_cache import store_of
-from retrieval.cache import TtlCache
+from pgfresh.core.loads import Load
+from pgfresh.core.memo import Call, Memo
+from pgfresh.core.store import Store
+from pgfresh.core.ttl_cache import TtlCache, store_of
 from retrieval.graph.language.relations import Catalog, nearest_labels
 from retrieval.graph.learning.examples import Lessons
 from retrieval.graph.plan import Answer
@@ -22,7 +21,7 @@ from retrieval.graph.storage.walker import ONE_SNAPSHOT, Budget, Opener, snapsho
 from retrieval.runtime import Runtime
 from retrieval.schema import TRIPLES
 from retrieval.scoring import Vector
-from retrieval.service.reading import Reader
+from retrieval.search.reading import Reader
 
 V = TypeVar("V")
 

@@ -8,9 +8,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import translation
 
-from db_triggers import Listener
-from pgfresh import cached
-from pgfresh.cache.tables import tables_of
+from pgfresh import Listener, cached
+from pgfresh.tables import tables_of
 from tests.support import library
 from tests.support.library.django_site import Author, Book
 from tests.support.shop import is_hit

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from db_triggers.names import TableName
 from db_triggers.watches import installation
 from pgfresh import Watch, cached
-from pgfresh.cache.loads import enclosing_load
+from pgfresh.core.loads import enclosing_load
 from tests.support.shop import is_hit, logged, value, warm
 from tests.support.waiting import wait_until
 

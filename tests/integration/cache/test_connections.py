@@ -12,7 +12,7 @@ from psycopg.rows import dict_row
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as aio
 
-from retrieval.cache import cached
+from pgfresh import cached
 from tests.support.shop import PRICE, awarm, logged
 from tests.support.urls import with_parts
 

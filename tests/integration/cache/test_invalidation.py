@@ -6,9 +6,8 @@ from uuid import uuid4
 import asyncpg
 import pytest
 
-from db_triggers import Watch
 from db_triggers.watches import installation
-from retrieval.cache import cached, invalidate_cache
+from pgfresh import Watch, cached, invalidate_cache
 from tests.support.proxy import Proxy
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm
 from tests.support.waiting import wait_until

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import create_engine, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from retrieval.cache import cached
+from pgfresh import cached
 from tests.support.shop import PRICE, is_hit, logged, value, warm
 
 

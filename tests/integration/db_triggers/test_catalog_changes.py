@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.watches import installation
+from pgfresh import Watch
 from tests.support.shop import connect, is_hit, logged, reader, stock, warm
 from tests.support.waiting import wait_until
 

@@ -11,9 +11,9 @@ import pytest
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from db_triggers import Listener, PgfreshError
 from db_triggers.connect import open_asyncpg, open_psycopg
 from db_triggers.dsn import Dsn
+from pgfresh import Listener, PgfreshError
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.apps.local_postgres.account import Account
 from retrieval.repo.engine import make_engine

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy.util import greenlet_spawn
 
-from db_triggers.listening import express
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener import express
+from db_triggers.listener.api import feed_of
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -140,7 +140,7 @@ def test_a_forked_child_leaves_the_connection_to_its_parent(db, listener):
 UNDER_GEVENT = """
 from gevent import monkey; monkey.patch_all()
 import sys, gevent, psycopg
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener.api import feed_of
 from pgfresh import Listener, cached
 
 def work(row):

@@ -9,8 +9,8 @@ import pytest
 # A process of its own, so that children can exit normally, running every finaliser.
 PRELUDE = """
 import gc, os, signal, sys, threading
-from db_triggers import Listener
-from retrieval.cache import cached
+from pgfresh import Listener
+from pgfresh import cached
 from tests.support.shop import connect, is_hit, value, warm
 from tests.support.waiting import wait_until
 
@@ -73,7 +73,7 @@ release.set()
 thread.join()
 """,
     "locks held": """
-from pgfresh.cache.loads import flights
+from pgfresh.core.loads import flights
 warm(price)
 feed, held, release = listener._thread, threading.Event(), threading.Event()
 def hold():

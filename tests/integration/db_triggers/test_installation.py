@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers import PgfreshError, Watch, install_sql
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from db_triggers.watches.installation import inspect, install, uninstall
+from pgfresh import PgfreshError, Watch, install_sql
 from tests.support.shop import connect, stock, value
 from tests.support.waiting import wait_until
 

@@ -9,9 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from db_triggers import Listener, TableStatus, Watch
 from db_triggers.errors import UnavailableError
-from retrieval.cache import cached
+from pgfresh import Listener, TableStatus, Watch, cached
 from tests.support.shop import is_hit, reader, stock, value, warm
 from tests.support.urls import with_parts
 from tests.support.waiting import wait_until
@@ -24,7 +23,7 @@ def listener_threads():
 
 
 def test_it_starts_on_first_use_and_the_first_call_is_stored(products, db, listen, monkeypatch):
-    monkeypatch.setattr("db_triggers.listening.thread.WARM_UP", 30)
+    monkeypatch.setattr("db_triggers.listener.thread.WARM_UP", 30)
     before = listener_threads()
     read = reader(listen(max_staleness=30), db)
     assert listener_threads() == before

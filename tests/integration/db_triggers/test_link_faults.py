@@ -9,8 +9,8 @@ import pytest
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError, UnavailableError
-from db_triggers.listening.opening import open_link
-from db_triggers.transports import notify
+from db_triggers.listener import notify
+from db_triggers.listener.opening import open_link
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm
 from tests.support.waiting import wait_until
@@ -31,7 +31,7 @@ def impatient(monkeypatch):
 
 
 def test_a_frozen_link_stops_the_hits_within_the_bound(products, db, proxy, listen, monkeypatch):
-    monkeypatch.setattr("db_triggers.listening.reconnecting.MIN_HEARTBEAT_TIMEOUT", 0.6)
+    monkeypatch.setattr("db_triggers.listener.reconnecting.MIN_HEARTBEAT_TIMEOUT", 0.6)
     listener = listen(proxy.url, max_staleness=0.3)
     read = reader(listener, db)
     warm(read)

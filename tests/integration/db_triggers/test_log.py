@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers import Watch, install_sql
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener.api import feed_of
 from db_triggers.names import TableName
 from db_triggers.watches import installation
-from pgfresh import cached
+from pgfresh import Watch, cached, install_sql
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 

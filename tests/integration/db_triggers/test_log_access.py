@@ -5,8 +5,9 @@ import json
 import psycopg
 import pytest
 
-from db_triggers import PgfreshError, Watch, doctor
+from db_triggers import doctor
 from db_triggers.watches import installation
+from pgfresh import PgfreshError, Watch
 from tests.support.shop import connect, reader, stock, value, warm
 from tests.support.urls import with_parts
 

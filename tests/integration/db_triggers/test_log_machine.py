@@ -5,11 +5,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from db_triggers import Listener, Watch
-from db_triggers.listening.express import Express
-from db_triggers.listening.tripwire import Coverage
+from db_triggers.listener.express import Express
+from db_triggers.listener.tripwire import Coverage
 from db_triggers.watches import installation, log_ddl, sql
-from pgfresh import cached
+from pgfresh import Listener, Watch, cached
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, value
 from tests.support.world import BrokenPromiseError

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.dsn import Dsn
-from db_triggers.transports import log, payload
+from db_triggers.listener import log, payload
 from db_triggers.watches import installation
+from pgfresh import Watch
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until

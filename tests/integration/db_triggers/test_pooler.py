@@ -7,10 +7,9 @@ from contextlib import ExitStack, suppress
 import psycopg
 import pytest
 
-from db_triggers import Watch
-from db_triggers.transports import notify
+from db_triggers.listener import notify
 from db_triggers.watches import installation
-from pgfresh import cached
+from pgfresh import Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.pgbouncer import PgBouncer, pgbouncer
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
@@ -81,7 +80,7 @@ def test_switching_ways_serves_nothing_stale(pooler, dsn, db, listen, pooled):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_crash_that_empties_the_log_is_noticed_by_the_statistics(own_server, listen, monkeypatch, guarded):
     if not guarded:
-        monkeypatch.setattr("db_triggers.listening.pooled._ARM", "SELECT pgfresh_log.tripwire_v1($1), ''")
+        monkeypatch.setattr("db_triggers.listener.pooled._ARM", "SELECT pgfresh_log.tripwire_v1($1), ''")
     with connect(own_server.url) as db:
         stock(db, via="log")
     answer = 10

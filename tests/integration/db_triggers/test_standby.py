@@ -7,13 +7,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.orm import Session
 
-from db_triggers import Listener, Watch
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError
 from db_triggers.watches import installation
+from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache import cached
 from tests.support.shop import PRICE, connect, is_hit, logged, reader, stock, value, warm
 from tests.support.standby import standby
 from tests.support.waiting import wait_until

@@ -7,9 +7,9 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from db_triggers import Watch, install_sql, uninstall_sql
-from db_triggers.state.changes import scope_value
+from db_triggers.freshness.changes import scope_value
 from db_triggers.watches import installation
+from pgfresh import Watch, install_sql, uninstall_sql
 from tests.support.shop import connect, reader, stock, value, warm
 
 WHOLE = {"v": 1, "table": "public.products"}

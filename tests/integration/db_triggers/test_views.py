@@ -2,8 +2,8 @@
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.watches import installation
+from pgfresh import Watch
 from tests.support.shop import reader, stock, warm
 from tests.support.waiting import wait_until
 

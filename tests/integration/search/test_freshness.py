@@ -5,13 +5,12 @@ import logging
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.watches import installation
-from pgfresh.cache.guard import Guard
+from pgfresh import Watch, cached
+from pgfresh.core.guard import Guard
 from retrieval import KnowledgeBase, Settings, invalidate_cache, migrate
 from retrieval.apps.demo import workers
-from retrieval.cache import cached
-from retrieval.pipeline.run import Pipeline
+from retrieval.search.pipeline import Pipeline
 from tests.support.knowledge import add, keys
 from tests.support.pgbouncer import pgbouncer
 from tests.support.proxy import Proxy

@@ -3,9 +3,9 @@ from unittest import mock
 import pytest
 
 from retrieval import Conversation, Document
-from retrieval.pipeline import candidates
 from retrieval.repo import gaps, statistics
 from retrieval.runtime import runtime_of
+from retrieval.search import candidates
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder, KeywordReranker
 from tests.support.shop import connect, value

@@ -6,12 +6,11 @@ import random
 import pytest
 from psycopg.types.json import Jsonb
 
-from pgfresh.cache.ttl_cache import store_of
+from pgfresh.core.ttl_cache import store_of
 from retrieval import invalidate_cache
-from retrieval.pipeline import candidates, proof
 from retrieval.repo import passages, statistics
 from retrieval.runtime import runtime_of
-from retrieval.service import review
+from retrieval.search import candidates, proof, review
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder, KeywordReranker
 

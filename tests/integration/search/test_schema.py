@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from db_triggers import Watch
 from db_triggers.watches import installation
+from pgfresh import Watch
 from retrieval import KnowledgeBase, PgfreshError, Settings, migrate
 from retrieval.repo.indexing import repair_index
 from retrieval.runtime import runtime_of

@@ -5,9 +5,8 @@ import math
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from db_triggers import Listener
 from db_triggers.errors import InputError
-from retrieval.cache import cached
+from pgfresh import Listener, cached
 from retrieval.metrics import Collector
 from tests.integration.serving.service import samples
 from tests.support.knowledge import add

@@ -13,10 +13,9 @@ from pathlib import Path
 import psycopg
 from program import PRODUCTS, Brief, Topics
 
-from db_triggers import Listener, install_sql
+from pgfresh import Listener, cached, install_sql
 from retrieval import CacheKey, Document, KnowledgeBase, PgfreshError, Settings, Weights, migrate
 from retrieval.apps.local_postgres import throwaway_server
-from retrieval.cache import cached
 from retrieval.graph import KnowledgeGraph
 
 HATS = Document("hats.md", "Hats", "A felt hat must dry slowly.")

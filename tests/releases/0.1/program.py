@@ -9,14 +9,15 @@ import pickle
 import sys
 
 import psycopg
+import retrieval.cache
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from prometheus_client import CollectorRegistry
+from retrieval.cache import cached
 from sqlalchemy import MetaData, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import db_triggers
-import retrieval.cache
 from db_triggers import Listener, ListenerStatus, TableStatus, Watch, install_sql, uninstall_sql
 from db_triggers.alembic import declare
 from retrieval import (
@@ -39,7 +40,6 @@ from retrieval import (
     Weights,
     invalidate_cache,
 )
-from retrieval.cache import cached
 from retrieval.graph import Answer, GraphReport, KnowledgeGraph, Plan
 from retrieval.metrics import Collector
 

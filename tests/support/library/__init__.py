@@ -1,6 +1,6 @@
 """Authors, their books and the books' tags, as each database library gives them."""
 
-from db_triggers import Watch, install_sql
+from pgfresh import Watch, install_sql
 
 TABLES = ("authors", "books", "tags", "book_tags")
 BOOKS = "SELECT id, author_id, title, price, added FROM books ORDER BY id"

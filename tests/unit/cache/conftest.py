@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
-from db_triggers import Listener
-from db_triggers.state.freshness import UNCHECKED, Freshness
+from db_triggers.freshness.generations import UNCHECKED, Freshness
 from db_triggers.watches.catalog import Verdict
+from pgfresh import Listener
 from tests.support.shop import fresh_warnings
 
 __all__ = ["fresh_warnings"]
@@ -31,7 +31,7 @@ class Steady:
 
 @pytest.fixture
 def listener():
-    with mock.patch("db_triggers.listening.listener.ListenerThread", return_value=Steady()):
+    with mock.patch("db_triggers.listener.api.ListenerThread", return_value=Steady()):
         return Listener(lambda: pytest.fail("This listener must not connect."))
 
 

@@ -16,7 +16,7 @@ import pytest
 from pydantic import BaseModel
 from werkzeug.datastructures import MultiDict
 
-from retrieval.cache import cached
+from pgfresh import cached
 from tests.support.shop import is_hit, logged
 
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from db_triggers.state.cursor import LogCursor
-from db_triggers.state.freshness import Freshness
-from db_triggers.state.replicas import Position, Replicas
+from db_triggers.freshness.cursor import LogCursor
+from db_triggers.freshness.generations import Freshness
+from db_triggers.freshness.replicas import Position, Replicas
 from db_triggers.watches import catalog
-from pgfresh.cache.guard import Guard
+from pgfresh.core.guard import Guard
 from tests.support.machine import Promise, around, either, event, picks, scopes, steps, walk
 from tests.support.simulation import Connection
 from tests.support.world import BrokenPromiseError

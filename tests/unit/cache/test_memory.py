@@ -5,8 +5,8 @@ import weakref
 
 import pytest
 
-from db_triggers.listening import chores
-from db_triggers.listening.listener import feed_of
+from db_triggers.listener import chores
+from db_triggers.listener.api import feed_of
 from pgfresh import cached, invalidate_cache
 from tests.support.shop import is_hit, logged
 from tests.support.waiting import wait_until

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from db_triggers import PgfreshError
-from db_triggers.listening.listener import feed_of
-from retrieval.cache import cached, invalidate_cache
+from db_triggers.listener.api import feed_of
+from pgfresh import PgfreshError, cached, invalidate_cache
 from tests.support.shop import is_hit, logged
 from tests.support.waiting import wait_until
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from pgfresh.cache.memo import Call
+from pgfresh.core.memo import Call
 from tests.support.simulation import Task
 from tests.support.world import Caller, World
 

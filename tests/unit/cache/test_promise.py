@@ -7,15 +7,16 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from db_triggers.freshness import generations as freshness
+from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import UNCHECKED, Freshness
+from db_triggers.freshness.rounds import Rounds
 from db_triggers.names import TableName
-from db_triggers.state import freshness, waiting
-from db_triggers.state.freshness import UNCHECKED, Freshness
-from db_triggers.state.rounds import Rounds
-from pgfresh.cache import hit, memo
-from pgfresh.cache.guard import Guard
-from pgfresh.cache.loads import Load
-from pgfresh.cache.memo import Memo
-from pgfresh.cache.stamp import Stamp
+from pgfresh.core import hit, memo
+from pgfresh.core.guard import Guard
+from pgfresh.core.loads import Load
+from pgfresh.core.memo import Memo
+from pgfresh.core.stamp import Stamp
 from tests.support.machine import Promise, around, walk
 from tests.support.world import BrokenPromiseError
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers.listening.listener import feed_of
-from pgfresh.cache.loads import flights
-from retrieval.cache import cached, invalidate_cache
+from db_triggers.listener.api import feed_of
+from pgfresh import cached, invalidate_cache
+from pgfresh.core.loads import flights
 from tests.support.waiting import await_until, wait_until
 
 
@@ -102,7 +102,7 @@ class Failing:
 
 @pytest.mark.parametrize("nested", [False, True])
 async def test_after_failures_the_waiters_load_one_at_a_time(listener, monkeypatch, nested):
-    monkeypatch.setattr("pgfresh.cache.memo.FAILURE_PATIENCE", 60)
+    monkeypatch.setattr("pgfresh.core.memo.FAILURE_PATIENCE", 60)
     failing = Failing(listener, 3, nested)
     results = await asyncio.gather(*(failing.call() for _ in range(500)), return_exceptions=True)
     assert [error.args for error in results if error] == [(1,), (2,), (3,)]
@@ -110,7 +110,7 @@ async def test_after_failures_the_waiters_load_one_at_a_time(listener, monkeypat
 
 
 async def test_waiters_do_not_queue_for_long_behind_loads_that_keep_failing(listener, monkeypatch):
-    monkeypatch.setattr("pgfresh.cache.memo.FAILURE_PATIENCE", 0)
+    monkeypatch.setattr("pgfresh.core.memo.FAILURE_PATIENCE", 0)
     failing = Failing(listener, 500, nested=False)
     results = await asyncio.gather(*(failing.call() for _ in range(500)), return_exceptions=True)
     assert [error.args for error in results] == [(1,), *499 * [(2,)]]
@@ -118,7 +118,7 @@ async def test_waiters_do_not_queue_for_long_behind_loads_that_keep_failing(list
 
 
 async def test_a_waiter_does_not_wait_for_ever(paused, monkeypatch):
-    monkeypatch.setattr("pgfresh.cache.memo.JOIN_TIMEOUT", 0.01)
+    monkeypatch.setattr("pgfresh.core.memo.JOIN_TIMEOUT", 0.01)
     [stuck] = await paused.callers(1)
     paused.release = asyncio.Event()
     paused.release.set()

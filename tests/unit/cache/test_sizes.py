@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel
 
-from pgfresh.cache.sizes import size_of
+from pgfresh.values.sizes import size_of
 
 
 @dataclass

@@ -5,7 +5,7 @@ from sqlalchemy import Column, ForeignKey, Integer, MetaData, Table, table
 from sqlalchemy.orm import DeclarativeBase
 
 from pgfresh import InputError
-from pgfresh.cache.tables import tables_of
+from pgfresh.tables import tables_of
 
 
 class Base(DeclarativeBase):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.cache import TtlCache
+from pgfresh.core.ttl_cache import TtlCache
 from tests.support.simulation import Clock
 
 # Keys that cannot be ordered, as the heap must never need to.

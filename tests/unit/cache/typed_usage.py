@@ -2,8 +2,8 @@
 
 from typing import assert_type
 
-from db_triggers import Listener, ListenerStatus, Watch, install_sql
-from retrieval.cache import TtlCache, cached
+from pgfresh import Listener, ListenerStatus, Watch, cached, install_sql
+from pgfresh.core.ttl_cache import TtlCache
 
 listener = Listener(lambda: "dbname=shop", max_staleness=0.5)
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
-from db_triggers import Listener
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
+from pgfresh import Listener
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1))

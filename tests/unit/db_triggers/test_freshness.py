@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from db_triggers.freshness.generations import MAX_SCOPES, Freshness
+from db_triggers.freshness.rounds import Rounds
+from db_triggers.listener.payload import parse
 from db_triggers.names import TableName
-from db_triggers.state.freshness import MAX_SCOPES, Freshness
-from db_triggers.state.rounds import Rounds
-from db_triggers.transports.payload import parse
 from db_triggers.watches.catalog import Verdict
 from tests.support.simulation import Clock
 

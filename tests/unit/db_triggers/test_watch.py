@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from db_triggers import Watch
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from db_triggers.watches.watch import compared_columns, covers, install_command
+from pgfresh import Watch
 
 names = st.text(st.characters(exclude_characters="\0"), min_size=1)
 columns = st.sampled_from("ab")

@@ -11,7 +11,7 @@ from retrieval import TtlCache
 from retrieval.ingest.fitting import embed_whole
 from retrieval.models.openai import THINKING_TOKENS, OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import ModelError, TruncatedReplyError
-from retrieval.pipeline.model_caches import CachedEmbedder
+from retrieval.search.model_caches import CachedEmbedder
 from tests.support.openai_server import OpenAIServer, Reply, completion, failure, word_vector
 
 KEY = "sk-very-secret"

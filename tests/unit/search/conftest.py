@@ -7,16 +7,16 @@ from unittest import mock
 import pytest
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from db_triggers import Listener
-from db_triggers.state.freshness import UNCHECKED, Freshness, Server
+from db_triggers.freshness.generations import UNCHECKED, Freshness, Server
 from db_triggers.watches.catalog import Verdict
-from pgfresh.cache.guard import Guard, Probe
+from pgfresh import Listener
+from pgfresh.core.guard import Guard, Probe
 from retrieval import RetrievalService, TtlCache, Weights
-from retrieval.pipeline import candidates
 from retrieval.repo import passages, search
 from retrieval.repo.gaps import GapRecorder
 from retrieval.repo.search import Candidate, Corpus, Proposal, Term
-from retrieval.service.shared import shared
+from retrieval.search import candidates
+from retrieval.search.shared import shared
 from tests.support.stages import entity, passage
 
 
@@ -101,7 +101,7 @@ def make_service(database, cache):
         pytest.fail("A unit test must not connect.")
 
     engine = create_async_engine("postgresql+asyncpg://unused/kb", async_creator=refuse)
-    with mock.patch("db_triggers.listening.listener.ListenerThread", return_value=Hearing()):
+    with mock.patch("db_triggers.listener.api.ListenerThread", return_value=Hearing()):
         listener = Listener("dbname=unused")
 
     def make(**options):

@@ -4,7 +4,7 @@ import dataclasses
 import pytest
 
 from retrieval import CacheKey, Weights, invalidate_cache
-from retrieval.cache.search_key import hash_rule_boost
+from retrieval.search.search_key import hash_rule_boost
 from tests.support.knowledge import keys
 from tests.support.models import HashingEmbedder, KeywordReranker
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrieval import Conversation, Weights
-from retrieval.pipeline import evidence, hints
-from retrieval.pipeline.assembly import Findings, as_evidence, assemble
-from retrieval.pipeline.conversation import history_of
-from retrieval.pipeline.excerpts import excerpt
-from retrieval.pipeline.offers import make_offers
 from retrieval.scoring import PassageScorer
+from retrieval.search import evidence, hints
+from retrieval.search.assembly import Findings, as_evidence, assemble
+from retrieval.search.conversation import history_of
+from retrieval.search.excerpts import excerpt
+from retrieval.search.offers import make_offers
 from tests.support.stages import entity, passage
 
 SCORER = PassageScorer({"wool": 0.75, "coat": 0.25}, 10.0, None, Weights(1, 0), 0.3)

@@ -6,11 +6,11 @@ import pytest
 
 from retrieval import Weights
 from retrieval.filters import Restriction
-from retrieval.pipeline import hints
-from retrieval.pipeline.evidence import Rules
-from retrieval.pipeline.proof import Basis, unaffected
 from retrieval.repo.changes import ChangedEntity, ChangedPassage
 from retrieval.scoring import PassageScorer
+from retrieval.search import hints
+from retrieval.search.evidence import Rules
+from retrieval.search.proof import Basis, unaffected
 
 EAST, NORTH = np.array([1, 0], np.float32), np.array([0, 1], np.float32)
 SCORER = PassageScorer({"wool": 0.5, "coat": 0.5}, 10.0, EAST, Weights(), 0.3)

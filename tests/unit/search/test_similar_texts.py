@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.cache.neighbours import Neighbours
-from retrieval.cache.wording import interchangeable
+from retrieval.search.neighbours import Neighbours
+from retrieval.search.wording import interchangeable
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retrieval import Weights
-from retrieval.pipeline import evidence, hints
-from retrieval.pipeline.candidates import MIN_DEPTH, POSTINGS_BUDGET, posting_depth
-from retrieval.pipeline.evidence import Rules
 from retrieval.scoring import PassageScorer, idf
+from retrieval.search import evidence, hints
+from retrieval.search.candidates import MIN_DEPTH, POSTINGS_BUDGET, posting_depth
+from retrieval.search.evidence import Rules
 from tests.support.stages import entity, passage
 
 EAST, NORTH = np.array([1, 0], np.float32), np.array([0, 1], np.float32)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from retrieval import Weights
-from retrieval.pipeline.candidates import make_scorer
-from retrieval.pipeline.support import ENOUGH, Support
 from retrieval.repo.search import Corpus, Features, Term
+from retrieval.search.candidates import make_scorer
+from retrieval.search.support import ENOUGH, Support
 
 EAST = np.array([1, 0], np.float32)
 

@@ -16,10 +16,10 @@ from ledger.models import Account, Entry
 from shop.models import Maker, Tag
 
 import pgfresh.django
-from db_triggers import Watch, install_sql, uninstall_sql
 from db_triggers.names import TableName
 from db_triggers.watches import catalog, installation
 from db_triggers.watches.watch import scope_columns
+from pgfresh import Watch, install_sql, uninstall_sql
 from pgfresh.django import watches
 from pgfresh.django.options import read_options
 

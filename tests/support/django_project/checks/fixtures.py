@@ -10,7 +10,7 @@ from django.core.management import call_command
 from django.db import connections
 
 import pgfresh.django
-from db_triggers.state import waiting
+from db_triggers.freshness import waiting
 
 django.setup()
 

@@ -1,0 +1,286 @@
+"""Generations and the lease: what this process has heard, and until when it can be sure. No I/O.
+
+The generation counts the changes heard. Each table remembers the generation of its last change, so
+what was read at generation g still holds if nothing that it depends on changed after g.
+"""
+
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from db_triggers import fork
+from db_triggers.freshness.changes import Change
+from db_triggers.freshness.replicas import Replicas
+from db_triggers.freshness.rounds import Signal, new_signal
+from db_triggers.freshness.tables import UNCHECKED, TableState
+from db_triggers.names import TableName
+from db_triggers.threads import OsLock
+from db_triggers.watches.catalog import Verdict, demanding
+from db_triggers.watches.watch import Watch
+
+if TYPE_CHECKING:
+    from db_triggers.freshness.waiting import Shortcut
+
+__all__ = ["SERVER_COLUMNS", "UNCHECKED", "Freshness", "Server", "TableState", "Witness", "flush_all"]
+
+Clock = Callable[[], float]
+# time.monotonic stands still while Linux is suspended, which would stretch a lease.
+system_clock: Clock = (
+    partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
+)
+
+MAX_SCOPES = 4096
+NOT_STARTED = "The listener has not connected yet."
+
+_instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
+
+
+class Server(NamedTuple):
+    """Tells servers apart. A standby shares its primary's system identifier, but not its start time."""
+
+    database: str
+    started: str
+
+
+SERVER_COLUMNS = (
+    "pg_catalog.current_database()::text, extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text"
+)
+
+
+class Witness:
+    """The latest answer to a query over the catalogs, which the listener repeats with its heartbeats."""
+
+    def __init__(self, sql: str) -> None:
+        self.sql = sql
+        self.value: str | None = None  # also after an error, and while disconnected
+        self.outdates = False  # whether a new answer outdates everything
+        self.exact = False  # whether every catch-up repeats it, not only the regular heartbeats
+
+
+class Freshness:
+    """Written by the listener's thread, read by every other."""
+
+    def __init__(self, *, max_staleness: float, clock: Clock = system_clock) -> None:
+        self.max_staleness = max_staleness
+        self.clock = clock
+        self.generation = 0
+        self.lease = float("-inf")
+        self.server: Server | None = None
+        self.outage: str | None = NOT_STARTED
+        self.advise: Callable[[TableState], str | None] = lambda table: table.verdict.problem
+        """What to warn of, if anything, when a table cannot be cached over. A framework may know better."""
+        # These are weak: a table is tracked for as long as a cache or an entry holds its state.
+        self._tables = weakref.WeakValueDictionary[TableName, TableState]()
+        self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
+        self._witnesses = weakref.WeakValueDictionary[str, Witness]()
+        self._additions = 0
+        self.new_witnesses = weakref.WeakSet[Witness]()  # not asked yet over this link
+        self.exact_witnesses = weakref.WeakSet[Witness]()
+        self.replicas = Replicas()
+        self.shortcut: Shortcut | None = None  # set while a link is open
+        self._lock = OsLock()
+        _instances[id(self)] = self
+        fork.register(self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._lock = OsLock()
+        self.disconnected(NOT_STARTED)
+
+    # What readers ask
+
+    def track(self, table: TableName | Watch) -> TableState:
+        """Has the listener check the table and note its changes, until the caller drops the result.
+
+        A table that is given as a `Watch` is trusted only while the installed one covers that.
+        """
+        name = TableName.parse(table.table) if isinstance(table, Watch) else table
+        with self._lock:
+            state = self._tables.get(name)
+            if state is None:
+                state = self._tables[name] = TableState(name)
+                self._additions += 1
+            if isinstance(table, Watch) and state.needed is None:
+                state.needed, state.verdict = table, demanding(state.verdict, table)
+                self._bump(state, None)
+            return state
+
+    @property
+    def tables(self) -> list[TableState]:
+        with self._lock:
+            return list(self._tables.values())
+
+    @property
+    def roster(self) -> tuple[int, int]:
+        """Changes whenever `tables` does, and costs the same however many there are."""
+        return self._additions, len(self._tables)
+
+    def track_witness(self, sql: str, *, outdates: bool = False, exact: bool = False) -> Witness:
+        """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
+        with self._lock:
+            witness = self._witnesses.get(sql)
+            if witness is None:
+                witness = self._witnesses[sql] = Witness(sql)
+                self.new_witnesses.add(witness)
+            witness.outdates |= outdates
+            witness.exact |= exact
+            if exact:
+                self.exact_witnesses.add(witness)
+            return witness
+
+    def ask_again(self, witness: Witness) -> None:
+        """Has the very next heartbeat repeat the witness, even if it is not due."""
+        with self._lock:
+            self.new_witnesses.add(witness)
+
+    @property
+    def witnesses(self) -> list[Witness]:
+        with self._lock:
+            return list(self._witnesses.values())
+
+    def leased(self) -> bool:
+        return self.clock() < self.lease
+
+    def doubt(self, table: TableState | None = None) -> str | None:
+        """Why hits cannot be served just now, in general or for one table."""
+        if not self.leased():
+            return self.outage or f"The database has not answered a heartbeat for {self.max_staleness:g} s."
+        return table.verdict.problem if table else None
+
+    def unchanged(self, table: TableState, scope: str | None, generation: int) -> bool:
+        with self._lock:
+            return table.last_change(scope) <= generation
+
+    @contextmanager
+    def awaiting(self, tables: Collection[TableState], generation: int) -> Iterator[Signal]:
+        """A signal that is set once one of the tables has changed after `generation`."""
+        signal = new_signal()
+        with self._lock:
+            if any(table.changed_at > generation for table in tables):
+                signal.set_result(None)
+            for table in tables:
+                table.awaited.add(signal)
+        try:
+            yield signal
+        finally:
+            with self._lock:
+                for table in tables:
+                    table.awaited.discard(signal)
+
+    def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
+        """The scope values written after `generation`, or `None` if that could be any."""
+        with self._lock:
+            if table.flushed_at > generation:
+                return None
+            changed = []
+            for scope in reversed(table.scopes):
+                if table.scopes[scope] <= generation:
+                    break
+                changed.append(scope)
+            return changed
+
+    # What the listener reports
+
+    def connected(self, server: Server) -> None:
+        """A new link is open. Earlier writes went unheard, and it may hear less than the last one did."""
+        for table in self.tables:
+            self.judged(table, UNCHECKED, None)
+        self.server = server
+        self.outage = None
+
+    def disconnected(self, reason: str) -> None:
+        self.lease = float("-inf")
+        self.outage = reason
+        self.shortcut = None
+        with self._lock:
+            for witness in self._witnesses.values():
+                witness.value = None
+                self.new_witnesses.add(witness)
+        self.flush()
+
+    def renew(self, sent_at: float) -> None:
+        """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
+        self.lease = sent_at + self.max_staleness
+
+    def changed(self, change: Change | None) -> None:
+        """`None` means that anything may have changed."""
+        if change is None:
+            self.flush()
+            return
+        with self._lock:
+            for table in self._by_relation.get(change.table, ()):
+                scoped = list(table.verdict.scope_types) == [change.column]
+                self._bump(table, change.value if scoped else None)
+
+    def logged(self, relation: int, scopes: Collection[str]) -> None:
+        """Takes what the change log has for one relation."""
+        with self._lock:
+            for table in self._by_relation.get(relation, ()):
+                for scope in table.scopes_in_log(scopes):
+                    self._bump(table, scope)
+
+    def witnessed(self, witness: Witness, answer: str | None) -> None:
+        with self._lock:
+            earlier, witness.value = witness.value, answer
+            self.new_witnesses.discard(witness)
+            # What rests on an exact witness does not wait for its first answer.
+            if witness.outdates and earlier != answer and (earlier is not None or witness.exact):
+                self.flush()
+
+    def log_lost(self) -> None:
+        """Some of the log's rows went unread."""
+        with self._lock:
+            for table in self._tables.values():
+                if "log" in table.verdict.ways:
+                    self._bump(table, None)
+
+    def suspects(self, fingerprints: Mapping[TableState, bytes | None]) -> list[TableState]:
+        """The tables that are new or whose catalog changed. They are bypassed until judged."""
+        suspects = [
+            table
+            for table, fingerprint in fingerprints.items()
+            if table.verdict is UNCHECKED or table.fingerprint != fingerprint
+        ]
+        for table in suspects:
+            self.judged(table, UNCHECKED, None)
+        return suspects
+
+    def judged(self, table: TableState, verdict: Verdict, fingerprint: bytes | None) -> None:
+        with self._lock:
+            table.verdict, table.fingerprint = demanding(verdict, table.needed), fingerprint
+            self._bump(table, None)
+            for group in table.groups:
+                group.discard(table)
+            relations: list[str | int] = [*verdict.relations, *verdict.oids]
+            table.groups = [self._by_relation.setdefault(r, weakref.WeakSet()) for r in relations]
+            for group in table.groups:
+                group.add(table)
+
+    def flush(self) -> None:
+        with self._lock:
+            for table in self._tables.values():
+                self._bump(table, None)
+
+    def _bump(self, table: TableState, scope: str | None) -> None:
+        self.generation += 1
+        table.changed_at = self.generation
+        while table.awaited:
+            if not (signal := table.awaited.pop()).done():
+                signal.set_result(None)
+        if scope is None:
+            table.flushed_at = self.generation
+            table.scopes.clear()
+            return
+        table.scopes[scope] = self.generation
+        table.scopes.move_to_end(scope)
+        if len(table.scopes) > MAX_SCOPES:
+            # Forgetting a scope is safe once everything that old counts as changed.
+            _, table.flushed_at = table.scopes.popitem(last=False)
+
+
+def flush_all() -> None:
+    for reference in _instances.valuerefs():  # a snapshot, as other threads may add to it
+        if freshness := reference():
+            freshness.flush()

@@ -1,0 +1,61 @@
+"""What is known of one table: its verdict, and when it and each of its scopes last changed.
+
+With one scope column, a scope is the value as the trigger spells it. With several it is "column=value",
+and "column=*" stands for a change to any value of that column.
+"""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Collection, Mapping, Sequence
+
+from db_triggers.freshness.changes import scope_value
+from db_triggers.freshness.rounds import Signal
+from db_triggers.names import TableName
+from db_triggers.watches.catalog import Verdict
+from db_triggers.watches.watch import Watch
+
+UNCHECKED = Verdict("Its triggers have not been checked yet.")
+
+
+class TableState:
+    def __init__(self, name: TableName) -> None:
+        self.name = name
+        self.needed: Watch | None = None  # what the installed watch must cover
+        self.verdict = UNCHECKED  # a new object whenever the catalog entry has changed
+        self.fingerprint: bytes | None = None
+        self.changed_at = 0
+        self.flushed_at = 0  # the last change that may have touched any scope
+        self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
+        self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
+        self.awaited: set[Signal] = set()  # each is set, and dropped, at the next change
+
+    def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
+        """The scopes of the rows in which each column has one of its values, or `None` for any scope.
+
+        Any one pinned column will do. It takes that with the fewest values, and then the watch's first.
+        """
+        types = self.verdict.scope_types
+        for column in sorted((column for column in types if column in pins), key=lambda c: len(pins[c])):
+            spelled = [scope_value(types[column], value) for value in pins[column]]
+            if None not in spelled:
+                return [f"{column}={value}" if len(types) > 1 else f"{value}" for value in spelled]
+        return None
+
+    def scopes_in_log(self, logged: Collection[str]) -> Sequence[str | None]:
+        """The scopes that entries of the log outdate. `None` is the whole table."""
+        columns = self.verdict.scope_types
+        # Each entry names every scope column, unless it was written under another watch.
+        if "*" in logged or not columns or not columns.keys() <= {s.rpartition("=")[0] for s in logged}:
+            return [None]
+        if len(columns) > 1:
+            return list(logged)
+        [column] = columns
+        values = [value for scope in logged if (value := scope.removeprefix(f"{column}=")) != scope]
+        return [None] if "*" in values else values
+
+    def last_change(self, scope: str | None) -> int:
+        """The generation at which the scope, or with `None` any row, last may have changed."""
+        if scope is None:
+            return self.changed_at
+        any_value = scope.rpartition("=")[0] + "=*"
+        return max(self.flushed_at, self.scopes.get(scope, 0), self.scopes.get(any_value, 0))

@@ -1,0 +1,161 @@
+"""The public face of the listener."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Self
+from weakref import WeakKeyDictionary
+
+from db_triggers.dsn import Dsn
+from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
+from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import Freshness
+from db_triggers.listener.reconnecting import CLOSED
+from db_triggers.listener.thread import ListenerThread
+from db_triggers.watches.watch import Watch
+
+# Kept apart from the class, as an attribute would make all of the feed public.
+_feeds: WeakKeyDictionary["Listener", waiting.Feed] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableStatus:
+    """Whether hits over one table are being served and, if not, why."""
+
+    serving: bool
+    reason: str | None
+    watch: Watch | None
+    row_security: bool
+    """If set, only functions with `vary=` are cached over this table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListenerStatus:
+    """A snapshot. `serving` says that the lease holds; each table must also have sound triggers."""
+
+    serving: bool
+    reason: str | None
+    tables: Mapping[str, TableStatus]
+    generation: int
+    reconnects: int
+    lease_age: float | None
+    """Seconds since the last answered heartbeat was sent, or `None` without a connection."""
+
+
+class Listener:
+    """Hears a database's changes for every cache in this process.
+
+    It runs on a daemon thread, starts on first use (again in a forked child) and reconnects by itself.
+
+    Args:
+        dsn: A direct URL to the primary, or a function that gives one for each new connection.
+        max_staleness: Seconds after a commit by which no outdated result is served, whatever fails.
+        probe_interval: Seconds between tests that notifications from other connections still arrive.
+    """
+
+    def __init__(
+        self, dsn: str | Callable[[], str], *, max_staleness: float = 1.0, probe_interval: float = 60.0
+    ) -> None:
+        for name, seconds in (("max_staleness", max_staleness), ("probe_interval", probe_interval)):
+            if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+                raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}.")
+        if not callable(dsn):
+            Dsn.parse(dsn)
+        self._thread = _feeds[self] = ListenerThread(
+            dsn if callable(dsn) else lambda: dsn, Freshness(max_staleness=max_staleness), probe_interval
+        )
+
+    def start(self, *, timeout: float = 10.0) -> None:
+        """Waits until listening, or raises with the cause while the listener goes on trying."""
+        waiting.run_blocking(self._start(timeout, waiting.THREAD))
+
+    async def _start(self, timeout: float, waiter: waiting.Waiter) -> None:
+        loop, deadline = self._thread.open(), time.monotonic() + timeout
+        while True:
+            attempted = loop.attempted
+            if loop is not self._thread.reconnect_loop:
+                raise UnavailableError(CLOSED)
+            error = loop.error
+            if loop.connections and error is None:
+                await waiting.warm_up(self._thread, self._thread.freshness.tables, waiter)
+                return
+            hopeless = isinstance(error, InputError | MisconfiguredError)
+            if hopeless or not await waiter.wait(attempted, deadline - time.monotonic()):
+                error = loop.error or UnavailableError(
+                    f"The database did not answer the listener within {timeout:g} s. Check its URL."
+                )
+                raise type(error)(*error.args)
+
+    def close(self) -> None:
+        """Disconnects. Cached functions keep working, uncached, until `start` is called."""
+        self._thread.close()
+
+    def catch_up(self) -> None:
+        """Returns once every commit acknowledged before this call has been applied.
+
+        If the database does not answer within `max_staleness`, it outdates everything instead.
+        """
+        waiting.run_blocking(self._catch_up(waiting.THREAD))
+
+    async def acatch_up(self) -> None:
+        """`catch_up` without blocking the event loop."""
+        await self._catch_up(waiting.ASYNCIO)
+
+    async def _catch_up(self, waiter: waiting.Waiter) -> None:
+        await waiting.warm_up(self._thread, (), waiter)
+        await waiting.catch_up(self._thread, waiter)
+
+    def status(self) -> ListenerStatus:
+        freshness, loop = self._thread.freshness, self._thread.reconnect_loop
+        tables = {}
+        for table in freshness.tables:
+            doubt = freshness.doubt(table)
+            tables[str(table.name)] = TableStatus(
+                serving=not doubt,
+                reason=doubt,
+                watch=table.verdict.watch,
+                row_security=table.verdict.row_security,
+            )
+        doubt, age = freshness.doubt(), freshness.clock() - (freshness.lease - freshness.max_staleness)
+        return ListenerStatus(
+            serving=not doubt,
+            reason=doubt,
+            tables=MappingProxyType(tables),
+            generation=freshness.generation,
+            reconnects=max(0, loop.connections - 1) if loop else 0,
+            lease_age=age if math.isfinite(age) else None,
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start(10.0, waiting.ASYNCIO)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+
+def feed_of(listener: Listener) -> waiting.Feed:
+    """The side of a listener that caches use."""
+    if not isinstance(listener, Listener):
+        raise InputError(
+            f"Expected a Listener, not {type(listener).__name__}. Create one with Listener(dsn)."
+        )
+    return _feeds[listener]

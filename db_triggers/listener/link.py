@@ -1,0 +1,124 @@
+"""A connection to the primary, and the questions that the heartbeat asks over it."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import asyncpg
+
+from db_triggers.connect import AsyncpgConnection
+from db_triggers.dsn import Dsn
+from db_triggers.errors import first_line
+from db_triggers.freshness.cursor import LOST
+from db_triggers.freshness.generations import Server
+from db_triggers.listener import log
+from db_triggers.listener.notify import NotifyTransport
+from db_triggers.listener.tripwire import Coverage, Fingerprint
+from db_triggers.names import TableName
+from db_triggers.watches import catalog, sql
+
+if TYPE_CHECKING:
+    from asyncpg.prepared_stmt import PreparedStatement
+
+logger = logging.getLogger("pgfresh")
+
+# Every catalog query has an index to use, and none runs long enough to repay compiling.
+PLANNER_SETTINGS = {"jit": "off", "plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
+SEARCH_PATH = "pg_catalog.current_schemas(false)::text"
+_RESIDUE = f"{SEARCH_PATH} || " + sql.read("residue").format(functions="$2", types="$3", names="$4")
+
+
+class Pulse(NamedTuple):
+    """A heartbeat's answer."""
+
+    tripwire: str | None
+    snapshot: str
+    changes: str | None
+    residue: str
+
+
+class Link(ABC):
+    """After any error but a failed `ask`, the listener connects again with a new one."""
+
+    pooled = False
+    """If set, no notification arrives and each transaction may run in another backend."""
+    serializable = False
+    """If set, a lone statement would run as SERIALIZABLE, and by reading the log could fail a writer."""
+
+    def __init__(self, connection: AsyncpgConnection, server: Server) -> None:
+        self.connection = connection
+        self.server = server
+
+    @abstractmethod
+    async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
+        """Every commit acknowledged before this call is notified before it returns, or is in its changes."""
+
+    @abstractmethod
+    async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
+        """A value that the tripwire keeps only while nothing in `coverage` changes from now on."""
+
+    @abstractmethod
+    async def verify(self, dsn: Dsn) -> None:
+        """Raises `DeliveryError` if notifications have stopped arriving, or have begun to."""
+
+    async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
+        return await self.connection.fetch(query, *arguments)
+
+    async def fingerprints(self, names: Sequence[TableName]) -> list[Fingerprint]:
+        return [Fingerprint(*row) for row in await self.fetch(catalog.FINGERPRINT, *catalog.arguments(names))]
+
+    async def inspect(self, names: Sequence[TableName]) -> list[list[catalog.Relation]]:
+        return catalog.families(len(names), await self.fetch(catalog.INSPECT, *catalog.arguments(names)))
+
+    async def prepared_transactions(self) -> list[int]:
+        return [xid for [xid] in await self.fetch(log.PREPARED)]
+
+    async def ask(self, queries: Sequence[str]) -> list[str | None]:
+        """Each query's one value, or `None` if it fails."""
+        try:
+            columns = ", ".join(f"({query}\n)::text" for query in queries)
+            [[answers]] = await self.fetch(f"SELECT ARRAY[{columns}]")
+        except asyncpg.PostgresError as error:
+            if self.connection.is_closed():
+                raise
+            if len(queries) > 1:
+                return [answer for query in queries for answer in await self.ask([query])]
+            logger.debug("A query over the catalogs failed: %s", first_line(error))
+            return [None]
+        return list(answers)
+
+
+class DirectLink(Link):
+    """It has a backend to itself, which delivers notifications and keeps prepared statements."""
+
+    def __init__(self, connection: AsyncpgConnection, server: Server, notify: NotifyTransport) -> None:
+        super().__init__(connection, server)
+        self.notify = notify
+        self._statement: tuple[Coverage, PreparedStatement[asyncpg.Record]] | None = None
+        self._statements = 0
+
+    async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
+        if "notify" in coverage.ways:
+            await self.notify.drain()
+        try:
+            return await self._pulse(coverage, since)
+        except (asyncpg.SyntaxOrAccessError, asyncpg.InvalidSchemaNameError):
+            # The log was dropped or closed to this role. The survey that follows will tell which.
+            return (await self._pulse(Coverage(), since))._replace(tripwire=None, changes=LOST)
+
+    async def _pulse(self, coverage: Coverage, since: str | None) -> Pulse:
+        if self._statement is None or self._statement[0] != coverage:
+            changes = log.CHANGES if "log" in coverage.ways else log.NO_CHANGES
+            query = coverage.select(f"{log.SNAPSHOT}, {changes}, {_RESIDUE}")
+            self._statements += 1
+            name = f"pgfresh_heartbeat_{self._statements}"
+            self._statement = coverage, await self.connection.prepare(query, name=name)
+        [row] = await self._statement[1].fetch(since, coverage.functions, coverage.types, coverage.names)
+        return Pulse(*row)
+
+    async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
+        return pulse.tripwire
+
+    async def verify(self, dsn: Dsn) -> None:
+        await self.notify.probe(dsn)

@@ -1,0 +1,67 @@
+"""Connects, and finds out which kind of link the connection can be."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from db_triggers.connect import AsyncpgConnection
+from db_triggers.dsn import Dsn
+from db_triggers.errors import MisconfiguredError
+from db_triggers.freshness.changes import Change
+from db_triggers.freshness.generations import SERVER_COLUMNS, Server
+from db_triggers.listener import log
+from db_triggers.listener.connection import bare_connection
+from db_triggers.listener.link import PLANNER_SETTINGS, DirectLink, Link
+from db_triggers.listener.notify import UNDELIVERED, NotifyTransport, Report, UndeliveredError
+from db_triggers.listener.pooled import PooledLink
+
+STANDBY = (
+    "The listener is connected to a standby, which delivers no notifications. Give it the primary's URL."
+)
+_SESSION_SETTINGS = PLANNER_SETTINGS | {
+    "default_transaction_isolation": "read committed",
+    # The server then evicts a stopped listener before it fills the notification queue.
+    "tcp_user_timeout": "60s",
+}
+SET_UP_SESSION = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION_SETTINGS.items())
+_BACKEND = "SELECT pg_catalog.pg_backend_pid()"
+_SERIALIZABLE = "pg_catalog.current_setting('transaction_isolation') = 'serializable'"
+
+
+@asynccontextmanager
+async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda: None) -> AsyncIterator[Link]:
+    """`report` gets each notified change, and `ring` is called when the log has news."""
+
+    def heard(change: Change | None) -> None:
+        if change == log.BELL:
+            ring()
+        else:
+            report(change)
+
+    async with bare_connection(dsn, "pgfresh listener") as connection:
+        [(backend, standby, serializable, *identity)] = await connection.fetch(
+            f"{_BACKEND}, pg_catalog.pg_is_in_recovery(), {_SERIALIZABLE}, {SERVER_COLUMNS}",
+            timeout=dsn.timeout,
+        )
+        if standby:
+            raise MisconfiguredError(STANDBY)
+        # A pooler makes up the process id that it gives its client.
+        shared = backend != connection.get_server_pid() and await _shares_backends(connection, backend, dsn)
+        notify = None if shared else NotifyTransport(connection, heard)
+        if notify and await notify.listen(dsn):
+            # Only now that a pooler is ruled out, or the settings would stay behind on its shared backend.
+            await connection.execute(SET_UP_SESSION, timeout=dsn.timeout)
+            yield DirectLink(connection, Server(*identity), notify)
+        elif await connection.fetchval(f"SELECT {log.IN_USE}", timeout=dsn.timeout):
+            yield PooledLink(connection, Server(*identity), notify, serializable=serializable)
+        else:
+            raise UndeliveredError(UNDELIVERED)
+
+
+async def _shares_backends(connection: AsyncpgConnection, backend: int, dsn: Dsn) -> bool:
+    """Finds most transaction poolers out at once, and before a LISTEN is left on one of their backends."""
+    async with bare_connection(dsn, "pgfresh probe") as other:
+        for _ in range(3):
+            theirs = await other.fetchval(_BACKEND, timeout=dsn.timeout)
+            if theirs == backend or await connection.fetchval(_BACKEND, timeout=dsn.timeout) != backend:
+                return True
+    return False

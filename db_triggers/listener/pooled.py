@@ -1,0 +1,76 @@
+"""A link through a transaction pooler, which serves only the tables that report through the log."""
+
+import asyncpg
+
+from db_triggers.connect import AsyncpgConnection
+from db_triggers.dsn import Dsn
+from db_triggers.errors import UnavailableError
+from db_triggers.freshness.generations import SERVER_COLUMNS, Server
+from db_triggers.listener import log
+from db_triggers.listener.link import PLANNER_SETTINGS, SEARCH_PATH, Link, Pulse
+from db_triggers.listener.notify import DeliveryError, NotifyTransport, UndeliveredError
+from db_triggers.listener.tripwire import Coverage
+
+# A pooler hides restarts and failovers, so each answer says which server gave it.
+READ = f"SELECT pgfresh_log.tripwire_v1(NULL), {log.SNAPSHOT}, {log.CHANGES}, {SERVER_COLUMNS}"
+_PULSE = f"{READ}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4)"
+_SETTINGS = ", ".join(
+    f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in PLANNER_SETTINGS.items()
+)
+# A backend's crash empties the log but leaves the server's start time. It does reset the statistics.
+_ARM = "SELECT pgfresh_log.tripwire_v1($1::oid[]), pg_catalog.pg_stat_get_bgwriter_stat_reset_time()::text"
+
+_REPLACED = "The server behind the pooler has crashed, restarted or changed. The listener is starting afresh."
+
+
+class PooledLink(Link):
+    pooled = True
+
+    def __init__(
+        self,
+        connection: AsyncpgConnection,
+        server: Server,
+        notify: NotifyTransport | None,
+        *,
+        serializable: bool,
+    ) -> None:
+        """`notify` is given where notifications merely failed to arrive, and might yet."""
+        super().__init__(connection, server)
+        self.serializable = serializable
+        self._notify = notify
+        self._recovered: set[str | None] = set()
+
+    async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
+        arguments = since, coverage.functions, coverage.types, coverage.names
+        fetch = self.fetch if self.serializable else self.connection.fetch
+        [(tripwire, snapshot, changes, database, started, residue)] = await fetch(_PULSE, *arguments)
+        self._require_same(Server(database, started))
+        return Pulse(tripwire, snapshot, changes, residue)
+
+    async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
+        """Every backend is new after a crash, so the next heartbeat is sure to come here."""
+        [(tripwire, recovered)] = await self.fetch(_ARM, coverage.relations)
+        self._recovered.add(recovered)
+        if len(self._recovered) > 1:
+            raise UnavailableError(_REPLACED)
+        return str(tripwire)
+
+    async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
+        # In a transaction, so that the settings do not stay behind on a shared backend.
+        async with self.connection.transaction(isolation="read_committed"):
+            [(database, started, *_)] = await self.connection.fetch(f"SELECT {SERVER_COLUMNS}, {_SETTINGS}")
+            self._require_same(Server(database, started))
+            return await self.connection.fetch(query, *arguments)
+
+    def _require_same(self, server: Server) -> None:
+        if server != self.server:
+            raise UnavailableError(_REPLACED)
+
+    async def verify(self, dsn: Dsn) -> None:
+        if self._notify is None:
+            return
+        try:
+            await self._notify.probe(dsn)
+        except UndeliveredError:
+            return
+        raise DeliveryError("Notifications reach the listener again. It is starting afresh.")

@@ -1,0 +1,120 @@
+"""Runs the listener's task on a thread of its own, from first use until close, and again after a fork."""
+
+import asyncio
+import contextvars
+import selectors
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+
+from db_triggers import fork
+from db_triggers.freshness.generations import UNCHECKED, Freshness, TableState
+from db_triggers.freshness.rounds import Signal
+from db_triggers.listener import chores
+from db_triggers.listener.reconnecting import CLOSED, ReconnectLoop
+from db_triggers.threads import EventLoop, OsThread, new_selector
+
+# How long the first calls wait for the listener, so that they can fill the cache.
+WARM_UP = 2.0
+
+
+class _Thread:
+    def __init__(self, reconnect_loop: ReconnectLoop, freshness: Freshness) -> None:
+        self.reconnect_loop = reconnect_loop
+        self.warm_until = time.monotonic() + WARM_UP
+        self._freshness = freshness
+        self._selector: selectors.BaseSelector | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._thread = OsThread("pgfresh listener", self._run)
+
+    def _run(self) -> None:
+        self._selector = new_selector()
+        with closing(EventLoop(self._selector)) as loop:
+            self._chores = loop.create_task(chores.keep_doing(self._freshness))
+            self._task = loop.create_task(self.reconnect_loop.run(), context=contextvars.Context())
+            with suppress(asyncio.CancelledError):
+                loop.run_until_complete(self._task)
+            loop.cancel_tasks()
+
+    def descriptors(self) -> list[int]:
+        watched = self._selector.get_map() if self._selector else None
+        return [key.fd for key in (watched or {}).values()]
+
+    def stop(self) -> None:
+        while True:  # again, as a driver may turn a cancellation into an error that is retried
+            if task := self._task:
+                with suppress(RuntimeError):  # the loop has just closed
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+            if self._thread.join(0.25 if task else 0.001):
+                return
+
+
+class ListenerThread:
+    """Starts and stops the thread, and is the `Feed` that caches see."""
+
+    def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
+        self.freshness = freshness
+        self._dsn = dsn
+        self._probe_interval = probe_interval
+        self._thread: _Thread | None = None
+        self._closed = False
+        self._lock = threading.RLock()
+        fork.register(self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        if self._thread is not None:
+            fork.abandon(self._thread, self._thread.descriptors())
+            self._thread = None
+
+    @property
+    def reconnect_loop(self) -> ReconnectLoop | None:
+        thread = self._thread
+        return thread.reconnect_loop if thread else None
+
+    def _running(self) -> _Thread | None:
+        if self._thread is None and not self._closed:
+            with self._lock:
+                if self._thread is None and not self._closed:
+                    reconnect_loop = ReconnectLoop(self._dsn, self.freshness, self._probe_interval)
+                    self._thread = _Thread(reconnect_loop, self.freshness)
+        return self._thread
+
+    def open(self) -> ReconnectLoop:
+        with self._lock:
+            self._closed = False
+            thread = self._running()
+            assert thread is not None
+            return thread.reconnect_loop
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self.rest()
+
+    def rest(self) -> None:
+        """Disconnects until the next use."""
+        with self._lock:
+            if self._thread is not None:
+                self._thread.stop()
+                self._thread = None
+            self.freshness.disconnected(CLOSED)
+        for _ in chores.steps(self.freshness):  # everything is outdated now, and no thread is left to free it
+            pass
+
+    def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None:
+        thread = self._running()
+        if thread is None:
+            return None
+        attempted = thread.reconnect_loop.attempted
+        if thread.reconnect_loop.attempts == 0:
+            return attempted, max(0.0, thread.warm_until - time.monotonic())
+        if self.freshness.leased() and any(table.verdict is UNCHECKED for table in tables):
+            signal = self.request_round()
+            return (signal, self.freshness.max_staleness) if signal else None
+        return None
+
+    def request_round(self) -> Signal | None:
+        thread = self._running()
+        return thread.reconnect_loop.rounds.request() if thread else None

@@ -1,1 +1,0 @@
-"""The ways in which a change travels from a trigger to the listener."""

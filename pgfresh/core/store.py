@@ -1,0 +1,193 @@
+"""A bounded store that forgets the least recently used entry, and any that is too old."""
+
+import heapq
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Generic, TypedDict, TypeVar
+
+from db_triggers import fork
+from db_triggers.errors import InputError
+from db_triggers.freshness.generations import Clock, system_clock
+from db_triggers.threads import OsLock
+from pgfresh.core.stamp import UNSTAMPED, Stamp
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_SWEEP_BATCH = 500
+
+
+class Stats(TypedDict):
+    hits: int
+    misses: int
+    evictions: int
+    bypasses: int
+    """The misses at which the cache could not be used at all, such as while the listener was down."""
+    size: int
+    max_entries: int
+
+
+class SizedStats(Stats):
+    bytes: int
+    """An estimate of the memory that the entries and their keys hold."""
+    max_bytes: int
+
+
+class Entry(Generic[V]):
+    __slots__ = ("copy", "expires", "loaded", "size", "stamp", "used", "value")
+
+    def __init__(
+        self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
+    ) -> None:
+        self.value = value
+        self.expires = expires
+        self.stamp = stamp
+        self.copy = copy
+        self.size = 0
+        self.used = 0
+        self.loaded = 0  # the moment at which its load ended, for the rule of units
+
+    def read(self) -> V:
+        return self.value if self.copy is None else self.copy(self.value)
+
+
+class Store(Generic[K, V]):
+    """Holds entries and counts their use, for any thread. Whether one is outdated is not its business."""
+
+    def __init__(
+        self, *, max_entries: int, ttl: float, max_bytes: int = sys.maxsize, clock: Clock = system_clock
+    ) -> None:
+        """`max_bytes` bounds the sum of the entries' `size`, which is 0 unless whoever puts one sets it."""
+        for name, bound in (("max_entries", max_entries), ("max_bytes", max_bytes)):
+            if not isinstance(bound, int) or bound < 1:
+                raise InputError(f"{name} must be a whole number of at least 1, not {bound!r}.")
+        if not isinstance(ttl, int | float) or not ttl > 0:
+            raise InputError(f"The TTL must be a positive number of seconds, not {ttl!r}.")
+        self.max_entries = max_entries
+        self.max_bytes = max_bytes
+        self.ttl = ttl
+        self.clock = clock
+        self.clears = 0
+        self._entries: dict[K, Entry[V]] = {}
+        # A hit has no time for a lock or a method call, so it uses these two directly. It marks its entry
+        # with the next tick, which both counts the hit and records the order of use.
+        self.glance: Callable[[Any], Entry[V] | None] = self._entries.get
+        self.ticks = itertools.count()
+        self._ticks_without_a_hit = 0
+        self._by_use: list[tuple[int, K]] = []  # a heap, which learns of hits only when it evicts
+        self._lock = OsLock()  # re-entrant, as dropping an entry may run a finaliser that uses the cache
+        self._misses = self._evictions = self._bytes = 0
+        self._bypasses: Counter[str] = Counter()
+        fork.register(self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._lock = OsLock()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def snapshot(self) -> dict[K, Entry[V]]:
+        with self._lock:
+            return self._entries.copy()
+
+    def find(self, key: Any) -> Entry[V] | None:
+        """The unexpired entry, without counting it as used."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is not None and self.clock() >= entry.expires:
+                self._remove(key)
+                return None
+            return entry
+
+    def put(self, key: K, entry: Entry[V], *, clears: int | None = None) -> None:
+        """With `clears`, as read before the value was loaded, a `clear` since then drops the entry."""
+        with self._lock:
+            if clears not in (None, self.clears):
+                return
+            if entry.size > self.max_bytes:  # it would push out every other entry, and then itself
+                self._remove(key)
+                return
+            entry.used = self._tick_without_a_hit()
+            replaced, self._entries[key] = self._entries.get(key), entry
+            self._bytes += entry.size - (replaced.size if replaced else 0)
+            heapq.heappush(self._by_use, (entry.used, key))
+            while len(self._entries) > self.max_entries or self._bytes > self.max_bytes:
+                self._evict_if_oldest(*heapq.heappop(self._by_use))
+            self._compact()
+
+    def sweep(self, is_dead: Callable[[Entry[V]], bool]) -> Iterator[None]:
+        """Removes the entries that have expired or are dead, and yields after each batch of them."""
+        entries = iter(self.snapshot().items())
+        while batch := list(itertools.islice(entries, _SWEEP_BATCH)):
+            now = self.clock()
+            dead = [(key, entry) for key, entry in batch if now >= entry.expires or is_dead(entry)]
+            with self._lock:
+                for key, entry in dead:
+                    if self._entries.get(key) is entry:
+                        self._remove(key)
+                self._compact()
+            yield
+
+    def clear(self) -> None:
+        with self._lock:
+            self.clears += 1
+            # Kept until the books are straight, as dropping an entry may run a finaliser that uses the cache.
+            dropped, self._by_use, self._bytes = (self.snapshot(), self._by_use), [], 0
+            self._entries.clear()
+            del dropped
+
+    def count_hit(self, entry: Entry[V]) -> None:
+        entry.used = next(self.ticks)
+
+    def count_miss(self, *, bypassed: str | None = None) -> None:
+        with self._lock:
+            self._misses += 1
+            if bypassed:
+                self._bypasses[bypassed] += 1
+
+    def stats(self) -> Stats:
+        with self._lock:
+            return Stats(
+                hits=self._tick_without_a_hit() - self._ticks_without_a_hit + 1,
+                misses=self._misses,
+                evictions=self._evictions,
+                bypasses=self._bypasses.total(),
+                size=len(self._entries),
+                max_entries=self.max_entries,
+            )
+
+    def sized_stats(self) -> SizedStats:
+        with self._lock:
+            return SizedStats(**self.stats(), bytes=self._bytes, max_bytes=self.max_bytes)
+
+    def bypasses(self) -> dict[str, int]:
+        """The count for each reason."""
+        with self._lock:
+            return dict(self._bypasses)
+
+    def _tick_without_a_hit(self) -> int:
+        self._ticks_without_a_hit += 1
+        return next(self.ticks)
+
+    def _remove(self, key: K) -> None:
+        if entry := self._entries.pop(key, None):
+            self._bytes -= entry.size
+
+    def _compact(self) -> None:
+        if len(self._by_use) > 2 * len(self._entries):  # mostly replaced and removed entries
+            self._by_use = sorted((kept.used, key) for key, kept in self._entries.items())
+
+    def _evict_if_oldest(self, used: int, key: K) -> None:
+        entry = self._entries.get(key)
+        if entry is None:
+            return
+        if entry.used == used:
+            self._remove(key)
+            self._evictions += 1
+        else:
+            heapq.heappush(self._by_use, (entry.used, key))

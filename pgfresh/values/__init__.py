@@ -1,0 +1,1 @@
+"""Keys, copies and sizes of Python values."""

@@ -1,0 +1,204 @@
+"""Turns arguments into keys: immutable copies of everything that a function could read from them.
+
+An object's own `__eq__` is never trusted. Two Django users are equal by primary key, for one, although
+only the older of them is still an administrator.
+"""
+
+import copyreg
+import dataclasses
+import datetime
+import enum
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, MappingView, Sequence
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import asyncpg
+
+from db_triggers.errors import PgfreshError
+from pgfresh.values.kinds import ancestry, attributes, native_base, per_class
+
+# These are their own keys. Everything else becomes a tuple that starts with its type.
+PLAIN = frozenset({str, int, type(None)})
+_NO_DEFAULT = object()
+
+# The ids of the objects that a value lies within, by which a reference back to one of them is known.
+Path = tuple[int, ...]
+Freezer = Callable[[Any, Path], object]
+
+
+class UnkeyableError(PgfreshError, TypeError):
+    """An argument has no value that a later call could be compared with."""
+
+
+class _NoValueError(Exception):
+    def __init__(self, kind: type, why: str) -> None:
+        super().__init__(f"is or holds a {kind.__name__}, which {why}")
+
+
+def freeze_argument(value: object, name: str, default: object = _NO_DEFAULT) -> object:
+    try:
+        return _freeze(value, ())
+    except Exception as error:  # an object's own methods may raise anything
+        if value is default:  # a sentinel
+            return ()
+        raise _refusal(name, error) from None
+
+
+def freeze_holder(chain: Sequence[object], name: str) -> object:
+    """Keys an argument that holds the connection by all else that it holds, such as a repository's tenant.
+
+    `chain` starts with the argument, and follows its attributes to the connection.
+    """
+    try:
+        return _freeze_holder(chain[0], chain[1:])
+    except Exception as error:
+        raise _refusal(name, error) from None
+
+
+def _freeze_holder(holder: object, onward: Sequence[object]) -> object:
+    if not onward:
+        return None
+    kind = type(holder)
+    if issubclass(kind, type):
+        return holder
+    if native_base(kind) not in (object, types.SimpleNamespace):
+        raise _NoValueError(kind, "holds more than its attributes")
+    return kind, *[
+        (name, _freeze_holder(part, onward[1:]) if part is onward[0] else _freeze(part, ()))
+        for held in attributes(holder)
+        for name, part in held.items()
+    ]
+
+
+def _refusal(name: str, error: Exception) -> UnkeyableError:
+    if isinstance(error, _NoValueError):
+        cause = str(error)
+    elif isinstance(error, RecursionError):
+        cause = "contains itself, or is nested too deeply"
+    else:
+        cause = f"cannot be copied ({type(error).__name__})"
+    return UnkeyableError(
+        f"{name} cannot be part of a cache key: it {cause}. Pass a plain value such as an id instead. "
+        "An argument that does not affect the result belongs in ignore=, a connection in connection=."
+    )
+
+
+def _freeze(value: Any, path: Path) -> object:
+    kind = type(value)
+    return value if kind in PLAIN else _freezer(kind)(value, path)
+
+
+def _each(values: Iterable[Any], path: Path) -> tuple[object, ...]:
+    return tuple([value if type(value) in PLAIN else _freeze(value, path) for value in values])
+
+
+def _pairs(items: Iterable[tuple[Any, Any]], path: Path) -> tuple[object, ...]:
+    """In order, which may be a sort order."""
+    return _each([part for item in items for part in item], path)
+
+
+def _members(members: Iterable[Any], path: Path) -> object:
+    frozen = _each(members, path)
+    return len(frozen), frozenset(frozen)  # two NaNs are two members
+
+
+def _moment(value: Any, path: Path) -> object:
+    return value.replace(tzinfo=None).isoformat(), value.fold, _freeze(value.tzinfo, path)
+
+
+# What the built-in classes hold. A subclass is read through its base's methods, as its own may show less:
+# a web framework's query string shows only one of each name's values.
+_CONTENT: dict[type, Freezer] = {
+    bool: lambda value, _: value,
+    int: lambda value, _: int.__int__(value),
+    str: lambda value, _: str.__str__(value),
+    bytes: lambda value, _: bytes.__bytes__(value),
+    bytearray: lambda value, _: bytes(value),
+    memoryview: lambda value, _: (value.format, value.shape, value.tobytes()),
+    # As text, since 0.0 equals -0.0, 1.0 equals 1.00, and NaN equals nothing.
+    float: lambda value, _: float.__repr__(value),
+    complex: lambda value, _: complex.__repr__(value),
+    Decimal: lambda value, _: Decimal.__str__(value),
+    datetime.date: lambda value, _: datetime.date.toordinal(value),
+    datetime.datetime: _moment,
+    datetime.time: _moment,
+    datetime.timezone: lambda value, _: (value, str(value)),
+    tuple: lambda value, path: _each(tuple.__iter__(value), path),
+    list: lambda value, path: _each(list.__iter__(value), path),
+    dict: lambda value, path: _pairs(dict.items(value), path),
+    OrderedDict: lambda value, path: _pairs(OrderedDict.items(value), path),
+    set: _members,
+    frozenset: _members,
+    types.MappingProxyType: lambda value, path: _pairs(value.items(), path),
+    asyncpg.Record: lambda value, path: _pairs(value.items(), path),
+}
+
+
+@per_class
+def _freezer(kind: type) -> Freezer:
+    if content := _CONTENT.get(kind):
+        return lambda value, path: (kind, content(value, path))
+    if issubclass(kind, enum.Enum | type):
+        return lambda value, _: (kind, value)
+    # These fill in attributes as they are used, so equal ones would get different keys.
+    if issubclass(kind, UUID):
+        return lambda value, _: (kind, value.int)
+    if issubclass(kind, PurePath):
+        return lambda value, _: (kind, str(value))
+    if issubclass(kind, datetime.tzinfo):
+        return lambda value, path: (kind, _reduced(value, path))
+
+    names, base = ancestry(kind), native_base(kind)
+    if "sqlalchemy.Row" in names:
+        return lambda row, path: (kind, row._fields, _each(row, path))
+    if "sqlalchemy.RowMapping" in names:
+        return lambda row, path: (kind, _pairs(row.items(), path))
+    if issubclass(kind, MappingView):
+        return lambda view, path: (kind, _each(view, path))
+    if "django.ModelState" in names:  # the rest of it only says how related rows are fetched
+        return lambda state, path: (kind, state.db, state.adding, _freeze(state.fields_cache, path))
+    # Two objects that their class tells apart may hold the same, as two sentinels do.
+    if kind.__eq__ is object.__eq__:
+        raise _NoValueError(kind, "is compared by identity")
+    if issubclass(kind, types.MethodType | types.BuiltinFunctionType):
+        raise _NoValueError(kind, "has no fixed value")
+    if base is object:
+        return _object_freezer(kind, _no_content if dataclasses.is_dataclass(kind) else _own_hash)
+    return _object_freezer(kind, _CONTENT.get(base, _reduced))
+
+
+def _object_freezer(kind: type, content: Freezer) -> Freezer:
+    def freeze(value: Any, path: Path) -> object:
+        if id(value) in path:  # a two-way relationship
+            return ..., path.index(id(value))
+        path = (*path, id(value))
+        own, slots = attributes(value)
+        return kind, content(value, path), _pairs([*own.items(), *slots.items()], path)
+
+    return freeze
+
+
+def _no_content(value: Any, path: Path) -> None:
+    return None
+
+
+def _own_hash(value: Any, path: Path) -> int | None:
+    """A proxy's attributes stay the same while what it stands for changes, as a lazy translation's do."""
+    try:
+        return hash(value)
+    except TypeError:
+        return None
+
+
+def _reduced(value: Any, path: Path) -> object:
+    """A class that is written in C, such as a numpy array, shows its state only to `pickle`."""
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    if isinstance(reduced, str):  # the name of a constant
+        return reduced
+    _, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    return _each((arguments, state), path), _each(items or (), path), _pairs(pairs or (), path)

@@ -1,1 +1,0 @@
-"""The stages of a search, one to a file."""

@@ -1,0 +1,1 @@
+"""Search and its caches. Start with `searcher.py`, which tries the caches, and then `pipeline.py`."""

@@ -1,0 +1,105 @@
+"""Makes an outcome of what a search found. No I/O."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from retrieval.attributes import read_attributes
+from retrieval.outcome import Evidence, SearchOutcome, Step
+from retrieval.search.evidence import Block
+from retrieval.search.offers import Offer
+from retrieval.search.packing import Given, pack
+
+NO_EVIDENCE = "The knowledge base has nothing relevant to this query."
+WEAK = (
+    "The knowledge base is unlikely to answer this query: these passages match it only weakly. "
+    "Unless one states the answer, say that none was found."
+)
+BELOW_MIN_SCORE = "Nothing in the knowledge base reaches min_score for this query."
+NO_MORE = "There are no more results for this query."
+GIVEN_BEFORE = "its better passages were given before"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Findings:
+    """What a search found, before it is fitted to the budget and to a conversation."""
+
+    trace: tuple[Step, ...]
+    found: bool = False
+    weak: bool = False
+    degraded: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    """Without their `passages`, which are chosen from the offers."""
+    offers: tuple[Offer, ...] = ()
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """The query's terms, by which a long passage is shortened."""
+
+
+def as_evidence(block: Block) -> Evidence:
+    entity, best = block.entity, block.best.passage
+    return Evidence(
+        entity_id=entity.id,
+        key=entity.key,
+        title=entity.title,
+        heading=best.heading,
+        content=best.content,
+        score=block.score,
+        reasons=block.reasons,
+        entity_type=entity.entity_type,
+        source=entity.source,
+        summary=best.summary,
+        document_summary=entity.summary,
+        attributes=read_attributes(entity.attributes),
+    )
+
+
+def assemble(
+    findings: Findings, budget: int, offers: Sequence[Offer] | None = None
+) -> tuple[SearchOutcome, list[Given]]:
+    """The outcome, and what its context gives. `offers` are the findings' own, or some of them."""
+    outcome = SearchOutcome(found=findings.found, weak=findings.weak, degraded=findings.degraded)
+    if not findings.evidence:
+        message = NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
+        return replace(outcome, message=message, trace=(*findings.trace, Step("assembly", "no evidence"))), []
+
+    offers = findings.offers if offers is None else offers
+    best, leading = _leaders(findings.offers), _leaders(offers)
+    evidence = [
+        block if leading.get(place, best[place]) is best[place] else _led_by(block, leading[place])
+        for place, block in enumerate(findings.evidence)
+    ]
+    context, given = pack(evidence, offers, findings.shares, budget)
+    shown = []
+    for place in sorted(leading):
+        chosen = {o.order: o.passage for o in (leading[place], *(g.offer for g in given)) if o.place == place}
+        shown.append(replace(evidence[place], passages=tuple(chosen[order] for order in sorted(chosen))))
+    step = Step("packing", f"{_describe(given, len(shown))} in {len(context)} of {budget} characters")
+    outcome = replace(outcome, evidence=tuple(shown), context=context, trace=(*findings.trace, step))
+    return replace(outcome, message=WEAK) if findings.weak else outcome, given
+
+
+def _leaders(offers: Iterable[Offer]) -> dict[int, Offer]:
+    """The best offer of each entity that has one that can stand alone."""
+    leaders: dict[int, Offer] = {}
+    for offer in offers:
+        known = leaders.get(offer.place)
+        if not offer.needs_neighbour and (known is None or offer.passage.score > known.passage.score):
+            leaders[offer.place] = offer
+    return leaders
+
+
+def _led_by(block: Evidence, offer: Offer) -> Evidence:
+    passage = offer.passage
+    return replace(
+        block,
+        heading=passage.heading,
+        content=passage.content,
+        score=passage.score,
+        summary=offer.summary,
+        reasons=(GIVEN_BEFORE,),
+    )
+
+
+def _describe(given: Sequence[Given], entities: int) -> str:
+    shortened = sum(not each.whole for each in given)
+    passages = f"{len(given)} passages" + f" ({shortened} shortened)" * bool(shortened)
+    return f"{passages} from {len({each.offer.place for each in given})} of {entities} entities"

@@ -1,0 +1,254 @@
+"""Takes one request through the stages."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+from pgfresh.core.ttl_cache import TtlCache
+from retrieval.filters import Restriction
+from retrieval.models.protocols import ModelError
+from retrieval.outcome import SearchOutcome, Step
+from retrieval.repo import passages, search
+from retrieval.repo.engine import Executor
+from retrieval.repo.search import Corpus
+from retrieval.request import Request
+from retrieval.schema import passage_text
+from retrieval.scoring import DEFAULT_MIN_SIMILARITY, PassageScorer, Vector, Weights
+from retrieval.search import candidates, evidence, hints, support
+from retrieval.search.assembly import Findings, as_evidence, assemble
+from retrieval.search.evidence import Block, Rules
+from retrieval.search.model_caches import CachedEmbedder, CachedReranker
+from retrieval.search.offers import EARNED, make_offers
+from retrieval.search.proof import Basis
+
+logger = logging.getLogger("pgfresh")
+
+# How many blocks the reranker and MMR choose from, at least. So many entities are also read whole.
+WIDE_POOL = 20
+# A result is weak unless one of this many best passages has support, or the reranker vouches for one.
+JUDGED = 5
+RERANKER_VOUCHES = 0.5
+
+_reported: TtlCache[str, bool] = TtlCache(max_entries=16, ttl_seconds=60)
+
+Reading = Callable[[], AbstractAsyncContextManager[Executor]]
+
+
+class Result(NamedTuple):
+    outcome: SearchOutcome
+    findings: Findings
+    basis: Basis | None = None
+
+
+@dataclass(kw_only=True)
+class Pipeline:
+    embedder: CachedEmbedder | None
+    reranker: CachedReranker | None
+    weights: Weights
+    min_similarity: float
+    mmr_lambda: float | None
+    budget: int
+    pgvector: bool = False
+    """As the last search found it, since the next embeds before it takes a connection."""
+
+    @cached_property
+    def signature(self) -> str:
+        """Everything here that can change a result."""
+        models = [model and model.name for model in (self.embedder, self.reranker)]
+        return repr((*models, self.weights, self.min_similarity, self.mmr_lambda, self.budget))
+
+    async def run(self, request: Request, reading: Reading, *, borrowed: bool) -> Result:
+        """`borrowed` says that the transaction is the caller's, and must be left as it was."""
+        return await _Run(self, request).run(reading, borrowed)
+
+    def result(self, findings: Findings, basis: Basis | None = None) -> Result:
+        return Result(assemble(findings, self.budget)[0], findings, basis)
+
+
+class _Run:
+    def __init__(self, pipeline: Pipeline, request: Request) -> None:
+        self.pipeline = pipeline
+        self.request = request
+        self.embedder = pipeline.embedder if pipeline.weights.dense else None
+        self.trace: list[Step] = []
+        self.degraded = False
+        # The reranker and MMR reorder within windows that are the same for every page. A pool that grew
+        # with the offset would give some entities twice, and others never.
+        self.window = max(WIDE_POOL, request.top_k + WIDE_POOL // 2)
+        step = 1 if pipeline.reranker is None and pipeline.mmr_lambda is None else self.window
+        self.places = math.ceil((request.offset + request.top_k) / step) * step
+        self.skipped = request.offset // step * step
+        # Where the page starts and ends, among the entities after those skipped.
+        self.start = request.offset - self.skipped
+        self.end = self.start + request.top_k
+
+    async def run(self, reading: Reading, borrowed: bool) -> Result:
+        pipeline, request = self.pipeline, self.request
+        reuse_plans = not borrowed and request.restriction == Restriction()
+        expected = pipeline.pgvector
+        vector = await self._embed(pgvector=expected)
+        async with reading() as executor:
+            corpus = await search.read_corpus(executor, request.text, reuse_plans=reuse_plans)
+            pipeline.pgvector = corpus.pgvector
+            if as_expected := self.embedder is None or corpus.pgvector == expected:
+                scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
+                blocks, basis = await self._gather(executor, corpus, scorer)
+                if borrowed and vector is not None:
+                    await search.restore_settings(executor, corpus)
+        if not as_expected:
+            # Begun again, so that no transaction stands idle while the model loads and works.
+            return await pipeline.run(request, reading, borrowed=borrowed)
+
+        found = bool(basis.members if request.offset else blocks)
+        blocks = await self._refine(blocks, basis.rules)
+        if request.min_score is None:
+            weak = bool(blocks) and not await self._is_supported(blocks, corpus, scorer)
+        else:
+            reaching = [block for block in blocks if block.score >= request.min_score]
+            weak, blocks = found and not reaching and not request.offset, reaching
+        if blocks:
+            self._note("evidence", ", ".join(f"{block.entity.key} {block.score:.3f}" for block in blocks))
+        findings = Findings(
+            trace=tuple(self.trace),
+            found=found,
+            weak=weak,
+            degraded=self.degraded,
+            evidence=tuple(map(as_evidence, blocks)),
+            offers=make_offers(blocks, pipeline.budget, request.min_score),
+            shares=scorer.shares,
+        )
+        # While passages are in several languages, the query's terms depend on which are left.
+        return pipeline.result(findings, basis if len(corpus.analyses) == 1 else None)
+
+    async def _embed(self, *, pgvector: bool) -> Vector | None:
+        if self.embedder is None:
+            self._note("candidates", "words only: no embedding model is in use")
+            return None
+        if not pgvector:
+            self._note("candidates", "words only: the database has no pgvector (see `pgfresh doctor`)")
+            return None
+        try:
+            vector = await self.embedder.embed_query(self.request.text)
+        except ModelError as error:
+            self._degrade("candidates", "words only", error)
+            return None
+        if not vector.any():
+            self._note("candidates", "words only: the embedding model cannot read this query")
+            return None
+        return vector
+
+    async def _gather(
+        self, executor: Executor, corpus: Corpus, scorer: PassageScorer
+    ) -> tuple[list[Block], Basis]:
+        """Chooses entities among the candidates, then reads them."""
+        request, restriction = self.request, self.request.restriction
+        model = self.embedder.name if self.embedder else None
+        space = None if model is None or scorer.vector is None else (model, len(scorer.vector))
+        types_given = restriction.entity_types is not None
+        rules = Rules(request.boosts, hints.derive(request.text, corpus.terms, types_given=types_given))
+        found = await candidates.gather(
+            executor, corpus, scorer, space, restriction, rules.boosts, self.places
+        )
+        rated = evidence.relevant(found, scorer)
+        pool = evidence.choose(rated, rules, self.places)
+
+        due = pool[self.skipped :]
+        whole = {place.entity_id: number % self.window < WIDE_POOL for number, place in enumerate(due)}
+        # A passage below its entity's floor could earn no place in the context.
+        floors = {place.entity_id: EARNED * place.relevance for place in due if whole[place.entity_id]}
+        matches = {place.chunk_id for place in due}
+        matches.update(c.chunk_id for c, relevance in rated if relevance >= floors.get(c.entity_id, math.inf))
+        blocks = []
+        if due:
+            terms = list(scorer.shares)
+            known = {c.content_hash: c.features for c in found if c.entity_id in whole}
+            entities = await passages.read_entities(
+                executor, whole, matches, known, terms, space, restriction
+            )
+            blocks = evidence.rank(entities, scorer, rules)
+        label = "with the filters given" if restriction.filters else "as asked"
+        self._note("candidates", f"{label}: {len(pool) or 'none'} kept")
+
+        members = frozenset(place.entity_id for place in pool)
+        bar = pool[-1].score if len(pool) == self.places else -math.inf
+        if in_part := [floors[b.entity.id] for b in blocks if b.entity.in_part and b.entity.id in floors]:
+            # A long document is read around its candidates, and any entity's passages can crowd those out.
+            floor = min(in_part)
+            members |= {c.entity_id for c, relevance in rated if relevance >= floor}
+            bar = min(bar, floor + min([0, *rules.boosts.values()]))
+        return blocks, Basis(scorer, model, rules, members, restriction, bar, corpus.pgvector)
+
+    async def _refine(self, blocks: list[Block], rules: Rules) -> list[Block]:
+        """The page that was asked for, in its final order."""
+        pipeline, request = self.pipeline, self.request
+        self.trace += evidence.moves("rules", evidence.without_rules(blocks), blocks, self.end)
+        if pipeline.reranker and blocks:
+            texts = [
+                passage_text(b.entity.title, b.best.passage.heading, b.best.passage.content) for b in blocks
+            ]
+            try:
+                scores = await pipeline.reranker.score(request.text, texts)
+            except ModelError as error:
+                self._degrade("evidence", "not reranked", error)
+            else:
+                if len(set(scores)) > 1:  # all equal means that it cannot read the query
+                    windows = (evidence.rerank(blocks[at], scores[at]) for at in self._windows(blocks))
+                    before, blocks = blocks, list(chain(*windows))
+                    self.trace += evidence.moves("the reranker", before, blocks, self.end)
+        if pipeline.mmr_lambda is not None:
+            share = pipeline.mmr_lambda
+            windows = (
+                evidence.diversify(blocks[at], share, self.end - at.start) for at in self._windows(blocks)
+            )
+            before, blocks = blocks, list(chain(*windows))
+            self.trace += evidence.moves("diversity (MMR)", before, blocks, self.end)
+        page = blocks[self.start : self.end]
+        hinted = evidence.favour_named_types(page, rules.hints)
+        self.trace += evidence.moves("a type that the query names", page, hinted, self.end)
+        return hinted
+
+    def _windows(self, blocks: Sequence[Block]) -> list[slice]:
+        return [slice(start, start + self.window) for start in range(0, len(blocks), self.window)]
+
+    async def _is_supported(self, blocks: Sequence[Block], corpus: Corpus, scorer: PassageScorer) -> bool:
+        if any(block.reranked >= RERANKER_VOUCHES for block in blocks):
+            return True
+        everything = (scored for block in blocks for scored in block.passages)
+        judged = sorted(everything, key=lambda scored: -(scored.relevance or 0))[:JUDGED]
+        measure = support.Support(corpus, scorer)
+        by_words = [
+            measure.by_words(passage.features) - measure.doubt(passage.features, cosine)
+            for passage, _, cosine in judged
+        ]
+        best = max(by_words)
+        if best < support.ENOUGH and any(scored.cosine > support.MEANING_FROM for scored in judged):
+            unrelated = await self._unrelated_similarity()
+            pairs = zip(by_words, judged, strict=True)
+            best = max(words + support.by_meaning(scored.cosine, unrelated) for words, scored in pairs)
+        if best < support.ENOUGH:
+            self._note("evidence", f"weak: the best support is {best:.2f}, of the {support.ENOUGH} needed")
+        return best >= support.ENOUGH
+
+    async def _unrelated_similarity(self) -> float:
+        # A floor above the default also says that the model finds all texts somewhat alike.
+        implied = max(0, self.pipeline.min_similarity - DEFAULT_MIN_SIMILARITY) / (1 - DEFAULT_MIN_SIMILARITY)
+        try:
+            return max(implied, await self.embedder.unrelated_similarity() if self.embedder else 0)
+        except ModelError as error:
+            self._degrade("evidence", "judged by words only", error)
+            return 1
+
+    def _note(self, stage: str, detail: str) -> None:
+        self.trace.append(Step(stage, detail))
+
+    def _degrade(self, stage: str, consequence: str, error: ModelError) -> None:
+        self.degraded = True
+        self._note(stage, f"{consequence}: {error}")
+        if _reported.get(str(error)) is None:
+            _reported.set(str(error), True)
+            logger.warning("Search is degraded (%s). %s", consequence, error)
