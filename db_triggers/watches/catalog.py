@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -59,6 +60,17 @@ class Relation:
         return None
 
 
+class Reason(Enum):
+    """The kind of a verdict's problem."""
+
+    NO_TABLE = auto()
+    UNWATCHABLE = auto()
+    NO_WATCH = auto()
+    """It could have a watch and has none. For a view, that holds for a table beneath it."""
+    UNSOUND = auto()
+    """It has a watch, but some writes may go unheard."""
+
+
 @dataclass(frozen=True)
 class Verdict:
     """What is known of a table. With a `problem`, which includes the remedy, it must not be cached."""
@@ -75,6 +87,7 @@ class Verdict:
     row_security: bool = False
     ways: frozenset[str] = frozenset()
     """The `via` of each of their watches that can be heard."""
+    reason: Reason | None = None
 
 
 def arguments(tables: Sequence[TableName]) -> tuple[list[str | None], list[str]]:
@@ -102,15 +115,18 @@ def families(count: int, rows: Iterable[Any]) -> list[list[Relation]]:
 def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) -> Verdict:
     """`pooled` says that the reader hears no notifications."""
     if not family:
-        return Verdict(f"{name} does not exist. Check the name, the database and the search_path.")
+        missing = f"{name} does not exist. Check the name, the database and the search_path."
+        return Verdict(missing, reason=Reason.NO_TABLE)
     root = family[0]
     watches = [watch for member in family if (watch := member.watch)]
     problems = (
         _problem(_lineage(table, family), "log" if pooled else "notify") for table in _sources(family)
     )
-    unheard = (_unheard(watch) for watch in watches if pooled and watch.via == "notify")
+    unheard = ((Reason.UNSOUND, _unheard(watch)) for watch in watches if pooled and watch.via == "notify")
+    reason, problem = next(filter(None, chain(problems, unheard)), (None, None))
     return Verdict(
-        problem=next(filter(None, chain(problems, unheard)), None),
+        problem=problem,
+        reason=reason,
         watch=root.watch,
         oid=root.oid,
         schema=root.schema,
@@ -149,9 +165,14 @@ def _lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
     return list(found.values())
 
 
-def _problem(lineage: Sequence[Relation], via: Via) -> str | None:
-    # A materialized view changes only by REFRESH, which the fingerprint shows.
-    return None if lineage[0].kind == "m" else unwatchable(lineage) or _unwatched(lineage, via)
+def _problem(lineage: Sequence[Relation], via: Via) -> tuple[Reason, str] | None:
+    if lineage[0].kind == "m":  # it changes only by REFRESH, which the fingerprint shows
+        return None
+    if problem := unwatchable(lineage):
+        return Reason.UNWATCHABLE, problem
+    if problem := _unwatched(lineage, via):
+        return Reason.UNSOUND if lineage[0].triggers else Reason.NO_WATCH, problem
+    return None
 
 
 def demanding(verdict: Verdict, needed: Watch | None) -> Verdict:
@@ -159,7 +180,8 @@ def demanding(verdict: Verdict, needed: Watch | None) -> Verdict:
     if needed is None or verdict.oid is None or (verdict.watch and covers(verdict.watch, needed)):
         return verdict
     mend = install_command(needed) + " --replace" * bool(verdict.watch)
-    return replace(verdict, problem=f"Some writes to {needed.table} go unreported. Run: {mend}")
+    problem = f"Some writes to {needed.table} go unreported. Run: {mend}"
+    return replace(verdict, problem=problem, reason=verdict.reason or Reason.UNSOUND)
 
 
 def unwatchable(family: Sequence[Relation]) -> str | None:
