@@ -33,6 +33,10 @@ class _FrozenList(list[Any]):
 NO_ATTRIBUTES: Mapping[str, Any] = _FrozenDict()
 
 
+def read_only(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
+    return _FrozenDict(mapping)
+
+
 def read_attributes(text: str) -> Mapping[str, Any]:
     """From the text of a `jsonb` object."""
     try:

@@ -80,10 +80,14 @@ class SearchOutcome:
     """A model failed, so this was ranked without it."""
     already_seen: bool = False
     message: str | None = None
-    """What to tell an agent when the evidence is weak, or there is none to give."""
+    """What to tell an agent when the evidence is weak or missing, or words were unknown."""
     trace: tuple[Step, ...] = ()
     weak: bool = False
     """Something was found, but it is unlikely to answer."""
+    unknown_terms: tuple[str, ...] = ()
+    """The query's words, as typed, that no document has. Only documents that pass the filters count."""
+    corrections: Mapping[str, str] = field(default_factory=lambda: NO_ATTRIBUTES, hash=False)
+    """For some of the unknown words, the near spelling that was searched for instead."""
 
 
 Layer = Literal["cache", "semantic", "database"]

@@ -1,9 +1,9 @@
 """Makes an outcome of what a search found. No I/O."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from retrieval.attributes import read_attributes
+from retrieval.attributes import read_attributes, read_only
 from retrieval.outcome import Evidence, SearchOutcome, Step
 from retrieval.search.evidence import Block
 from retrieval.search.offers import Offer
@@ -17,6 +17,7 @@ WEAK = (
 BELOW_MIN_SCORE = "Nothing in the knowledge base reaches min_score for this query."
 NO_MORE = "There are no more results for this query."
 GIVEN_BEFORE = "its better passages were given before"
+MAX_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +33,8 @@ class Findings:
     offers: tuple[Offer, ...] = ()
     shares: Mapping[str, float] = field(default_factory=dict)
     """The query's terms, by which a long passage is shortened."""
+    unknown_terms: tuple[str, ...] = ()
+    corrections: Mapping[str, str] = field(default_factory=dict)
 
 
 def as_evidence(block: Block) -> Evidence:
@@ -56,10 +59,16 @@ def assemble(
     findings: Findings, budget: int, offers: Sequence[Offer] | None = None
 ) -> tuple[SearchOutcome, list[Given]]:
     """The outcome, and what its context gives. `offers` are the findings' own, or some of them."""
-    outcome = SearchOutcome(found=findings.found, weak=findings.weak, degraded=findings.degraded)
+    outcome = SearchOutcome(
+        found=findings.found,
+        weak=findings.weak,
+        degraded=findings.degraded,
+        message=" ".join(_remarks(findings)) or None,
+        unknown_terms=findings.unknown_terms,
+        corrections=read_only(findings.corrections),
+    )
     if not findings.evidence:
-        message = NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
-        return replace(outcome, message=message, trace=(*findings.trace, Step("assembly", "no evidence"))), []
+        return replace(outcome, trace=(*findings.trace, Step("assembly", "no evidence"))), []
 
     offers = findings.offers if offers is None else offers
     best, leading = _leaders(findings.offers), _leaders(offers)
@@ -73,8 +82,21 @@ def assemble(
         chosen = {o.order: o.passage for o in (leading[place], *(g.offer for g in given)) if o.place == place}
         shown.append(replace(evidence[place], passages=tuple(chosen[order] for order in sorted(chosen))))
     step = Step("packing", f"{_describe(given, len(shown))} in {len(context)} of {budget} characters")
-    outcome = replace(outcome, evidence=tuple(shown), context=context, trace=(*findings.trace, step))
-    return replace(outcome, message=WEAK) if findings.weak else outcome, given
+    return replace(outcome, evidence=tuple(shown), context=context, trace=(*findings.trace, step)), given
+
+
+def _remarks(findings: Findings) -> Iterator[str]:
+    """The sentences of the outcome's message."""
+    if not findings.evidence:
+        yield NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
+    elif findings.weak:
+        yield WEAK
+    lacking = [f'"{word}"' for word in findings.unknown_terms if word not in findings.corrections]
+    if lacking and (findings.weak or not findings.found):
+        more = f", or {len(lacking) - MAX_NAMED} more of its words" * (len(lacking) > MAX_NAMED)
+        yield f"No document has {' or '.join(lacking[:MAX_NAMED])}{more}."
+    for word, spelling in findings.corrections.items():
+        yield f'No document has "{word}", so "{spelling}" was searched for instead.'
 
 
 def _leaders(offers: Iterable[Offer]) -> dict[int, Offer]:
