@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, create_async_engine
 
-from db_triggers.connect import open_asyncpg
+from db_triggers.connect import AsyncpgConnection, open_asyncpg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import UnavailableError
 from retrieval.repo.errors import translated
@@ -16,27 +17,46 @@ from retrieval.repo.pool import OneLoopPool
 
 Executor = AsyncSession | AsyncConnection
 
+# Behind a pooler, a named statement would outlive its transaction, on a backend that others share.
+_UNNAMED_STATEMENTS = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": str}
+
 
 def make_engine(dsn: Dsn, *, behind_pooler: bool) -> AsyncEngine:
-    async def connect(**options: Any) -> Any:
-        return await open_asyncpg(dsn, application_name="pgfresh", **options)
+    """Unless told that it is `behind_pooler`, each connection finds that out for itself."""
+    open_connection = partial(open_asyncpg, dsn, application_name="pgfresh")
 
-    arguments: dict[str, Any] = {"async_creator_fn": connect}
-    if behind_pooler:
-        # A named statement would outlive its transaction, on a connection that others share.
-        arguments |= {
-            "statement_cache_size": 0,
-            "prepared_statement_cache_size": 0,
-            "prepared_statement_name_func": str,
-        }
-    return create_async_engine(
+    async def open_direct() -> AsyncpgConnection:
+        connection = await open_connection()
+        # A pooler makes up the process id that it gives its client. `execute` prepares nothing.
+        is_direct = f"SELECT WHERE pg_catalog.pg_backend_pid() = {connection.get_server_pid()}"
+        try:
+            if await connection.execute(is_direct) != "SELECT 1":
+                raise _PooledError
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    def connect() -> Any:
+        dbapi = engine.dialect.loaded_dbapi
+        if not behind_pooler:
+            with suppress(_PooledError):
+                return dbapi.connect(async_creator_fn=open_direct)
+        return dbapi.connect(async_creator_fn=open_connection, statement_cache_size=0, **_UNNAMED_STATEMENTS)
+
+    engine = create_async_engine(
         "postgresql+asyncpg://",
-        connect_args=arguments,
+        creator=connect,
         poolclass=OneLoopPool,
         pool_pre_ping=True,
         isolation_level="READ COMMITTED",
         hide_parameters=True,
     )
+    return engine
+
+
+class _PooledError(Exception):
+    """The connection leads to a pooler."""
 
 
 async def count_changed(executor: Executor, statement: str, **parameters: object) -> int:
