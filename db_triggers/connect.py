@@ -7,12 +7,14 @@ import asyncpg
 import psycopg
 
 from db_triggers.dsn import Dsn
-from db_triggers.errors import MisconfiguredError, UnavailableError, first_line
+from db_triggers.errors import MisconfiguredError, PgfreshError, UnavailableError, first_line
 
 if TYPE_CHECKING:
     AsyncpgConnection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
     AsyncpgConnection = asyncpg.Connection
+
+MIN_SERVER_VERSION = 14
 
 _REMEDIES = {
     "authentication failed": "Check the user and the password in the database URL.",
@@ -22,6 +24,13 @@ _REMEDIES = {
     "rejected SSL": "Check sslmode in the database URL.",
     "does not support SSL": "Check sslmode in the database URL.",
     "does not exist": "Create it, or correct the database URL.",
+}
+_REMEDIES_BY_SQLSTATE = {
+    "42501": "Connect as the owner, or grant this role what docs/operations.md lists.",
+    "25006": "Connect to the primary.",
+    "42P07": "Something else uses that name; use another schema or database.",
+    "3F000": "Create the schema, or correct the search_path.",
+    "53100": "Free some space on the server, and run this again.",
 }
 # After these, libpq goes on to the next host. After a wrong password, say, it does not.
 _HOST_UNFIT = (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched)
@@ -59,6 +68,20 @@ def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tup
         )
     except psycopg.Error as error:
         raise _refusal(dsn, error) from None
+
+
+def with_remedy(error: BaseException, *, lost: bool = False) -> PgfreshError | None:
+    """Our error for a statement that failed, if we know what helps. `lost` means a dead connection."""
+    state = getattr(error, "sqlstate", None) or ""
+    message = first_line(error.__cause__ or error)
+    if state in _REMEDIES_BY_SQLSTATE:
+        return PgfreshError(f"The database refused: {message}. {_REMEDIES_BY_SQLSTATE[state]}")
+    broken = isinstance(error, ConnectionError) or (isinstance(error, psycopg.OperationalError) and not state)
+    if lost or broken or state.startswith(("08", "57P")):
+        return UnavailableError(
+            f"The connection to the database failed ({message}). Try again once the server is up."
+        )
+    return None
 
 
 def _refusal(dsn: Dsn, error: Exception) -> UnavailableError:

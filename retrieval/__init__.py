@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pgfresh.extras import require_extra
+
 if TYPE_CHECKING:
     from db_triggers.errors import PgfreshError
     from pgfresh import invalidate_cache
@@ -48,7 +50,7 @@ __all__ = [
     "invalidate_cache",
 ]
 
-# Imported on first use, so that the command line starts quickly.
+# Imported on first use, so that commands start quickly and a missing extra can be named.
 _HOMES = {
     "db_triggers.errors": ["PgfreshError"],
     "retrieval.blocking.knowledge_base": ["SyncKnowledgeBase"],
@@ -74,6 +76,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():
             if name in names:
+                if module.startswith("retrieval."):
+                    require_extra("search", "Search")
                 value = globals()[name] = getattr(import_module(module), name)
                 return value
         raise AttributeError(f"module 'retrieval' has no attribute {name!r}")

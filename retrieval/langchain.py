@@ -2,18 +2,18 @@
 
 from typing import Annotated, Any
 
+from pgfresh.extras import require_extra
+
+require_extra("langchain", "This retriever")
+
+from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
 from pydantic import BeforeValidator, ConfigDict, SkipValidation
 
-from db_triggers.errors import InputError, PgfreshError
+from db_triggers.errors import InputError
 from retrieval.filters import Filters
 from retrieval.retrieving import AnyKnowledgeBase, Retrieved, aretrieve, checked_kb, retrieve
-
-try:
-    from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
-    from langchain_core.documents import Document
-    from langchain_core.retrievers import BaseRetriever
-except ImportError:
-    raise PgfreshError("This retriever needs an extra; run: pip install 'pgfresh[langchain]'") from None
 
 __all__ = ["PgfreshRetriever"]
 

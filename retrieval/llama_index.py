@@ -1,21 +1,21 @@
 """A knowledge base as a LlamaIndex retriever."""
 
-from db_triggers.errors import PgfreshError
+from pgfresh.extras import require_extra
+
+require_extra("llama-index", "This retriever")
+
+from llama_index.core import Settings
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import (
+    NodeRelationship,
+    NodeWithScore,
+    QueryBundle,
+    RelatedNodeInfo,
+    TextNode,
+)
+
 from retrieval.filters import Filters
 from retrieval.retrieving import AnyKnowledgeBase, Retrieved, aretrieve, checked_kb, retrieve
-
-try:
-    from llama_index.core import Settings
-    from llama_index.core.retrievers import BaseRetriever
-    from llama_index.core.schema import (
-        NodeRelationship,
-        NodeWithScore,
-        QueryBundle,
-        RelatedNodeInfo,
-        TextNode,
-    )
-except ImportError:
-    raise PgfreshError("This retriever needs an extra; run: pip install 'pgfresh[llama-index]'") from None
 
 __all__ = ["PgfreshRetriever"]
 

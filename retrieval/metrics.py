@@ -1,43 +1,29 @@
-"""Prometheus metrics for a knowledge base, a listener, cached functions and cached queries."""
+"""Prometheus metrics for a knowledge base, besides those that `pgfresh.metrics` has for the cache."""
 
-import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from db_triggers.errors import InputError, PgfreshError
-from db_triggers.listener.api import Listener
+from db_triggers.errors import InputError
+from db_triggers.listener.api import Listener, TableStatus
+from pgfresh import metrics
 from pgfresh.core.store import Store
 from pgfresh.core.ttl_cache import store_of
 from pgfresh.functions.decorator import CachedFunction
-from pgfresh.functions.wrapper import function_name
-from pgfresh.queries.handle import AttachedCache, cache_of
-
-try:
-    from prometheus_client import registry
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-except ImportError:
-    raise PgfreshError("Metrics need an extra; run: pip install 'pgfresh[metrics]'") from None
+from pgfresh.queries.handle import AttachedCache
 
 if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
     from retrieval.blocking.knowledge_base import SyncKnowledgeBase
     from retrieval.knowledge_base import KnowledgeBase
 
 __all__ = ["Collector"]
 
-# Each is exported from zero, since `rate()` overlooks the first value of a new series.
-_REASONS = ("listener", "requested", "row_security", "transaction", "triggers")
-_QUERY_REASONS = ("listener", "requested", "statement", "transaction")
 
-
-class Collector(registry.Collector):
-    """Reads this process's counters when it is scraped, so it costs a hit nothing.
+class Collector(metrics.Collector):
+    """Adds the layers of a knowledge base of either kind. Given a `Listener`, it adds nothing.
 
     For a knowledge base that has sources, a scrape also asks the database for their backlog.
-
-    Args:
-        source: A knowledge base of either kind, whose layers are all included, or a `Listener`.
-        functions: `@cached` functions. Each is a layer, under its own name. The cache of an attached
-            engine is the layer `queries`, a second one `queries_2`, and so on.
     """
 
     def __init__(
@@ -46,99 +32,28 @@ class Collector(registry.Collector):
         /,
         *functions: CachedFunction[..., Any] | AttachedCache,
     ) -> None:
-        self._queries: dict[str, AttachedCache] = {}
-        self._caches: dict[str, Store[Any, Any]] = {}
-        self._may_vary = isinstance(source, Listener)  # search has no vary= for row-level security
         self._runtime = None
-        if isinstance(source, Listener):
-            self._listener = source
-        else:
-            # Imported here, since a program with only a listener should not load numpy and SQLAlchemy.
-            from retrieval.blocking.knowledge_base import SyncKnowledgeBase
-            from retrieval.knowledge_base import KnowledgeBase
+        if not isinstance(source, Listener):
+            # Imported here, since a program with only a listener need not have the search extra.
+            from retrieval import KnowledgeBase, SyncKnowledgeBase
             from retrieval.runtime import runtime_of
 
             if not isinstance(source, KnowledgeBase | SyncKnowledgeBase):
                 raise InputError(f"Collector takes a KnowledgeBase or a Listener first, not {source!r:.60}.")
-            self._listener, self._runtime = source.listener, runtime_of(source)
-            self._caches |= {name: store_of(cache) for name, cache in vars(self._runtime.layers).items()}
-        for function in functions:
-            if isinstance(function, AttachedCache):
-                name = f"queries_{len(self._queries) + 1}" if self._queries else "queries"
-                self._queries[name], self._caches[name] = function, cache_of(function).store
-                continue
-            cache = getattr(getattr(function, "stats", None), "__self__", None)
-            if not isinstance(cache, Store):
-                raise InputError(f"Collector takes @cached functions, and {function!r:.60} is not one.")
-            name = function_name(function)
-            if self._caches.setdefault(name, cache) is not cache:
-                raise InputError(f"Two layers are called {name}. Rename one of the functions.")
+            source, self._runtime = source.listener, runtime_of(source)
+        super().__init__(source, *functions)
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self._of_caches()
-        yield from self._of_listener()
-        if self._queries:
-            yield from self._of_audits()
-        yield from self._of_sources()
-
-    def _of_sources(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator["Metric"]:
+        yield from super().collect()
         if self._runtime is not None:
             from retrieval.sources.metrics import source_metrics
 
             yield from source_metrics(self._runtime)
 
-    def _of_caches(self) -> Iterator[Metric]:
-        hits = CounterMetricFamily("pgfresh_cache_hits", "Lookups answered from memory.", labels=["layer"])
-        misses = CounterMetricFamily("pgfresh_cache_misses", "Lookups that had to load.", labels=["layer"])
-        evictions = CounterMetricFamily(
-            "pgfresh_cache_evictions", "Entries pushed out of a full cache.", labels=["layer"]
-        )
-        bypasses = CounterMetricFamily(
-            "pgfresh_cache_bypasses",
-            "Misses at which the cache could not be used.",
-            labels=["layer", "reason"],
-        )
-        entries = GaugeMetricFamily("pgfresh_cache_entries", "Entries held.", labels=["layer"])
-        for layer, cache in self._caches.items():
-            known = _QUERY_REASONS if layer in self._queries else _REASONS
-            reasons, stats = dict.fromkeys(known, 0) | cache.bypasses(), cache.stats()
-            hits.add_metric([layer], stats["hits"])
-            misses.add_metric([layer], stats["misses"])
-            evictions.add_metric([layer], stats["evictions"])
-            entries.add_metric([layer], stats["size"])
-            for reason, count in reasons.items():
-                bypasses.add_metric([layer, reason], count)
-        yield from (hits, misses, evictions, bypasses, entries)
+    def _own_layers(self) -> dict[str, Store[Any, Any]]:
+        layers = vars(self._runtime.layers) if self._runtime else {}
+        return {name: store_of(cache) for name, cache in layers.items()}
 
-    def _of_audits(self) -> Iterator[Metric]:
-        audited = CounterMetricFamily(
-            "pgfresh_audited_hits", "Hits checked against the database.", labels=["layer"]
-        )
-        wrong = CounterMetricFamily(
-            "pgfresh_audit_mismatches", "Audited hits that were wrong.", labels=["layer"]
-        )
-        for layer, cache in self._queries.items():
-            stats = cache.stats()
-            audited.add_metric([layer], stats["audited"])
-            wrong.add_metric([layer], stats["mismatches"])
-        yield from (audited, wrong)
-
-    def _of_listener(self) -> Iterator[Metric]:
-        status = self._listener.status()
-        yield CounterMetricFamily(
-            "pgfresh_invalidations", "Changes heard, or assumed, to a watched table.", status.generation
-        )
-        yield CounterMetricFamily(
-            "pgfresh_reconnects", "Listener connections after the first.", status.reconnects
-        )
-        yield GaugeMetricFamily(
-            "pgfresh_lease_age_seconds",
-            "Time since the last answered heartbeat was sent; +Inf without a connection.",
-            math.inf if status.lease_age is None else status.lease_age,
-        )
-        caching = GaugeMetricFamily(
-            "pgfresh_caching", "1 if hits over the table are being served, else 0.", labels=["table"]
-        )
-        for name, table in status.tables.items():
-            caching.add_metric([name], table.serving and (self._may_vary or not table.row_security))
-        yield caching
+    def _is_caching(self, table: TableStatus) -> bool:
+        # A function can be cached over row-level security, with vary=. A search cannot.
+        return table.serving and not (self._runtime and table.row_security)

@@ -5,6 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pgfresh.extras import require_extra
+
+require_extra("search", "Search")
+
 from alembic import command, op
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -12,7 +16,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, NullPool, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from db_triggers.connect import open_psycopg
+from db_triggers.connect import MIN_SERVER_VERSION, open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.repo import language
@@ -27,7 +31,6 @@ TABLES = frozenset(
     pgfresh_version
     """.split()
 )
-MIN_SERVER_VERSION = 14
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshM")
 
 _PACKAGED = Path(__file__).with_name("_migrations")

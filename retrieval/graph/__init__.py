@@ -4,6 +4,10 @@ A question is parsed by `language`, matched with what `learning` drew from the e
 plan by `planning`. `storage` runs the plan. `teaching` adds triples and examples.
 """
 
+from pgfresh.extras import require_extra
+
+require_extra("search", "The graph")
+
 from retrieval.graph.knowledge_graph import GraphReport, KnowledgeGraph
 from retrieval.graph.plan import Answer, Plan
 

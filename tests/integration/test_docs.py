@@ -21,8 +21,8 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, declarative_base
 
 from pgfresh import Listener, cached
+from pgfresh.cli import pgfresh
 from retrieval import KnowledgeBase
-from retrieval.apps.cli import pgfresh
 from retrieval.apps.demo.script import HANDBOOK
 from tests.support.knowledge import add, keys
 from tests.support.shop import connect

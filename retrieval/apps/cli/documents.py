@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
+from pgfresh.cli.output import count, result, show, tell
 from retrieval.apps.cli.common import Invocation, Retry, command
-from retrieval.apps.cli.output import count, progress_bar, result, show, tell, tell_problems
+from retrieval.apps.cli.output import progress_bar, tell_problems
 from retrieval.ingest.following import file_changes
 from retrieval.ingest.readers import total_bytes
 from retrieval.ingest.report import IngestReport

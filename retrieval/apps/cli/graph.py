@@ -6,17 +6,9 @@ from typing import Any
 
 import click
 
+from pgfresh.cli.output import count, one_line, result, show, show_json, tell
 from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import (
-    count,
-    one_line,
-    result,
-    show,
-    show_json,
-    show_trace,
-    tell,
-    tell_problems,
-)
+from retrieval.apps.cli.output import show_trace, tell_problems
 from retrieval.graph import Answer, GraphReport, KnowledgeGraph
 
 _FILE = click.Path(path_type=Path, readable=False)

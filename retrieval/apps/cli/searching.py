@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from db_triggers.errors import InputError
+from pgfresh.cli.output import one_line, result, show, show_json, tell
 from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import one_line, result, show, show_json, show_trace, tell
+from retrieval.apps.cli.output import show_trace
 from retrieval.filters import OPERATORS, Filters, Scalar
 from retrieval.outcome import Evidence, SearchOutcome
 from retrieval.repo.engine import transaction

@@ -2,14 +2,12 @@
 
 import os
 import signal
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from db_triggers.errors import PgfreshError
+from pgfresh.cli.output import count, tell
 from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import count, tell
 from retrieval.apps.cli.searching import parse_filters
 from retrieval.apps.http.access import TOKEN_VARIABLE, check_exposure
 from retrieval.apps.http.tokens import TokenFile
@@ -47,7 +45,6 @@ def serve(call: Invocation, host: str, port: int, workers: int, sync: bool, toke
     token = os.environ.get(TOKEN_VARIABLE)
     check_exposure(host, token, pinned_tokens=tokens is not None)
     token_file = None if tokens is None else TokenFile(tokens, token)
-    _require("server", "fastapi", "uvicorn", "httptools", "prometheus_client")
     from retrieval.apps.http import server
 
     with server.bind(host, port) as listening:
@@ -72,7 +69,6 @@ async def mcp(call: Invocation, filters: tuple[str, ...]) -> None:
     if empty := [test for test in filters if test.endswith("=") and test.count("=") == 1]:
         # As from a shell variable that is not set.
         raise click.BadParameter(f"{empty[0]!r} has no value.", param_hint="--filter")
-    _require("mcp", "mcp")
     from retrieval.apps.mcp_server import make_server
 
     async with KnowledgeBase(call.settings) as kb:
@@ -80,11 +76,6 @@ async def mcp(call: Invocation, filters: tuple[str, ...]) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, signal.SIG_DFL)
         await make_server(kb, pin).run_stdio_async()
-
-
-def _require(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise PgfreshError(f"This command needs an extra; run: pip install 'pgfresh[{extra}]'")
 
 
 COMMANDS = [serve, mcp]

@@ -8,9 +8,10 @@ from typing import Any, get_args
 import click
 
 from db_triggers.names import TableName
-from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import count, one_line, progress_bar, result, tell
-from retrieval.apps.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
+from pgfresh.cli.output import count, one_line, result, tell
+from pgfresh.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
+from retrieval.apps.cli.common import Invocation, table_command
+from retrieval.apps.cli.output import progress_bar
 from retrieval.ingest.document import Format
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.schema import DEFAULT_ENTITY_TYPE
@@ -23,7 +24,7 @@ def source() -> None:
     """Search tables of your own, and follow their writes."""
 
 
-@command()
+@table_command()
 @click.argument("table")
 @click.option("--text", metavar="A,B", multiple=True, required=True, help="The columns that hold the text.")
 @click.option("--title", metavar="COLUMN", help="The column that holds the title.")
@@ -81,7 +82,7 @@ async def add(
         return await _sync(call, kb, [options["name"] or TableName.parse(table).name], created=changed)
 
 
-@command()
+@table_command()
 @click.argument("names", nargs=-1)
 @click.option("--watch", is_flag=True, help="Keep running, and sync rows as they are written.")
 async def sync(call: Invocation, names: tuple[str, ...], watch: bool) -> bool:
@@ -125,7 +126,7 @@ def _progress_bars() -> Iterator[Progress]:
         yield advance
 
 
-@command("list")
+@table_command("list")
 async def list_sources(call: Invocation) -> None:
     """Show each source, with its backlog and its failures."""
     async with call.knowledge_base() as kb:
@@ -142,7 +143,7 @@ def _describe(status: SourceStatus) -> Iterator[str]:
     yield from (f"- {failure}" for failure in status.failures)
 
 
-@command()
+@table_command()
 @click.argument("name")
 @lock_timeout_option
 async def remove(call: Invocation, name: str, lock_timeout: float) -> None:

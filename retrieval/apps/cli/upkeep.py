@@ -5,8 +5,9 @@ import time
 import click
 
 from db_triggers.errors import InputError, PgfreshError
+from pgfresh.cli.output import count, result, tell
 from retrieval.apps.cli.common import Invocation, Retry, command
-from retrieval.apps.cli.output import count, progress_bar, result, tell
+from retrieval.apps.cli.output import progress_bar
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.following import chunk_changes
 from retrieval.repo import derived, statistics, vectors

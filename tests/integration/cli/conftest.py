@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from retrieval.apps.cli import pgfresh
+from pgfresh.cli import pgfresh
 
 
 @pytest.fixture

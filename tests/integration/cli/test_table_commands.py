@@ -63,7 +63,7 @@ def test_doctor_passes_a_migrated_database_and_its_remedy_mends_a_broken_one(run
 
 
 def test_doctor_asks_for_a_knowledge_base_only_where_nothing_is_watched(run, dsn, db):
-    assert "pgfresh migrate" in failures(run(dsn, "doctor", "--json", status=1))["migrations"]
+    assert "pgfresh migrate" in failures(run(dsn, "doctor", "--json", status=1))["watches"]
     stock(db)
     db.execute("CREATE TABLE orders (id int)")
     assert run(dsn, "doctor", "--json")["ok"]

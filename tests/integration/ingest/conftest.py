@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 
-from retrieval.apps.cli import pgfresh
+from pgfresh.cli import pgfresh
 from tests.support.models import HashingEmbedder
 from tests.support.openai_server import OpenAIServer
 

@@ -49,7 +49,7 @@ def test_the_refusal_comes_before_binding(cli):
 
 
 def test_a_missing_extra_is_named(cli):
-    script = "import sys; sys.modules['uvicorn'] = None; from retrieval.apps.cli import main; main()"
+    script = "import sys; sys.modules['uvicorn'] = None; from pgfresh.cli import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", script, "serve"], env=cli.env, capture_output=True, text=True
     )

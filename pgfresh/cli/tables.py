@@ -13,9 +13,9 @@ from db_triggers.listener.tail import tail
 from db_triggers.watches import installation
 from db_triggers.watches.ddl import install_sql, uninstall_sql
 from db_triggers.watches.watch import Via, Watch
-from retrieval.apps.cli.common import Invocation, command
-from retrieval.apps.cli.output import one_line, result, tell
-from retrieval.apps.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
+from pgfresh.cli.output import one_line, result, tell
+from pgfresh.cli.running import Invocation, command
+from pgfresh.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
 
 _tables = click.argument("table", nargs=-1, required=True)
 _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of running it.")
@@ -39,9 +39,7 @@ _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of runnin
 @click.option(
     "--via",
     type=click.Choice(["notify", "log"], case_sensitive=False),
-    default="notify",
-    show_default=True,
-    help="The change log suits busy tables, and listeners behind a pooler.",
+    help="Default: notify. The change log suits busy tables, and listeners behind a pooler.",
 )
 @click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
 @_sql
@@ -52,12 +50,13 @@ def install(
     where: tuple[str, ...],
     columns: tuple[str, ...],
     scope: tuple[str, ...],
-    via: Via,
+    via: Via | None,
     replace: bool,
     sql: bool,
     lock_timeout: float,
 ) -> None:
     """Put a watch on each table, so that functions over it can be cached."""
+    via = via or "notify"
     names = column_names(columns)
     scopes = [column_name(name) for group in scope for name in _split_scope(group, via)]
     wanted = [Watch(each, where=parse_where(where), columns=names, scope=scopes, via=via) for each in table]
