@@ -45,6 +45,9 @@ class Collector(metrics.Collector):
 
     def collect(self) -> Iterator["Metric"]:
         yield from super().collect()
+        yield from self._of_sources()
+
+    def _of_sources(self) -> Iterator["Metric"]:
         if self._runtime is not None:
             from retrieval.sources.metrics import source_metrics
 
