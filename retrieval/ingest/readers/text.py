@@ -2,7 +2,6 @@
 
 import codecs
 import io
-from functools import partial
 from typing import BinaryIO
 
 from db_triggers.errors import InputError
@@ -11,30 +10,25 @@ from retrieval.ingest.readers.unparsed import LineError, Note
 # Decoding marks each bad sequence, so that one damaged record does not stop the rest of its file.
 MARK_ERRORS = "pgfresh-mark"
 BAD_BYTES = "\udfff"
-BAD_BYTES_MESSAGE = "Some bytes are not in the file's encoding; retype them, or save the file as UTF-8."
+BAD_BYTES_MESSAGE = "Some bytes are not in the file's encoding; save the file as UTF-8, or give --encoding."
 codecs.register_error(MARK_ERRORS, lambda error: (BAD_BYTES, getattr(error, "end", 0)))
 
-_BLOCK = 2048
-_SAMPLE = 1 << 16
+_SAMPLE = 200_000
+# Wrong guesses at a line with one accent reach 0.10. Right guesses at a paragraph start at 0.12.
+_MIN_CONFIDENCE = 0.11
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def open_text(stream: BinaryIO, file: str, encoding: str | None) -> tuple[io.TextIOWrapper, list[Note]]:
     """The text, with a note if its encoding was a guess. A byte order mark overrules `encoding`."""
-    import chardet
-
     notes = []
     stream.seek(0)
-    is_marked = stream.read(4).startswith(_MARKS)
+    start = stream.read(_SAMPLE + 1)  # The byte beyond tells chardet that the last character may be cut.
+    is_marked = start.startswith(_MARKS)
     if encoding is None or is_marked:
-        sample = _sample(stream)
-        guess = chardet.detect(sample, max_bytes=_SAMPLE, prefer_superset=True, compat_names=False)
-        if (encoding := guess["encoding"]) is None:
-            raise InputError(
-                "This is a binary file, not text; export it as UTF-8, correct its name, or give --encoding."
-            )
+        encoding = _detected(start)
         if encoding != "utf-8" and not is_marked:
-            seen = f"It was read as {encoding}, as in {_excerpt(sample.decode(encoding, 'replace'))!r}"
+            seen = f"It was read as {encoding}, as in {_excerpt(start, encoding)!r}"
             notes.append(Note(file, None, f"{seen}; if that is wrong, give --encoding."))
     elif (name := codecs.lookup(encoding).name) in ("utf-16", "utf-32"):
         encoding = f"{name}-le"  # Python's stream decoders insist on a mark.
@@ -49,22 +43,31 @@ def whole_text(stream: io.TextIOWrapper) -> str:
     return text
 
 
-def _excerpt(text: str) -> str:
+def _detected(start: bytes) -> str:
+    import chardet
+
+    # Among all encodings, it takes the Windows-1252 of "Malmö" or "Bogotá" for that of HP, DOS or a Mac.
+    era = chardet.EncodingEra.MODERN_WEB
+    guess = chardet.detect(
+        start, encoding_era=era, max_bytes=_SAMPLE, prefer_superset=True, compat_names=False
+    )
+    if (encoding := guess["encoding"]) is None:
+        raise InputError(
+            "This is a binary file, not text; export it as UTF-8, correct its name, or give --encoding."
+        )
+    # chardet calls ASCII cp1252. As UTF-8, a later byte that does not fit is an error, not a wrong letter.
+    if encoding in ("cp1252", "utf-8") and start[:_SAMPLE].isascii():
+        return "utf-8"
+    if guess["confidence"] < _MIN_CONFIDENCE:
+        raise InputError(
+            f"Its encoding is ambiguous: it is not valid UTF-8, and as {encoding} it would read "
+            f"{_excerpt(start, encoding)!r}; save it as UTF-8, or give --encoding."
+        )
+    return encoding
+
+
+def _excerpt(start: bytes, encoding: str) -> str:
     """The words around the first letter that another encoding would spell differently."""
+    text = start.decode(encoding, "replace")
     at = next((at for at, character in enumerate(text) if not character.isascii()), 0)
     return " ".join(text[max(at - 15, 0) : at + 25].split())
-
-
-def _sample(stream: BinaryIO) -> bytes:
-    """The file's start and its parts that are not plain ASCII, as the first accent may come last."""
-    stream.seek(0)
-    sample = stream.read(2 * _BLOCK)
-    for block in iter(partial(stream.read, _BLOCK), b""):
-        sample += b"" if _is_plain(block) else block
-        if len(sample) > _SAMPLE:
-            break
-    return b"" if _is_plain(sample) else sample
-
-
-def _is_plain(block: bytes) -> bool:
-    return block.isascii() and b"\0" not in block

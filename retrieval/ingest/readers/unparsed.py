@@ -10,7 +10,7 @@ from db_triggers.errors import InputError
 from retrieval.ingest.document import Document, Problem
 
 # Raise it when the same input would parse differently, so that stored fingerprints stop matching.
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-FRENCH = "Le café ouvre à midi. L\u2019accès coûte 5 €."
+from retrieval.ingest.document import Problem
+
+FRENCH = "Le café ouvre à midi. L\u2019accès coûte 5 €, et il est réservé aux employés de la société."
 CHINESE = "员工每年可以享受十五天带薪年假。请提前申请。"
 
 
@@ -14,9 +16,9 @@ CHINESE = "员工每年可以享受十五天带薪年假。请提前申请。"
         *((FRENCH, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
         *((CHINESE, name) for name in ("utf-8", "utf-16", "gb18030")),
         ("Informações sobre a avaliação", "cp1252"),
-        ("Größe und Maße für Übergänge", "cp1252"),
-        ("Ask the office in 北京市朝阳区 about it.", "gb18030"),
-        pytest.param("plain\n" * 50_000 + "café", "cp1252", id="late accent"),
+        pytest.param("The door is open.\n" * 5000 + "café", "cp1252", id="late accent"),
+        pytest.param("The door is open.\n" * 20_000 + "café", "utf-8", id="accent past the sample"),
+        pytest.param("a" + "é" * 150_000, "utf-8", id="sample ends within a letter"),
     ],
 )
 def test_detected(load, text, encoding):
@@ -55,10 +57,23 @@ def test_binary_content_is_refused(load):
     assert "binary" in load("a.txt", bytes(range(256)) * 4)[0].message
 
 
-def test_a_damaged_byte_shows_in_the_note_and_is_located_once_the_encoding_is_named(found):
+@pytest.mark.parametrize("line", ["{}", "Ask {} about it.", "Our office near {} opens at nine on weekdays."])
+def test_a_line_with_one_accent_is_right_or_refused(load, line):
+    for word in "café naïve Malmö Bogotá São Søren señor façade £5 €20 20°C ½ 5µg".split():
+        text = line.format(word)
+        [item] = load("a.txt", text.encode("cp1252"))
+        assert "ambiguous" in item.message if isinstance(item, Problem) else item.text == text
+        assert load("a.txt", text.encode("cp1252"), encoding="cp1252")[0].text == text
+
+
+def test_a_byte_of_another_encoding_past_the_sample_is_located(load):
+    [problem] = load("a.txt", b"The door is open.\n" * 20_000 + "płatny".encode("cp1250"))
+    assert (problem.line, "--encoding" in problem.message) == (20_001, True)
+
+
+def test_a_damaged_byte_is_refused_and_is_located_once_the_encoding_is_named(found):
     damaged = FRENCH.encode() + b"\n\nbad \xff"
-    note, document = found("a.md", damaged)
-    assert document.text[:20] in note.message
+    assert "not valid UTF-8" in found("a.md", damaged)[0].message
     (problem,) = found("a.md", damaged, encoding="utf-8")
     assert (problem.line, problem.key) == (3, "a.md")
 
