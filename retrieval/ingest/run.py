@@ -1,6 +1,8 @@
 """One ingest: reads sources in batches, skips what is unchanged, and replaces the rest."""
 
 import asyncio
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +24,8 @@ from retrieval.repo.documents import Draft, Stored
 from retrieval.repo.engine import transaction
 
 MAX_PROBLEMS = 1000
+# Of one file's problems that have the same remedy. The rest are only counted.
+MAX_ALIKE = 5
 
 
 @dataclass(kw_only=True)
@@ -35,6 +39,7 @@ class Ingest:
     dry_run: bool
     report: IngestReport = field(default_factory=IngestReport)
     _seen: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    _alike: Counter[tuple[str, str]] = field(default_factory=Counter)
     _lacking_extra: set[str] = field(default_factory=set)
     _planned_vectors: set[UUID] = field(default_factory=set)
 
@@ -261,5 +266,7 @@ class Ingest:
 
     def _fail(self, problem: Problem) -> None:
         self.report.failed += 1
-        if len(self.report.problems) < MAX_PROBLEMS:
+        kind = problem.file, re.split(r"; |\. ", problem.message)[-1]
+        if len(self.report.problems) < MAX_PROBLEMS and self._alike[kind] < MAX_ALIKE:
+            self._alike[kind] += 1
             self.report.problems.append(problem)

@@ -63,6 +63,14 @@ async def test_a_guessed_encoding_is_named(run, docs, column):
     assert column("SELECT content FROM kb_chunk") == [text]
 
 
+async def test_one_cause_in_many_records_gives_a_few_lines_and_a_count(run, docs):
+    docs.write("lock.json", json.dumps([{f"package{number}": number} for number in range(900)] + [7]))
+    docs.write("other.json", '{"name": "x"}')
+    lines = (await run("ingest", docs, status=1)).stderr.splitlines()
+    assert [line.count("There is no 'id'") for line in lines] == [1, 1, 1, 1, 1, 0, 1, 0]
+    assert ("not a record" in lines[5], lines[-1]) == (True, "And 895 more problems.")
+
+
 async def test_a_better_reader_reaches_stored_documents_and_embeds_what_differs(
     kb, docs, column, monkeypatch
 ):
