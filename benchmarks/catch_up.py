@@ -10,7 +10,6 @@ from functools import partial
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
-from db_triggers.listener.api import feed_of
 from db_triggers.watches.watch import Via
 from pgfresh import Listener, Watch, cached, install_sql
 from retrieval.apps.local_postgres import throwaway_server
@@ -119,7 +118,7 @@ def main() -> int:
         compare(report, "Through PgBouncer", {name: partial(timed, call) for name, call in calls.items()})
 
         def beat(listener: Listener) -> None:
-            feed_of(listener).request_round().result()
+            listener.feed.request_round().result()
 
         sorted_listeners = sorted(listeners.items(), key=lambda each: each[0].partition(",")[0])
         beats = {BARE: select} | {name: partial(beat, each) for name, each in sorted_listeners}

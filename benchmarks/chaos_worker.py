@@ -20,7 +20,7 @@ import psycopg
 from benchmarks.chaos_cluster import VERSION, address
 from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, table_of
 from pgfresh import Listener, cached
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 
 Cache = Literal["pgfresh", "no-heartbeat", "ttl-only", "queries", "queries-not-strict"]
 
@@ -117,7 +117,7 @@ async def load_async(lane: Lane, connection: Any, key: int) -> int:
 
 
 def ttl_only(function: Callable[..., Any]) -> Callable[..., Any]:
-    cache: TtlCache[int, int] = TtlCache(max_entries=KEYS, ttl_seconds=TTL)
+    cache: Store[int, int] = Store(max_entries=KEYS, ttl=TTL)
 
     async def lookup(lane: Lane, connection: Any, key: int) -> int:
         if (version := cache.get(key)) is None:

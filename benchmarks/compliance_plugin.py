@@ -28,7 +28,7 @@ FEATURES = """
 """.split()
 Requirements = type("Requirements", (SuiteRequirements,), dict.fromkeys(FEATURES, exclusions.open()))
 
-caches: list[pgfresh.sqlalchemy.AttachedCache] = []
+caches: list[pgfresh.sqlalchemy.QueryCache] = []
 make_engine, admit, execute = engines.testing_engine, Statements.admit, QueryCache.execute
 
 

@@ -16,7 +16,6 @@ import asyncpg
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, percentile
-from db_triggers.listener.api import feed_of
 from db_triggers.listener.payload import CHANNEL
 from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
@@ -30,7 +29,7 @@ _processes = multiprocessing.get_context("fork")  # this process has no threads,
 
 def follow(url: str, method: str, heard: Any, slot: int) -> Callable[[], None]:
     listener = Listener(url)
-    freshness = feed_of(listener).freshness
+    freshness = listener.feed.freshness
     apply, function = getattr(freshness, method), cached(listener, "products")(lambda: None)
 
     # Polling the function from 64 processes would measure the scheduler, so note the moment from inside.

@@ -27,7 +27,7 @@ PLAIN, OURS, DOGPILE = "plain engine", "pgfresh", "dogpile, in memory"
 
 
 @contextmanager
-def attached(url: str) -> Iterator[tuple[Engine, pgfresh.sqlalchemy.AttachedCache]]:
+def attached(url: str) -> Iterator[tuple[Engine, pgfresh.sqlalchemy.QueryCache]]:
     """Its heartbeats are rare, so that they are not counted among a unit's round trips."""
     with Listener(url, max_staleness=3600) as listener, closing_engine(engine_for(url)) as engine:
         yield engine, pgfresh.sqlalchemy.attach(engine, listener=listener)

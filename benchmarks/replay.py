@@ -15,7 +15,8 @@ from matplotlib import pyplot
 from benchmarks import corpus
 from benchmarks.common import ROOT, Report
 from benchmarks.survival import SET_STATUS
-from retrieval import KnowledgeBase, SearchOutcome, SearchRecord, Settings, TtlCache
+from pgfresh.core.store import Store
+from retrieval import KnowledgeBase, SearchOutcome, SearchRecord, Settings
 from retrieval.request import Request
 from retrieval.runtime import runtime_of
 from retrieval.search.layers import Layers, embedder_from
@@ -40,10 +41,10 @@ class Replay:
         self._ttl_alone = self._cache()
         self._searchers = {DROP_EVERYTHING: self._searcher(False), SELECTIVE: self._searcher(True)}
 
-    def _cache(self) -> TtlCache:
-        return TtlCache(
+    def _cache(self) -> Store:
+        return Store(
             max_entries=self._settings.retrieval_cache_max_entries,
-            ttl_seconds=self._settings.retrieval_cache_ttl_seconds,
+            ttl=self._settings.retrieval_cache_ttl_seconds,
             clock=lambda: self.now,
         )
 

@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Report, interleave, median_ratio
-from pgfresh.core.ttl_cache import store_of
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.runtime import runtime_of
@@ -67,7 +66,7 @@ async def error_rates(settings: Settings, pairs: Path, report: Report) -> None:
 async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
     runtime = runtime_of(kb)
     store = runtime.searcher.semantic
-    stored = store_of(runtime.layers.semantic).snapshot()
+    stored = runtime.layers.semantic.snapshot()
     keys = [key for key in stored if key.partition[0] == "answers"][-50:]
     vectors = await runtime.query_embedder.embed([key.text for key in keys])
     reworded = [Key(key.partition, f"tell me {key.text}") for key in keys]
@@ -95,9 +94,9 @@ async def lookup_cost(kb: KnowledgeBase, report: Report) -> None:
 
 def text_bytes(kb: KnowledgeBase) -> int:
     """Of the queries, answers, evidence, contexts and traces that the caches hold."""
-    results = [entry.value for entry in store_of(kb.cache).snapshot().values()]
-    semantic = store_of(runtime_of(kb).layers.semantic).snapshot()
-    texts = [key.query_text for key in store_of(kb.cache).snapshot()] + [key.text for key in semantic]
+    results = [entry.value for entry in kb.cache.snapshot().values()]
+    semantic = runtime_of(kb).layers.semantic.snapshot()
+    texts = [key.query_text for key in kb.cache.snapshot()] + [key.text for key in semantic]
     texts += [result.outcome.context for result in results]
     findings = [result.findings for result in results]
     for entry in semantic.values():

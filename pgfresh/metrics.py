@@ -10,7 +10,7 @@ from pgfresh.core.store import Store
 from pgfresh.extras import require_extra
 from pgfresh.functions.decorator import CachedFunction
 from pgfresh.functions.wrapper import function_name
-from pgfresh.queries.handle import AttachedCache, cache_of
+from pgfresh.queries.cache import QueryCache
 
 require_extra("metrics", "The collector")
 
@@ -33,19 +33,19 @@ class Collector(registry.Collector):
             engine is the layer `queries`, a second one `queries_2`, and so on.
     """
 
-    def __init__(self, listener: Listener, /, *functions: CachedFunction[..., Any] | AttachedCache) -> None:
+    def __init__(self, listener: Listener, /, *functions: CachedFunction[..., Any] | QueryCache) -> None:
         if not isinstance(listener, Listener):
             raise InputError(
                 f"Collector takes a Listener first, not {listener!r:.60}. "
                 "For a knowledge base, use retrieval.metrics.Collector."
             )
         self._listener = listener
-        self._queries: dict[str, AttachedCache] = {}
+        self._queries: dict[str, QueryCache] = {}
         self._caches = self._own_layers()
         for function in functions:
-            if isinstance(function, AttachedCache):
+            if isinstance(function, QueryCache):
                 name = f"queries_{len(self._queries) + 1}" if self._queries else "queries"
-                self._queries[name], self._caches[name] = function, cache_of(function).store
+                self._queries[name], self._caches[name] = function, function.store
                 continue
             cache = getattr(getattr(function, "stats", None), "__self__", None)
             if not isinstance(cache, Store):

@@ -10,7 +10,6 @@ from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
 from db_triggers.watches.watch import Watch
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
-from pgfresh.queries.handle import AttachedCache
 from pgfresh.queries.installing import install_missing, log_watch
 from pgfresh.queries.sqlalchemy_hooks import Hooks
 from pgfresh.tables import tables_of
@@ -18,7 +17,7 @@ from pgfresh.tables import tables_of
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
-__all__ = ["AttachedCache", "attach", "declare", "install"]
+__all__ = ["QueryCache", "attach", "declare", "install"]
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 _attached: WeakSet[object] = WeakSet()
@@ -33,7 +32,7 @@ def attach(
     max_bytes: int = DEFAULT_MAX_BYTES,
     ttl: float = DEFAULT_TTL,
     pure: Mapping[str, Iterable[object]] | None = None,
-) -> AttachedCache:
+) -> QueryCache:
     """Answers the engine's pure reads of watched tables from memory. It connects on first use.
 
     Args:
@@ -58,20 +57,25 @@ def attach(
     if dialect in _attached:
         raise InputError("This engine already has a cache. Keep what attach returned, or detach it first.")
 
-    hearing = listener if isinstance(listener, Listener) else Listener(listener or _url(sync))
-    cache = QueryCache(hearing, strict=strict, audit=audit, max_bytes=max_bytes, ttl=ttl, pure=pure)
-    hooks = Hooks(sync, cache)
-    hooks.install()
-    _attached.add(dialect)
+    options = {"strict": strict, "audit": audit, "max_bytes": max_bytes, "ttl": ttl, "pure": pure}
+    return _EngineCache(sync, listener or _url(sync), **options)
 
-    def detach() -> None:
-        if hooks.remove():
-            _attached.discard(dialect)
-            cache.close()
-            if hearing is not listener:
-                hearing.close()
 
-    return AttachedCache(cache, hearing, detach)
+class _EngineCache(QueryCache):
+    def __init__(self, engine: Engine, listener: Listener | str | Callable[[], str], **options: Any) -> None:
+        super().__init__(listener if isinstance(listener, Listener) else Listener(listener), **options)
+        self._owns_listener = self.listener is not listener
+        self._dialect, self._hooks = engine.dialect, Hooks(engine, self)
+        self._hooks.install()
+        _attached.add(self._dialect)
+
+    def detach(self) -> None:
+        """Leaves the engine as it was, and closes the listener unless it was passed in."""
+        if self._hooks.remove():
+            _attached.discard(self._dialect)
+            super().detach()
+            if self._owns_listener:
+                self.listener.close()
 
 
 def _url(engine: Engine) -> str:

@@ -8,7 +8,6 @@ from pgfresh.extras import require_extra
 if TYPE_CHECKING:
     from db_triggers.errors import PgfreshError
     from pgfresh import invalidate_cache
-    from pgfresh.core.ttl_cache import TtlCache
     from retrieval.blocking.knowledge_base import SyncKnowledgeBase
     from retrieval.ingest.document import Document
     from retrieval.ingest.report import IngestReport
@@ -45,7 +44,6 @@ __all__ = [
     "SourceStatus",
     "SyncKnowledgeBase",
     "SyncReport",
-    "TtlCache",
     "Weights",
     "invalidate_cache",
 ]
@@ -55,7 +53,6 @@ _HOMES = {
     "db_triggers.errors": ["PgfreshError"],
     "retrieval.blocking.knowledge_base": ["SyncKnowledgeBase"],
     "pgfresh": ["invalidate_cache"],
-    "pgfresh.core.ttl_cache": ["TtlCache"],
     "retrieval.search.search_key": ["CacheKey"],
     "retrieval.ingest.document": ["Document"],
     "retrieval.ingest.report": ["IngestReport"],

@@ -10,8 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
 from pgfresh.core.loads import enclosing_load
-from pgfresh.core.store import Stats
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Stats, Store
 from retrieval.filters import Filters, Restriction, checked_text, filter_items
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.derived import DerivedStep, DerivedValues
@@ -187,7 +186,7 @@ class KnowledgeBase:
     # Caches
 
     @property
-    def cache(self) -> TtlCache[Any, Any]:
+    def cache(self) -> Store[Any, Any]:
         """Search's cache of results."""
         return self._runtime.layers.results
 

@@ -7,9 +7,8 @@ from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener, TableStatus
 from pgfresh import metrics
 from pgfresh.core.store import Store
-from pgfresh.core.ttl_cache import store_of
 from pgfresh.functions.decorator import CachedFunction
-from pgfresh.queries.handle import AttachedCache
+from pgfresh.queries.cache import QueryCache
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -30,7 +29,7 @@ class Collector(metrics.Collector):
         self,
         source: "KnowledgeBase | SyncKnowledgeBase | Listener",
         /,
-        *functions: CachedFunction[..., Any] | AttachedCache,
+        *functions: CachedFunction[..., Any] | QueryCache,
     ) -> None:
         self._runtime = None
         if not isinstance(source, Listener):
@@ -55,7 +54,7 @@ class Collector(metrics.Collector):
 
     def _own_layers(self) -> dict[str, Store[Any, Any]]:
         layers = vars(self._runtime.layers) if self._runtime else {}
-        return {name: store_of(cache) for name, cache in layers.items()}
+        return dict(layers)
 
     def _is_caching(self, table: TableStatus) -> bool:
         # A function can be cached over row-level security, with vary=. A search cannot.

@@ -17,7 +17,7 @@ from db_triggers import fork
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
-from db_triggers.listener.api import Listener, feed_of
+from db_triggers.listener.api import Listener
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.pins import PinnedError
@@ -51,7 +51,7 @@ class Runtime:
         self.listener = Listener(
             settings.listener_database_url or url, max_staleness=settings.retrieval_max_staleness_seconds
         )
-        self.feed = feed_of(self.listener)
+        self.feed = self.listener.feed
         """The side of the listener that caches use."""
         self.sources_witness = self.feed.freshness.track_witness(SOURCES_WITNESS)
         self.engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))

@@ -4,25 +4,23 @@ The generation counts the changes heard. Each table remembers the generation of 
 what was read at generation g still holds if nothing that it depends on changed after g.
 """
 
+import itertools
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from db_triggers import fork
 from db_triggers.freshness.changes import Change
 from db_triggers.freshness.replicas import Replicas
-from db_triggers.freshness.rounds import Signal, new_signal
+from db_triggers.freshness.rounds import Shortcut, Signal, new_signal
 from db_triggers.freshness.tables import UNCHECKED, TableState
 from db_triggers.names import TableName
 from db_triggers.threads import OsLock
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
-
-if TYPE_CHECKING:
-    from db_triggers.freshness.waiting import Shortcut
 
 __all__ = ["SERVER_COLUMNS", "UNCHECKED", "Freshness", "Server", "TableState", "Witness", "flush_all"]
 
@@ -32,6 +30,9 @@ system_clock: Clock = (
     partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
 )
 
+# Gives the next moment: a number from one counter, so that moments order the events of all threads.
+tick = itertools.count(1).__next__
+
 MAX_SCOPES = 4096
 NOT_STARTED = "The listener has not connected yet."
 
@@ -39,15 +40,16 @@ _instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDic
 
 
 class Server(NamedTuple):
-    """Tells servers apart. A standby shares its primary's system identifier, but not its start time."""
+    """One database on one run of one server."""
 
     database: str
-    started: str
+    instance: str
+    """The server's start time, which a standby does not share with its primary, and the database's oid."""
 
 
-SERVER_COLUMNS = (
-    "pg_catalog.current_database()::text, extract(epoch FROM pg_catalog.pg_postmaster_start_time())::text"
-)
+SERVER_COLUMNS = """pg_catalog.current_database()::text,
+    pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ', (
+        SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()))"""
 
 
 class Witness:
@@ -70,8 +72,10 @@ class Freshness:
         self.lease = float("-inf")
         self.server: Server | None = None
         self.outage: str | None = NOT_STARTED
-        self.advise: Callable[[TableState], str | None] = lambda table: table.verdict.problem
-        """What to warn of, if anything, when a table cannot be cached over. A framework may know better."""
+        self.caught_up = tick()  # as yet there is nothing that could be stale
+        """The moment at which the latest finished catch-up began."""
+        self.questions: list[Witness] = []  # for the next heartbeat to ask, once
+        self._other_servers: set[Server] = set()
         # These are weak: a table is tracked for as long as a cache or an entry holds its state.
         self._tables = weakref.WeakValueDictionary[TableName, TableState]()
         self._by_relation = weakref.WeakValueDictionary[str | int, weakref.WeakSet[TableState]]()
@@ -143,7 +147,7 @@ class Freshness:
     def leased(self) -> bool:
         return self.clock() < self.lease
 
-    def doubt(self, table: TableState | None = None) -> str | None:
+    def problem(self, table: TableState | None = None) -> str | None:
         """Why hits cannot be served just now, in general or for one table."""
         if not self.leased():
             return self.outage or f"The database has not answered a heartbeat for {self.max_staleness:g} s."
@@ -181,6 +185,25 @@ class Freshness:
                 changed.append(scope)
             return changed
 
+    def caught_up_to(self, moment: int) -> None:
+        with self._lock:
+            self.caught_up = max(self.caught_up, moment)
+
+    def reconnects_for(self, primary: Server) -> bool:
+        """Whether a session's server may have taken the place of the listener's. If so, hits stop at once.
+
+        Each server counts once, since it may as well be an unrelated one with a database of the same name.
+        """
+        with self._lock:
+            ours = self.server
+            if not ours or primary == ours or primary.database != ours.database or self.outage:
+                return False
+            if primary in self._other_servers:
+                return False
+            self._other_servers.add(primary)
+            self.disconnected("A session has reached another server. The listener is connecting again.")
+        return True
+
     # What the listener reports
 
     def connected(self, server: Server) -> None:
@@ -202,7 +225,9 @@ class Freshness:
 
     def renew(self, sent_at: float) -> None:
         """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
-        self.lease = sent_at + self.max_staleness
+        with self._lock:
+            if self.outage is None:
+                self.lease = sent_at + self.max_staleness
 
     def changed(self, change: Change | None) -> None:
         """`None` means that anything may have changed."""
@@ -225,7 +250,7 @@ class Freshness:
         with self._lock:
             earlier, witness.value = witness.value, answer
             self.new_witnesses.discard(witness)
-            # What rests on an exact witness does not wait for its first answer.
+            # Results may be stored before an exact witness has first answered, so that answer outdates them.
             if witness.outdates and earlier != answer and (earlier is not None or witness.exact):
                 self.flush()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import Protocol
 
 from db_triggers.threads import OsFuture, OsLock
 
@@ -14,6 +15,22 @@ def new_signal() -> Signal:
     signal: Signal = OsFuture()
     signal.set_running_or_notify_cancel()
     return signal
+
+
+class Waiter(Protocol):
+    async def wait(self, signal: Signal, timeout: float) -> bool:
+        """Whether the signal came in time."""
+
+    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
+        """Whether the socket became readable in time, or with `write`, writable."""
+
+    def stalls(self, thread: int) -> bool:
+        """Whether work on that thread stands still while this waits."""
+
+
+class Shortcut(Protocol):
+    async def catch_up(self, waiter: Waiter) -> bool:
+        """Tries to catch up without the listener's thread, and says whether it has."""
 
 
 class Rounds:

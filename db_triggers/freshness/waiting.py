@@ -6,22 +6,11 @@ import threading
 from collections.abc import Collection, Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
-from db_triggers.freshness.generations import Freshness, TableState
-from db_triggers.freshness.rounds import Signal
+from db_triggers.freshness.generations import Freshness, TableState, Witness, tick
+from db_triggers.freshness.rounds import Signal, Waiter
 from db_triggers.threads import block_on
 
 T = TypeVar("T")
-
-
-class Waiter(Protocol):
-    async def wait(self, signal: Signal, timeout: float) -> bool:
-        """Whether the signal came in time."""
-
-    async def ready(self, socket: int, timeout: float, *, write: bool) -> bool:
-        """Whether the socket became readable in time, or with `write`, writable."""
-
-    def stalls(self, thread: int) -> bool:
-        """Whether work on that thread stands still while this waits."""
 
 
 class _Asyncio:
@@ -85,11 +74,6 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A synchronous call tried to await.")
 
 
-class Shortcut(Protocol):
-    async def catch_up(self, waiter: Waiter) -> bool:
-        """Tries to catch up without the listener's thread, and says whether it has."""
-
-
 class Feed(Protocol):
     """The side of a listener that caches use. Asking it for anything starts the listener."""
 
@@ -111,16 +95,26 @@ async def warm_up(feed: Feed, tables: Iterable[TableState], waiter: Waiter) -> N
 
 
 async def catch_up(feed: Feed, waiter: Waiter) -> None:
-    """Returns once no entry that an earlier commit outdated can be served."""
+    """Returns once no entry that an earlier commit outdated can be served, to any caller in the process."""
     freshness = feed.freshness
-    began, shortcut = freshness.clock(), freshness.shortcut
+    moment, began, shortcut = tick(), freshness.clock(), freshness.shortcut
     # Only a round of the listener's renews a lease that has run out.
-    if shortcut is not None and began < freshness.lease and await shortcut.catch_up(waiter):
-        return
-    signal = feed.request_round()
-    patience = max(0.0, began + freshness.max_staleness - freshness.clock())
-    if signal is not None and not await waiter.wait(signal, patience):
-        freshness.flush()  # with no answer, assume that everything changed
+    if shortcut is None or began >= freshness.lease or not await shortcut.catch_up(waiter):
+        signal = feed.request_round()
+        patience = max(0.0, began + freshness.max_staleness - freshness.clock())
+        if signal is not None and not await waiter.wait(signal, patience):
+            freshness.flush()  # with no answer, assume that everything changed
+    freshness.caught_up_to(moment)
+
+
+async def ask(feed: Feed, sql: str, waiter: Waiter) -> str | None:
+    """Has the listener run a SELECT of one value. `None` if that fails or takes too long."""
+    if not feed.freshness.leased():
+        return None
+    feed.freshness.questions.append(question := Witness(sql))
+    if signal := feed.request_round():
+        await waiter.wait(signal, feed.freshness.max_staleness)
+    return question.value
 
 
 async def for_change(feed: Feed, tables: Collection[TableState], generation: int, timeout: float) -> bool:

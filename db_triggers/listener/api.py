@@ -7,18 +7,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Self
-from weakref import WeakKeyDictionary
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
 from db_triggers.freshness import waiting
-from db_triggers.freshness.generations import Freshness
+from db_triggers.freshness.generations import Freshness, TableState
+from db_triggers.freshness.rounds import Waiter
 from db_triggers.listener.reconnecting import CLOSED
 from db_triggers.listener.thread import ListenerThread
 from db_triggers.watches.watch import Watch
-
-# Kept apart from the class, as an attribute would make all of the feed public.
-_feeds: WeakKeyDictionary["Listener", waiting.Feed] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,23 +61,27 @@ class Listener:
                 raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}.")
         if not callable(dsn):
             Dsn.parse(dsn)
-        self._thread = _feeds[self] = ListenerThread(
-            dsn if callable(dsn) else lambda: dsn, Freshness(max_staleness=max_staleness), probe_interval
-        )
+        url, freshness = dsn if callable(dsn) else lambda: dsn, Freshness(max_staleness=max_staleness)
+        self.feed = ListenerThread(url, freshness, probe_interval, self._warning)
+        """The side that caches use. It is not public."""
+
+    def _warning(self, table: TableState) -> str | None:
+        """What to log, if anything, when a table cannot be cached over. A framework may know better."""
+        return table.verdict.problem
 
     def start(self, *, timeout: float = 10.0) -> None:
         """Waits until listening, or raises with the cause while the listener goes on trying."""
         waiting.run_blocking(self._start(timeout, waiting.THREAD))
 
-    async def _start(self, timeout: float, waiter: waiting.Waiter) -> None:
-        loop, deadline = self._thread.open(), time.monotonic() + timeout
+    async def _start(self, timeout: float, waiter: Waiter) -> None:
+        loop, deadline = self.feed.open(), time.monotonic() + timeout
         while True:
             attempted = loop.attempted
-            if loop is not self._thread.reconnect_loop:
+            if loop is not self.feed.reconnect_loop:
                 raise UnavailableError(CLOSED)
             error = loop.error
             if loop.connections and error is None:
-                await waiting.warm_up(self._thread, self._thread.freshness.tables, waiter)
+                await waiting.warm_up(self.feed, self.feed.freshness.tables, waiter)
                 return
             hopeless = isinstance(error, InputError | MisconfiguredError)
             if hopeless or not await waiter.wait(attempted, deadline - time.monotonic()):
@@ -91,7 +92,7 @@ class Listener:
 
     def close(self) -> None:
         """Disconnects. Cached functions keep working, uncached, until `start` is called."""
-        self._thread.close()
+        self.feed.close()
 
     def catch_up(self) -> None:
         """Returns once every commit acknowledged before this call has been applied.
@@ -104,25 +105,25 @@ class Listener:
         """`catch_up` without blocking the event loop."""
         await self._catch_up(waiting.ASYNCIO)
 
-    async def _catch_up(self, waiter: waiting.Waiter) -> None:
-        await waiting.warm_up(self._thread, (), waiter)
-        await waiting.catch_up(self._thread, waiter)
+    async def _catch_up(self, waiter: Waiter) -> None:
+        await waiting.warm_up(self.feed, (), waiter)
+        await waiting.catch_up(self.feed, waiter)
 
     def status(self) -> ListenerStatus:
-        freshness, loop = self._thread.freshness, self._thread.reconnect_loop
+        freshness, loop = self.feed.freshness, self.feed.reconnect_loop
         tables = {}
         for table in freshness.tables:
-            doubt = freshness.doubt(table)
+            problem = freshness.problem(table)
             tables[str(table.name)] = TableStatus(
-                serving=not doubt,
-                reason=doubt,
+                serving=not problem,
+                reason=problem,
                 watch=table.verdict.watch,
                 row_security=table.verdict.row_security,
             )
-        doubt, age = freshness.doubt(), freshness.clock() - (freshness.lease - freshness.max_staleness)
+        problem, age = freshness.problem(), freshness.clock() - (freshness.lease - freshness.max_staleness)
         return ListenerStatus(
-            serving=not doubt,
-            reason=doubt,
+            serving=not problem,
+            reason=problem,
             tables=MappingProxyType(tables),
             generation=freshness.generation,
             reconnects=max(0, loop.connections - 1) if loop else 0,
@@ -150,12 +151,3 @@ class Listener:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
-
-
-def feed_of(listener: Listener) -> waiting.Feed:
-    """The side of a listener that caches use."""
-    if not isinstance(listener, Listener):
-        raise InputError(
-            f"Expected a Listener, not {type(listener).__name__}. Create one with Listener(dsn)."
-        )
-    return _feeds[listener]

@@ -21,8 +21,7 @@ from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.freshness.generations import SERVER_COLUMNS, Freshness, Server
-from db_triggers.freshness.rounds import Rounds
-from db_triggers.freshness.waiting import Waiter
+from db_triggers.freshness.rounds import Rounds, Waiter
 from db_triggers.listener import log, pooled
 from db_triggers.listener.heartbeat import BEATS_PER_LEASE, Heartbeat
 from db_triggers.listener.link import Link

@@ -47,6 +47,7 @@ class Heartbeat:
         ):
             await self._survey(pulse)
         await self._note_position()
+        await self._ask_questions()
         freshness.renew(await self._ask_witnesses(sent_at))
 
     async def _survey(self, pulse: Pulse) -> None:
@@ -80,6 +81,14 @@ class Heartbeat:
         if standbys.awaits(generation):
             [position] = await self._link.ask([replicas.WRITTEN])
             standbys.written(generation, position)
+
+    async def _ask_questions(self) -> None:
+        waiting = self._freshness.questions
+        questions = [waiting.pop() for _ in range(len(waiting))]  # other threads may be adding to it
+        if queries := list({question.sql for question in questions}):
+            answers = dict(zip(queries, await self._link.ask(queries), strict=True))
+            for question in questions:
+                question.value = answers[question.sql]
 
     async def _ask_witnesses(self, sent_at: float) -> float:
         """Returns the time up to which their answers, too, are known to stand."""

@@ -11,7 +11,7 @@ from db_triggers.freshness.generations import SERVER_COLUMNS, Server
 from db_triggers.listener import log
 from db_triggers.listener.connection import bare_connection
 from db_triggers.listener.link import PLANNER_SETTINGS, DirectLink, Link
-from db_triggers.listener.notify import UNDELIVERED, NotifyTransport, Report, UndeliveredError
+from db_triggers.listener.notify import UNDELIVERED, DeliveryError, NotifyTransport, Report, UndeliveredError
 from db_triggers.listener.pooled import PooledLink
 
 STANDBY = (
@@ -55,6 +55,14 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
             yield PooledLink(connection, Server(*identity), notify, serializable=serializable)
         else:
             raise UndeliveredError(UNDELIVERED)
+
+
+async def require_same_server(link: Link, dsn: Dsn) -> None:
+    """After a failover, an old primary may go on answering the connections that it has."""
+    async with bare_connection(dsn, "pgfresh probe") as other:
+        [identity] = await other.fetch(f"SELECT {SERVER_COLUMNS}", timeout=dsn.timeout)
+    if Server(*identity) != link.server:
+        raise DeliveryError("The listener's URL now leads to another server. It is starting afresh.")
 
 
 async def _shares_backends(connection: AsyncpgConnection, backend: int, dsn: Dsn) -> bool:

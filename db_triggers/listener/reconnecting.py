@@ -16,7 +16,7 @@ from db_triggers.listener.express import Express
 from db_triggers.listener.heartbeat import BEATS_PER_LEASE, Heartbeat
 from db_triggers.listener.link import Link
 from db_triggers.listener.notify import DeliveryError
-from db_triggers.listener.opening import open_link
+from db_triggers.listener.opening import open_link, require_same_server
 
 logger = logging.getLogger("pgfresh")
 
@@ -27,11 +27,16 @@ MIN_HEARTBEAT_TIMEOUT = 3.0
 AFTER_BELL = 0.025
 CLOSED = "The listener is closed."
 
+# What to log, if anything, about a table that cannot be cached over.
+TableWarning = Callable[[TableState], str | None]
+
 
 class ReconnectLoop:
     """Keeps one link open and its heartbeat going, and tells callers how the attempts went."""
 
-    def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
+    def __init__(
+        self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float, warning: TableWarning
+    ) -> None:
         self.rounds = Rounds()
         self.attempted = new_signal()  # the current attempt to connect has ended, either way
         self.attempts = 0
@@ -40,6 +45,7 @@ class ReconnectLoop:
         self._dsn = dsn
         self._freshness = freshness
         self._probe_interval = probe_interval
+        self._warning = warning
         self._backoff = FIRST_BACKOFF
         self._reported = WeakKeyDictionary[TableState, str | None]()
 
@@ -88,6 +94,8 @@ class ReconnectLoop:
                     timer.cancel()
                     wake.clear()
                     pause, rung = min(interval, AFTER_BELL) if rung else interval, False
+                    if freshness.outage:  # a session has seen another server
+                        raise UnavailableError(freshness.outage)
                     if probes.done():
                         await probes  # raises, so that no heartbeat vouches for a lossy link
                     await self._beat(heartbeat)
@@ -111,6 +119,7 @@ class ReconnectLoop:
             await asyncio.sleep(self._probe_interval * random.uniform(0.75, 1.25))
             try:
                 dsn = Dsn.parse(await asyncio.to_thread(self._dsn))
+                await require_same_server(link, dsn)
                 await link.verify(dsn)
                 if "log" in heartbeat.coverage.ways:
                     await log.prune_if_neglected(dsn)
@@ -146,8 +155,8 @@ class ReconnectLoop:
         if problem != self._reported.get(table):
             if problem is None:
                 logger.info("Caching over %s again.", table.name)
-            elif advice := self._freshness.advise(table):
-                logger.warning("Not caching over %s: %s", table.name, advice)
+            elif warning := self._warning(table):
+                logger.warning("Not caching over %s: %s", table.name, warning)
         self._reported[table] = problem
 
 

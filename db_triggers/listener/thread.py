@@ -12,7 +12,7 @@ from db_triggers import fork
 from db_triggers.freshness.generations import UNCHECKED, Freshness, TableState
 from db_triggers.freshness.rounds import Signal
 from db_triggers.listener import chores
-from db_triggers.listener.reconnecting import CLOSED, ReconnectLoop
+from db_triggers.listener.reconnecting import CLOSED, ReconnectLoop, TableWarning
 from db_triggers.threads import EventLoop, OsThread, new_selector
 
 # How long the first calls wait for the listener, so that they can fill the cache.
@@ -53,10 +53,13 @@ class _Thread:
 class ListenerThread:
     """Starts and stops the thread, and is the `Feed` that caches see."""
 
-    def __init__(self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float) -> None:
+    def __init__(
+        self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float, warning: TableWarning
+    ) -> None:
         self.freshness = freshness
         self._dsn = dsn
         self._probe_interval = probe_interval
+        self._warning = warning
         self._thread: _Thread | None = None
         self._closed = False
         self._lock = threading.RLock()
@@ -77,7 +80,9 @@ class ListenerThread:
         if self._thread is None and not self._closed:
             with self._lock:
                 if self._thread is None and not self._closed:
-                    reconnect_loop = ReconnectLoop(self._dsn, self.freshness, self._probe_interval)
+                    reconnect_loop = ReconnectLoop(
+                        self._dsn, self.freshness, self._probe_interval, self._warning
+                    )
                     self._thread = _Thread(reconnect_loop, self.freshness)
         return self._thread
 

@@ -19,7 +19,8 @@ from weakref import WeakKeyDictionary
 from db_triggers import fork
 from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
-from db_triggers.freshness.waiting import Feed, Waiter
+from db_triggers.freshness.rounds import Waiter
+from db_triggers.freshness.waiting import Feed
 
 if TYPE_CHECKING:
     from pgfresh.core.loads import Load

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar
 
 from db_triggers import fork
 from db_triggers.freshness.generations import UNCHECKED, TableState
-from db_triggers.freshness.rounds import new_signal
-from db_triggers.freshness.waiting import Feed, Waiter
+from db_triggers.freshness.rounds import Waiter, new_signal
+from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
 from pgfresh.core import context as units
 from pgfresh.core.context import PLAIN, context, tick

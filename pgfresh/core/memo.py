@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import TableState
-from db_triggers.freshness.waiting import Feed, Waiter
+from db_triggers.freshness.rounds import Waiter
+from db_triggers.freshness.waiting import Feed
 from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.watches.watch import Watch

@@ -78,7 +78,7 @@ class Store(Generic[K, V]):
         self._ticks_without_a_hit = 0
         self._by_use: list[tuple[int, K]] = []  # a heap, which learns of hits only when it evicts
         self._lock = OsLock()  # re-entrant, as dropping an entry may run a finaliser that uses the cache
-        self._misses = self._evictions = self._bytes = 0
+        self.misses = self.evictions = self._bytes = 0
         self._bypasses: Counter[str] = Counter()
         fork.register(self._after_fork)
 
@@ -88,8 +88,21 @@ class Store(Generic[K, V]):
     def __contains__(self, key: object) -> bool:
         return key in self._entries
 
-    def __len__(self) -> int:
-        return len(self._entries)
+    @property
+    def hits(self) -> int:
+        return self.stats()["hits"]
+
+    def get(self, key: K) -> V | None:
+        """With `set`, makes this a plain cache, for values that do not depend on the database."""
+        entry = self.find(key)
+        if entry is None:
+            self.count_miss()
+            return None
+        self.count_hit(entry)
+        return entry.read()
+
+    def set(self, key: K, value: V) -> None:
+        self.put(key, Entry(value, self.clock() + self.ttl))
 
     def snapshot(self) -> dict[K, Entry[V]]:
         with self._lock:
@@ -146,7 +159,7 @@ class Store(Generic[K, V]):
 
     def count_miss(self, *, bypassed: str | None = None) -> None:
         with self._lock:
-            self._misses += 1
+            self.misses += 1
             if bypassed:
                 self._bypasses[bypassed] += 1
 
@@ -154,8 +167,8 @@ class Store(Generic[K, V]):
         with self._lock:
             return Stats(
                 hits=self._tick_without_a_hit() - self._ticks_without_a_hit + 1,
-                misses=self._misses,
-                evictions=self._evictions,
+                misses=self.misses,
+                evictions=self.evictions,
                 bypasses=self._bypasses.total(),
                 size=len(self._entries),
                 max_entries=self.max_entries,
@@ -188,6 +201,6 @@ class Store(Generic[K, V]):
             return
         if entry.used == used:
             self._remove(key)
-            self._evictions += 1
+            self.evictions += 1
         else:
             heapq.heappush(self._by_use, (entry.used, key))

@@ -4,15 +4,14 @@ from django.db import DEFAULT_DB_ALIAS
 
 from pgfresh.django.databases import database_named
 from pgfresh.django.functions import cached
-from pgfresh.queries.cache import QueryStats
-from pgfresh.queries.handle import AttachedCache
+from pgfresh.queries.cache import QueryCache, QueryStats
 
 __all__ = ["cached", "get_cache", "stats"]
 
 
-def get_cache(using: str = DEFAULT_DB_ALIAS) -> AttachedCache:
+def get_cache(using: str = DEFAULT_DB_ALIAS) -> QueryCache:
     """This process's cache of one database's queries."""
-    return database_named(using).attached
+    return database_named(using).cache
 
 
 def stats(using: str = DEFAULT_DB_ALIAS) -> QueryStats:

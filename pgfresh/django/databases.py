@@ -12,8 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 from db_triggers.errors import InputError
 from db_triggers.freshness.tables import TableState
-from db_triggers.listener.api import Listener, feed_of
-from db_triggers.listener.thread import ListenerThread
+from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.core.advice import warn_once
 from pgfresh.django.options import Options, read_options
@@ -21,11 +20,20 @@ from pgfresh.django.tables import reasons_by_name
 from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Uncacheable
-from pgfresh.queries.handle import AttachedCache
 
 INSTALL = "Run: manage.py pgfresh install"
 
 _databases: dict[str, "Database"] = {}
+
+
+class _Listener(Listener):
+    def _warning(self, table: TableState) -> str | None:
+        """A table with no watch is worth a warning only if `migrate` should have given it one."""
+        if table.verdict.watch or table.name.schema is None:  # only `@cached` names a table with no schema
+            return table.verdict.problem
+        if table.verdict.oid and reasons_by_name(current_options()).get(table.name.name, "") is None:
+            return f"It has no watch. {INSTALL}"
+        return None
 
 
 class Database:
@@ -33,8 +41,7 @@ class Database:
 
     def __init__(self, alias: str) -> None:
         self.alias = alias
-        self.listener = Listener(self.listener_url)
-        feed_of(self.listener).freshness.advise = self._advise
+        self.listener = _Listener(self.listener_url)
         self._listening_to: tuple[object, ...] | None = None
         self.configure()
 
@@ -42,8 +49,8 @@ class Database:
         options = current_options()
         chosen = options.databases is None or self.alias in options.databases
         self.enabled = chosen and connections[self.alias].vendor == "postgresql"
-        self.cache = QueryCache(
-            self.listener,
+        self.cache = _Cache(
+            self,
             strict=options.strict,
             audit=options.audit,
             max_bytes=options.max_bytes,
@@ -51,19 +58,6 @@ class Database:
             pure=options.pure,
         )
         self.cache.planner.unwatched = _unwatched
-        self.attached = AttachedCache(self.cache, self.listener, self._detach)
-
-    def _detach(self) -> None:
-        self.enabled = False
-        self.disconnect()
-
-    def _advise(self, table: TableState) -> str | None:
-        """A table with no watch is worth a warning only if `migrate` should have given it one."""
-        if table.verdict.watch or table.name.schema is None:  # only `@cached` names a table with no schema
-            return table.verdict.problem
-        if table.verdict.oid and reasons_by_name(current_options()).get(table.name.name, "") is None:
-            return f"It has no watch. {INSTALL}"
-        return None
 
     def listener_url(self) -> str:
         """Asked for each new connection, as tests rename the database and some backends renew passwords."""
@@ -84,10 +78,18 @@ class Database:
 
     def disconnect(self) -> None:
         """The listener connects again when it is next needed."""
-        thread = feed_of(self.listener)
-        assert isinstance(thread, ListenerThread)
-        thread.rest()
+        self.listener.feed.rest()
         self._listening_to = None
+
+
+class _Cache(QueryCache):
+    def __init__(self, database: Database, **options: Any) -> None:
+        super().__init__(database.listener, **options)
+        self._database = database
+
+    def detach(self) -> None:
+        self._database.enabled = False
+        self._database.disconnect()
 
 
 def _unwatched(table: TableName) -> Uncacheable:

@@ -10,6 +10,7 @@ from importlib import import_module
 
 from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
+from db_triggers.freshness.rounds import Waiter
 from pgfresh.drivers.base import Driver
 from pgfresh.drivers.followed import in_use
 
@@ -67,7 +68,7 @@ def session_states(handle: object) -> frozenset[Hashable] | None:
     return None if None in states else states
 
 
-def sync_waiter() -> waiting.Waiter:
+def sync_waiter() -> Waiter:
     """How synchronous code should wait here: in a greenlet of SQLAlchemy's, without blocking the loop."""
     concurrency = sys.modules.get("sqlalchemy.util.concurrency")
     if concurrency is None or "greenlet" not in sys.modules or not concurrency.in_greenlet():

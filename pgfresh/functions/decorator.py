@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from db_triggers.errors import InputError
-from db_triggers.listener.api import Listener, feed_of
+from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.core.memo import Memo
 from pgfresh.core.store import SizedStats, Store
@@ -75,7 +75,9 @@ def cached(
         bypass: Returns true to skip the cache for this call.
         copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
     """
-    feed = feed_of(listener)
+    if not isinstance(listener, Listener):
+        raise InputError(f"Expected a Listener, not {type(listener).__name__}. Make one: Listener(dsn).")
+    feed = listener.feed
     if scope and not tables:
         raise InputError("scope= needs named tables. With none, the rows that matter are learnt too.")
     for option, value in (("vary", vary), ("bypass", bypass)):

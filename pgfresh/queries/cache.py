@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from db_triggers.errors import InputError
-from db_triggers.listener.api import Listener, feed_of
+from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.core import context as units
 from pgfresh.core.hit import HitTest
@@ -19,7 +19,7 @@ from pgfresh.queries.lookup import Lookup
 from pgfresh.queries.plans import Plan, Planner
 from pgfresh.queries.replay import Replay
 from pgfresh.queries.session import Effect, Session
-from pgfresh.queries.statements import Statements
+from pgfresh.queries.statements import StatementReport, Statements
 from pgfresh.tables import tables_of
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
@@ -56,7 +56,8 @@ class QueryCache:
     ) -> None:
         if not isinstance(audit, int | float) or not 0 <= audit <= 1:
             raise InputError(f"audit is the share of hits to check, from 0 to 1, not {audit!r}.")
-        self.feed = feed_of(listener)
+        self.listener = listener
+        self.feed = listener.feed
         self.strict = strict
         self.audit = audit
         self._audited = self._mismatches = 0
@@ -124,7 +125,14 @@ class QueryCache:
     def stats(self) -> QueryStats:
         return QueryStats(**self.store.sized_stats(), audited=self._audited, mismatches=self._mismatches)
 
-    def close(self) -> None:
+    def report(self, limit: int = 20) -> list[StatementReport]:
+        """The busiest statements, with the reason and the remedy for each that ran uncached."""
+        return self.statements.busiest(limit)
+
+    def clear(self) -> None:
+        self.store.clear()
+
+    def detach(self) -> None:
         """From now on statements go unseen, so what cached functions learnt from them no longer holds."""
         self.store.clear()
         self.feed.freshness.flush()

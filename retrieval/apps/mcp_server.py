@@ -13,7 +13,7 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field, SkipValidation
 
 from db_triggers.errors import PgfreshError
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.filters import Filters, JsonFilters
 from retrieval.graph import KnowledgeGraph
@@ -78,7 +78,7 @@ def make_server(whole: KnowledgeBase, pin: Filters | None = None) -> MCPServer:
     server = _Server("pgfresh", version=version("pgfresh"), log_level=None)
     watchdog = Watchdog(whole, limit=TIME_LIMIT)
     # One process may serve many chats, so only the caller can say which calls belong together.
-    conversations: TtlCache[str, Conversation] = TtlCache(max_entries=MAX_CONVERSATIONS, ttl_seconds=math.inf)
+    conversations: Store[str, Conversation] = Store(max_entries=MAX_CONVERSATIONS, ttl=math.inf)
 
     def conversation_named(name: str) -> Conversation:
         if (known := conversations.get(name)) is None:

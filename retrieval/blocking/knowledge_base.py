@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from db_triggers.listener.api import Listener
-from pgfresh.core.store import Stats
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Stats, Store
 from retrieval.blocking.bridge import Bridge, ask_caller, telling_caller
 from retrieval.filters import Filters
 from retrieval.ingest.derived import Derived, DerivedStep
@@ -136,7 +135,7 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
         return SyncSources(self._target.sources, self._bridge)
 
     @property
-    def cache(self) -> TtlCache[Any, Any]:
+    def cache(self) -> Store[Any, Any]:
         """Search's cache of results."""
         return self._target.cache
 

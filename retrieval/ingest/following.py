@@ -86,5 +86,5 @@ async def chunk_changes(feed: waiting.Feed, *, retry: Callable[[], bool]) -> Asy
         generation = freshness.generation
         yield
         while not await waiting.for_change(feed, tables, generation, DEAF_SECONDS):
-            if retry() or any(freshness.doubt(table) for table in tables):
+            if retry() or any(freshness.problem(table) for table in tables):
                 break

@@ -11,14 +11,14 @@ from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
-from pgfresh.core.ttl_cache import TtlCache, store_of
+from pgfresh.core.store import Store
 from retrieval.repo.search import is_blocked
 from retrieval.search.reading import Reader
 
 
 class Blocklist:
-    def __init__(self, cache: TtlCache[int, bool], feed: Feed, engine: AsyncEngine, timeout: float) -> None:
-        self._memo = Memo(store_of(cache), feed, [TableName.parse("kb_blocked")], name="the blocklist")
+    def __init__(self, cache: Store[int, bool], feed: Feed, engine: AsyncEngine, timeout: float) -> None:
+        self._memo = Memo(cache, feed, [TableName.parse("kb_blocked")], name="the blocklist")
         self._engine = engine
         self._timeout = timeout
 

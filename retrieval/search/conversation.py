@@ -7,7 +7,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from retrieval.outcome import SearchOutcome, Step
 from retrieval.pins import Pin
 from retrieval.search.assembly import Findings, assemble
@@ -34,7 +34,7 @@ class History:
     """The side of a `Conversation` that search uses, kept apart so that it does not become public."""
 
     def __init__(self, max_entries: int) -> None:
-        self._seen: TtlCache[Hashable, bool] = TtlCache(max_entries=max_entries, ttl_seconds=math.inf)
+        self._seen: Store[Hashable, bool] = Store(max_entries=max_entries, ttl=math.inf)
         self._lock = threading.Lock()
 
     def clear(self) -> None:

@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from pgfresh.core.store import Stats
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Stats, Store
 from retrieval.models.local import LocalEmbedder, LocalReranker
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
@@ -43,28 +42,28 @@ def language_model_from(settings: Settings) -> LanguageModel | None:
 
 
 class Layers:
-    def __init__(self, settings: Settings, results: TtlCache[Any, Any] | None = None) -> None:
-        self.results: TtlCache[Any, Any] = results or TtlCache(
-            max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
+    def __init__(self, settings: Settings, results: Store[Any, Any] | None = None) -> None:
+        self.results: Store[Any, Any] = results or Store(
+            max_entries=settings.retrieval_cache_max_entries, ttl=settings.retrieval_cache_ttl_seconds
         )
-        self.semantic: TtlCache[Key, Any] = TtlCache(
+        self.semantic: Store[Key, Any] = Store(
             max_entries=settings.retrieval_semantic_cache_max_entries,
-            ttl_seconds=settings.retrieval_semantic_cache_ttl_seconds,
+            ttl=settings.retrieval_semantic_cache_ttl_seconds,
         )
-        self.embeddings: TtlCache[Hashable, Vector] = TtlCache(
+        self.embeddings: Store[Hashable, Vector] = Store(
             max_entries=settings.retrieval_embedding_cache_max_entries,
-            ttl_seconds=settings.retrieval_embedding_cache_ttl_seconds,
+            ttl=settings.retrieval_embedding_cache_ttl_seconds,
         )
-        self.rerank_scores: TtlCache[Hashable, float] = TtlCache(
+        self.rerank_scores: Store[Hashable, float] = Store(
             max_entries=settings.retrieval_rerank_cache_max_entries,
-            ttl_seconds=settings.retrieval_rerank_cache_ttl_seconds,
+            ttl=settings.retrieval_rerank_cache_ttl_seconds,
         )
-        self.blocklist: TtlCache[int, bool] = TtlCache(
+        self.blocklist: Store[int, bool] = Store(
             max_entries=settings.retrieval_blocklist_cache_max_entries,
-            ttl_seconds=settings.retrieval_cache_ttl_seconds,
+            ttl=settings.retrieval_cache_ttl_seconds,
         )
-        self.graph: TtlCache[Hashable, Any] = TtlCache(
-            max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
+        self.graph: Store[Hashable, Any] = Store(
+            max_entries=settings.retrieval_cache_max_entries, ttl=settings.retrieval_cache_ttl_seconds
         )
 
     def stats(self) -> dict[str, Stats]:

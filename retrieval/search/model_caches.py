@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from db_triggers.errors import InputError, first_line
-from pgfresh.core.ttl_cache import TtlCache, store_of
+from pgfresh.core.store import Store
 from retrieval.models.protocols import Asymmetric, Embedder, ModelError, Reranker, Vectors, Windowed
 from retrieval.schema import content_hash
 from retrieval.scoring import Vector, cosines
@@ -30,7 +30,7 @@ _STATEMENTS = (
 
 
 class CachedEmbedder:
-    def __init__(self, model: Embedder, cache: TtlCache[Hashable, Vector], *, evict: bool = True) -> None:
+    def __init__(self, model: Embedder, cache: Store[Hashable, Vector], *, evict: bool = True) -> None:
         """Without `evict`, new vectors are kept only while there is room."""
         _require_model("embedding", model, "embed")
         self._evict = evict
@@ -78,7 +78,7 @@ class CachedEmbedder:
 
 
 class CachedReranker:
-    def __init__(self, model: Reranker, cache: TtlCache[Hashable, float]) -> None:
+    def __init__(self, model: Reranker, cache: Store[Hashable, float]) -> None:
         _require_model("reranker", model, "score")
         self._model = model
         self._cache = cache
@@ -98,7 +98,7 @@ class CachedReranker:
 
 
 async def _through(
-    cache: TtlCache[Hashable, T],
+    cache: Store[Hashable, T],
     prefix: tuple[Any, ...],
     texts: Sequence[str],
     compute: Callable[[list[str]], list[T]],
@@ -111,9 +111,8 @@ async def _through(
     if missing := [text for text in keys if text not in known]:
         computed = await _in_thread(prefix[0], partial(compute, missing), len(missing))
         known.update(zip(missing, computed, strict=True))
-        store = store_of(cache)
         for text in missing:
-            if evict or len(store) < store.max_entries:
+            if evict or cache.stats()["size"] < cache.max_entries:
                 cache.set(keys[text], known[text])
     return [known[text] for text in texts]
 

@@ -10,8 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session, scoped_session
 
 from db_triggers.errors import InputError
-from db_triggers.listener.api import Listener, feed_of
-from pgfresh.core.ttl_cache import TtlCache
+from db_triggers.listener.api import Listener
+from pgfresh.core.store import Store
 from retrieval.filters import Filters
 from retrieval.models.protocols import Embedder, Reranker
 from retrieval.outcome import SearchOutcome
@@ -44,7 +44,7 @@ class RetrievalService:
         embedding: Embedder | None,
         weights: Weights,
         top_k: int,
-        cache: TtlCache[Any, Any] | None = None,
+        cache: Store[Any, Any] | None = None,
         listener: Listener | None = None,
         reranker: Reranker | None = None,
         recorder: Recorder | None = None,
@@ -97,7 +97,7 @@ class RetrievalService:
         return view
 
     @property
-    def cache(self) -> TtlCache[Any, Any]:
+    def cache(self) -> Store[Any, Any]:
         """The cache of results. It stays empty if caching is off."""
         if self._pin:
             raise PinnedError
@@ -143,7 +143,7 @@ def _searcher(
             if direct is None:
                 raise InputError("The session's URL names no database. Set DATABASE_URL, or pass listener=.")
             listener = shared.listener(direct, settings.retrieval_max_staleness_seconds)
-        feed = feed_of(listener)
+        feed = listener.feed
     gaps = shared.gaps(url) if url else None
     database = content_hash(session_url or "").hex
     return Searcher(settings, layers, feed, gaps, embedding=embedding, reranker=reranker, database=database)

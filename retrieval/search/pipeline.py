@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from retrieval.filters import Restriction
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import SearchOutcome, Step
@@ -34,7 +34,7 @@ WIDE_POOL = 20
 JUDGED = 5
 RERANKER_VOUCHES = 0.5
 
-_reported: TtlCache[str, bool] = TtlCache(max_entries=16, ttl_seconds=60)
+_reported: Store[str, bool] = Store(max_entries=16, ttl=60)
 
 Reading = Callable[[], AbstractAsyncContextManager[Executor]]
 

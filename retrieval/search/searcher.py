@@ -16,7 +16,6 @@ from pgfresh import drivers
 from pgfresh.core.loads import Load, enclosing_load
 from pgfresh.core.memo import Call, Memo
 from pgfresh.core.store import Entry
-from pgfresh.core.ttl_cache import store_of
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
 from retrieval.repo.gaps import GapRecorder
@@ -77,10 +76,10 @@ class Searcher:
         if feed is not None:
             # Kept, so that the listener goes on asking it.
             self._sources = feed.freshness.track_witness(SOURCES_WITNESS, outdates=True, exact=True)
-            self._memo = Memo(store_of(layers.results), feed, WATCHES, name="search")
+            self._memo = Memo(layers.results, feed, WATCHES, name="search")
             self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
             self.semantic = SemanticStore(
-                store_of(layers.semantic),
+                layers.semantic,
                 feed,
                 WATCHES,
                 self._embed,
@@ -184,7 +183,7 @@ class Searcher:
                 return request.text, own.findings
 
             layer = "semantic"
-            similar = Key((replace(key, query_text=""), store_of(self.layers.results).clears), request.text)
+            similar = Key((replace(key, query_text=""), self.layers.results.clears), request.text)
             text, findings = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
             load.store, load.vetted = own is not None and findings.found, True
             step = Step("semantic cache", f"answered with the result for a similar query: {text}")

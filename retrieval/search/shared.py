@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from db_triggers import fork
 from db_triggers.dsn import Dsn
 from db_triggers.listener.api import Listener
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from retrieval.repo.gaps import GapRecorder
 from retrieval.search.searcher import Searcher
 
@@ -18,9 +18,7 @@ class Shared:
     def __init__(self) -> None:
         self._listeners: dict[Hashable, Listener] = {}
         self._gaps: dict[Hashable, GapRecorder] = {}
-        self._searchers: TtlCache[Hashable, Searcher] = TtlCache(
-            max_entries=MAX_SEARCHERS, ttl_seconds=float("inf")
-        )
+        self._searchers: Store[Hashable, Searcher] = Store(max_entries=MAX_SEARCHERS, ttl=float("inf"))
         self._after_fork()
         fork.register(self._after_fork)
 

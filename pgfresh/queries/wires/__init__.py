@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, ClassVar, NoReturn
 
 from db_triggers.errors import InputError
-from db_triggers.freshness.waiting import Waiter
+from db_triggers.freshness.rounds import Waiter
 from pgfresh.queries.discovery import Parsed
 
 

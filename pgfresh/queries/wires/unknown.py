@@ -1,6 +1,6 @@
 """A connection of a class that we do not know, such as a tracer's proxy."""
 
-from db_triggers.freshness.waiting import Waiter
+from db_triggers.freshness.rounds import Waiter
 from pgfresh.core.context import tick
 from pgfresh.queries.wires import Status, Wire
 

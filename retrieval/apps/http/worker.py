@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from retrieval.apps.http.fleet import Fleet
 from retrieval.apps.http.messages import Health
 from retrieval.apps.http.watchdog import Watchdog
@@ -41,8 +41,8 @@ class Worker:
         self.fleet = Fleet(self._kb)
         # Serialised responses, by the id() of an immutable outcome, so they cannot go stale.
         # Each entry keeps its outcome alive, so that no other object can get that id.
-        self._bodies: TtlCache[int, tuple[SearchOutcome, bytes]] = TtlCache(
-            max_entries=settings.retrieval_cache_max_entries, ttl_seconds=settings.retrieval_cache_ttl_seconds
+        self._bodies: Store[int, tuple[SearchOutcome, bytes]] = Store(
+            max_entries=settings.retrieval_cache_max_entries, ttl=settings.retrieval_cache_ttl_seconds
         )
 
     @asynccontextmanager

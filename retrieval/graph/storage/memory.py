@@ -11,7 +11,6 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
 from pgfresh.core.store import Store
-from pgfresh.core.ttl_cache import TtlCache, store_of
 from retrieval.graph.language.relations import Catalog, nearest_labels
 from retrieval.graph.learning.examples import Lessons
 from retrieval.graph.plan import Answer
@@ -43,13 +42,13 @@ class Memory:
         self._engine, self._embedder = runtime.engine, runtime.query_embedder
         self._enabled = settings.retrieval_cache_enabled
         cache = partial(Store[Any, Any], ttl=settings.retrieval_cache_ttl_seconds)
-        answers = store_of(runtime.layers.graph)
+        answers = runtime.layers.graph
         self.answers: Memo[Answer] = Memo(answers, runtime.feed, [TRIPLES, PLANS], name="the graph's answers")
         self._catalog: Memo[Catalog] = Memo(cache(max_entries=1), runtime.feed, [TRIPLES], name="relations")
         self._lessons: Memo[Lessons] = Memo(
             cache(max_entries=1), runtime.feed, [PLANS], name="the plan cache"
         )
-        self.touched: TtlCache[int, bool] = TtlCache(max_entries=100_000, ttl_seconds=TOUCH_SECONDS)
+        self.touched: Store[int, bool] = Store(max_entries=100_000, ttl=TOUCH_SECONDS)
         self._learnt: tuple[object, Lessons] | None = None
         self._learning = asyncio.Lock()
         self._labels: dict[str, Vector] = {}

@@ -13,7 +13,6 @@ import pgfresh
 from db_triggers.watches import installation
 from pgfresh import Watch
 from pgfresh.queries import lookup, statements
-from pgfresh.queries.handle import cache_of
 from tests.support.attached import PRICE, Product, Shop, on_each_driver
 
 
@@ -261,4 +260,4 @@ def test_what_is_known_of_statements_is_bounded_in_bytes(app, monkeypatch):
     app.attach()
     for n in range(4):
         app.warm(f"SELECT {n} FROM shops -- {40_000 * 'x'}")
-    assert len(cache_of(app.cache).plans) == 2
+    assert app.cache.plans.stats()["size"] == 2

@@ -11,7 +11,6 @@ import pytest
 from sqlalchemy.util import greenlet_spawn
 
 from db_triggers.listener import express
-from db_triggers.listener.api import feed_of
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -25,7 +24,7 @@ def products(db):
 
 
 def count_rounds(listener):
-    feed, rounds = feed_of(listener), []
+    feed, rounds = listener.feed, []
     request = feed.request_round
     feed.request_round = lambda: rounds.append(1) or request()
     return rounds
@@ -140,7 +139,6 @@ def test_a_forked_child_leaves_the_connection_to_its_parent(db, listener):
 UNDER_GEVENT = """
 from gevent import monkey; monkey.patch_all()
 import sys, gevent, psycopg
-from db_triggers.listener.api import feed_of
 from pgfresh import Listener, cached
 
 def work(row):
@@ -153,7 +151,7 @@ def work(row):
             assert read() == price
 
 with Listener(sys.argv[1], max_staleness=30) as listener:
-    feed, rounds = feed_of(listener), []
+    feed, rounds = listener.feed, []
     request = feed.request_round
     feed.request_round = lambda: rounds.append(1) or request()
     gevent.joinall([gevent.spawn(work, row) for row in (1, 2)], raise_error=True)

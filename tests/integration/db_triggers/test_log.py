@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers.listener.api import feed_of
 from db_triggers.names import TableName
 from db_triggers.watches import installation
 from pgfresh import Watch, cached, install_sql
@@ -23,7 +22,7 @@ class Pins:
 
     def __init__(self, listener, db):
         self.listener, self.db = listener, db
-        self.freshness = feed_of(listener).freshness
+        self.freshness = listener.feed.freshness
         self.table = self.freshness.track(TableName(None, "products"))
 
     def outdated(self, write, **pins):
@@ -187,7 +186,7 @@ def test_a_verdict_is_replaced_only_when_the_catalog_entry_changes(pins, db, lis
 def test_a_witness_follows_the_catalog_and_one_that_fails_harms_nothing(db, listen):
     listener = listen(max_staleness=0.4)
     listener.start()
-    freshness = feed_of(listener).freshness
+    freshness = listener.feed.freshness
     count = freshness.track_witness("SELECT count(*)::text FROM pg_proc WHERE proname = 'answer'")
     broken = freshness.track_witness("SELECT (1 / 0)::text")
     listener.catch_up()

@@ -6,7 +6,6 @@ import random
 import pytest
 from psycopg.types.json import Jsonb
 
-from pgfresh.core.ttl_cache import store_of
 from retrieval import invalidate_cache
 from retrieval.repo import passages, statistics
 from retrieval.runtime import runtime_of
@@ -199,10 +198,10 @@ async def test_a_drafts_chunks_drop_nothing_and_a_late_vector_drops_what_it_chan
 
 async def test_a_proved_entry_keeps_its_ttl(make_kb, sql):
     kb = await warmed(make_kb, sql)
-    expiries = sorted(entry.expires for entry in store_of(kb.cache).snapshot().values())
+    expiries = sorted(entry.expires for entry in kb.cache.snapshot().values())
     add(sql, "other", "tweed")
     assert await missed(kb) == 0
-    assert sorted(entry.expires for entry in store_of(kb.cache).snapshot().values()) == expiries
+    assert sorted(entry.expires for entry in kb.cache.snapshot().values()) == expiries
 
 
 async def test_everything_is_dropped_where_there_is_no_proof(make_kb, sql, monkeypatch):

@@ -9,7 +9,8 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from retrieval import KnowledgeBase, RetrievalService, Settings, TtlCache, Weights, migrate
+from pgfresh.core.store import Store
+from retrieval import KnowledgeBase, RetrievalService, Settings, Weights, migrate
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder
 from tests.support.shop import value
@@ -125,7 +126,7 @@ async def test_a_gap_is_written_outside_the_callers_transaction(engine, sql):
 async def test_dense_search_on_a_session_leaves_its_settings_alone(engine, make_kb, sql):
     model = HashingEmbedder(synonyms={"fleece": "wool"})
     await embed(make_kb(embedding=model))
-    cache = TtlCache(max_entries=8, ttl_seconds=60)
+    cache = Store(max_entries=8, ttl=60)
     async with AsyncSession(engine) as session:
         own = RetrievalService(session, embedding=model, weights=Weights(), top_k=5, cache=cache)
         await session.execute(text("SET LOCAL hnsw.ef_search = 17"))

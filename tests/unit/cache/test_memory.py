@@ -6,7 +6,6 @@ import weakref
 import pytest
 
 from db_triggers.listener import chores
-from db_triggers.listener.api import feed_of
 from pgfresh import cached, invalidate_cache
 from tests.support.shop import is_hit, logged
 from tests.support.waiting import wait_until
@@ -20,7 +19,7 @@ def blob(listener):
 
 
 def sweep(listener):
-    list(chores.steps(feed_of(listener).freshness))
+    list(chores.steps(listener.feed.freshness))
 
 
 def test_the_least_recently_used_make_room(blob):
@@ -47,7 +46,7 @@ def test_a_result_past_the_bound_is_returned_and_pushes_nothing_out(blob, caplog
 
 
 def test_a_sweep_frees_what_is_outdated_and_nothing_else(listener, blob):
-    freshness = feed_of(listener).freshness
+    freshness = listener.feed.freshness
     blob("old")
     invalidate_cache()
     blob("new")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from db_triggers.listener.api import feed_of
 from pgfresh import PgfreshError, cached, invalidate_cache
 from tests.support.shop import is_hit, logged
 from tests.support.waiting import wait_until
@@ -107,7 +106,7 @@ def test_strict_catches_up_once_a_call_with_all_that_it_calls(listener):
     inner = cached(listener, "products")(lambda n: n)
     outer = cached(listener, "pages", strict=True)(lambda: inner(1) + inner(2))
     assert [outer(), outer(), inner(1)] == [3, 3, 1]
-    assert (feed_of(listener).rounds, outer.stats()["hits"]) == (2, 1)
+    assert (listener.feed.rounds, outer.stats()["hits"]) == (2, 1)
 
 
 @pytest.mark.parametrize(

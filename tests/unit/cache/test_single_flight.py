@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from db_triggers.listener.api import feed_of
 from pgfresh import cached, invalidate_cache
 from pgfresh.core.loads import flights
 from tests.support.waiting import await_until, wait_until
@@ -210,6 +209,6 @@ def test_no_thread_reads_behind_a_bump_that_it_has_seen(listener, eager_threads)
         readers = [pool.submit(read, n) for n in range(4)]
         while not all(reader.done() for reader in readers):
             state["written"] += 1
-            feed_of(listener).freshness.flush()
+            listener.feed.freshness.flush()
             state["heard"] += 1
     assert [reader.result() for reader in readers] == 4 * [None]

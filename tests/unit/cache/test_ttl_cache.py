@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 from tests.support.simulation import Clock
 
 # Keys that cannot be ordered, as the heap must never need to.
@@ -18,7 +18,7 @@ operations = st.tuples(st.sampled_from(4 * ["get", "set"] + ["wait", "clear"]), 
 @given(st.integers(1, 4), st.lists(operations, min_size=30, max_size=60))
 def test_it_agrees_with_an_ordered_dict(size, script):
     clock, model = Clock(), OrderedDict()
-    cache = TtlCache(max_entries=size, ttl_seconds=2, clock=clock)
+    cache = Store(max_entries=size, ttl=2, clock=clock)
     hits = misses = evictions = 0
     for value, (operation, key) in enumerate(script):
         if operation == "get":
@@ -45,7 +45,7 @@ def test_it_agrees_with_an_ordered_dict(size, script):
 
 def test_reading_does_not_prolong_an_entry():
     clock = Clock()
-    cache = TtlCache(max_entries=1, ttl_seconds=60, clock=clock)
+    cache = Store(max_entries=1, ttl=60, clock=clock)
     cache.set("key", "value")
     clock.now = 59.9
     assert cache.get("key") == "value"
@@ -62,7 +62,7 @@ def test_reading_does_not_prolong_an_entry():
 
 
 def test_threads_lose_no_count_and_keep_it_bounded(eager_threads):
-    cache = TtlCache(max_entries=8, ttl_seconds=600)
+    cache = Store(max_entries=8, ttl=600)
 
     def work(worker):
         found = 0
@@ -81,7 +81,7 @@ def test_threads_lose_no_count_and_keep_it_bounded(eager_threads):
 
 
 def test_replacing_one_key_leaves_nothing_behind():
-    cache = TtlCache(max_entries=100, ttl_seconds=600)
+    cache = Store(max_entries=100, ttl=600)
     tracemalloc.start()
     try:
         for _ in range(10_000):

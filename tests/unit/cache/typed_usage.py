@@ -3,7 +3,7 @@
 from typing import assert_type
 
 from pgfresh import Listener, ListenerStatus, Watch, cached, install_sql
-from pgfresh.core.ttl_cache import TtlCache
+from pgfresh.core.store import Store
 
 listener = Listener(lambda: "dbname=shop", max_staleness=0.5)
 
@@ -40,7 +40,7 @@ async def use() -> None:
     async with listener as started:
         assert_type(started.status(), ListenerStatus)
     assert_type(install_sql(Watch("products", where={"status": ["a", None], "id": 1})), list[str])
-    assert_type(TtlCache[str, int](max_entries=1, ttl_seconds=1).get("a"), int | None)
+    assert_type(Store[str, int](max_entries=1, ttl=1).get("a"), int | None)
 
     title(1)  # type: ignore[arg-type]
     Shop().price()  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ from db_triggers.freshness.rounds import Rounds
 from db_triggers.listener.payload import parse
 from db_triggers.names import TableName
 from db_triggers.watches.catalog import Verdict
-from tests.support.simulation import Clock
+from tests.support.simulation import SERVER, Clock
 
 
 @pytest.fixture
@@ -65,6 +65,7 @@ def test_scopes_are_forgotten_only_by_counting_them_as_changed(freshness, table)
 
 
 def test_the_lease_runs_from_the_time_of_sending(freshness):
+    freshness.connected(SERVER)
     assert not freshness.leased()
     freshness.clock.now = 0.9
     freshness.renew(sent_at=0)

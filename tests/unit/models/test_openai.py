@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from retrieval import TtlCache
+from pgfresh.core.store import Store
 from retrieval.ingest.fitting import embed_whole
 from retrieval.models.openai import THINKING_TOKENS, OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import ModelError, TruncatedReplyError
@@ -138,7 +138,7 @@ async def test_one_text_that_is_too_large_costs_no_other_its_vector(server, embe
 
     server.reply = reply
     texts = ["one", "two", "long " * 150, "four", "five", "six"]
-    vectors = await embed_whole(CachedEmbedder(embedder, TtlCache(max_entries=9, ttl_seconds=9)), texts)
+    vectors = await embed_whole(CachedEmbedder(embedder, Store(max_entries=9, ttl=9)), texts)
     assert [int(vector.argmax()) for vector in vectors] == [np.argmax(word_vector(text)) for text in texts]
 
 
@@ -153,7 +153,7 @@ async def test_one_text_that_is_too_large_costs_no_other_its_vector(server, embe
 )
 async def test_queries_and_passages_each_get_their_prefix(server, name, options, sent):
     with closing(OpenAIEmbedder(name, base_url=server.url, **options)) as model:
-        embedder = CachedEmbedder(model, TtlCache(max_entries=9, ttl_seconds=9))
+        embedder = CachedEmbedder(model, Store(max_entries=9, ttl=9))
         await embedder.embed_query("a")
         await embedder.embed(["a"])
     assert [text for request in server.requests for text in request.body["input"]] == sent

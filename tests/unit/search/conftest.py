@@ -11,7 +11,8 @@ from db_triggers.freshness.generations import UNCHECKED, Freshness, Server
 from db_triggers.watches.catalog import Verdict
 from pgfresh import Listener
 from pgfresh.core.guard import Guard, Probe
-from retrieval import RetrievalService, TtlCache, Weights
+from pgfresh.core.store import Store
+from retrieval import RetrievalService, Weights
 from retrieval.repo import passages, search
 from retrieval.repo.gaps import GapRecorder
 from retrieval.repo.search import Candidate, Corpus, Proposal, Term
@@ -92,7 +93,7 @@ def clock():
 
 @pytest.fixture
 def cache(clock):
-    return TtlCache(max_entries=2, ttl_seconds=60, clock=clock)
+    return Store(max_entries=2, ttl=60, clock=clock)
 
 
 @pytest.fixture
