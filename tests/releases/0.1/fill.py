@@ -11,16 +11,31 @@ import tempfile
 from pathlib import Path
 
 import psycopg
-from program import PRODUCTS, Brief, Topics
 
-from pgfresh import Listener, cached, install_sql
+from pgfresh import Listener, Watch, cached, install_sql
 from retrieval import CacheKey, Document, KnowledgeBase, PgfreshError, Settings, Weights, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.graph import KnowledgeGraph
 
+PRODUCTS = Watch("products", columns=["price"], scope="id")
 HATS = Document("hats.md", "Hats", "A felt hat must dry slowly.")
 COATS = Document("coats.md", "Coats", "Brush a wool coat. [More](hats.md)", attributes={"season": "winter"})
 BOOTS = Document("boots.md", "Boots", "Wax boots in autumn.")
+
+
+class Topics:
+    name = "topics"
+
+    def embed(self, texts):
+        topics = (("coat", "jacket"), ("hat", "beret"), ("boot", "shoe"))
+        return [[0.01 + any(word in text.lower() for word in topic) for topic in topics] for text in texts]
+
+
+class Brief:
+    name = "brief"
+
+    def complete(self, system, user, *, max_tokens, temperature=0.0, json_schema=None):
+        return "On looking after clothes."
 
 
 async def keywords():
