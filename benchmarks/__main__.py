@@ -11,7 +11,7 @@ from retrieval.apps.local_postgres import throwaway_server
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="holds the folders that docs/benchmarks.md lists")
+    parser.add_argument("data", type=Path, help="holds the folders in docs/benchmarks/README.md")
     data = parser.parse_args().data.resolve()
     with throwaway_server() as server:
         # Embedded once, for the benchmarks that search it.
@@ -19,7 +19,7 @@ def main() -> int:
         runs = [
             *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
             *([name] for name in ("catch_up", "fleet", "log_size")),
-            ["wagtail_site", "--chart", ROOT / "docs" / "django.svg"],
+            ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],
             ["quality", data / "cmrc2018", "--target", "0.97"],

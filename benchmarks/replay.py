@@ -121,7 +121,7 @@ def plot(tallies: dict[float, Tally], total: int, path: Path) -> None:
 def main() -> int:
     parser = corpus.parser(__doc__)
     parser.add_argument("--seconds", type=int, default=90, help="of replayed time for each rate")
-    parser.add_argument("--chart", type=Path, default=ROOT / "docs" / "replay.svg")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs/benchmarks/replay.svg")
     arguments = parser.parse_args()
     texts = list(dict.fromkeys(corpus.queries(arguments.folder).values()))
     total, tallies = arguments.seconds * SEARCHES_A_SECOND, {}

@@ -26,7 +26,7 @@ _REMEDIES = {
     "does not exist": "Create it, or correct the database URL.",
 }
 _REMEDIES_BY_SQLSTATE = {
-    "42501": "Connect as the owner, or grant this role what docs/operations.md lists.",
+    "42501": "Connect as the owner, or grant this role what docs/how-to/cache/production.md lists.",
     "25006": "Connect to the primary.",
     "42P07": "Something else uses that name; use another schema or database.",
     "3F000": "Create the schema, or correct the search_path.",

@@ -9,7 +9,7 @@ MAX_TOP_K = 200
 
 
 class Settings(BaseSettings):
-    """Each field can also be set by its name in upper case. docs/settings.md describes them all."""
+    """Each field can also be set by its name in upper case. See docs/reference/search/settings.md."""
 
     model_config = SettingsConfigDict(
         env_file=".env",

@@ -1,4 +1,8 @@
-"""The README and the docs, run from top to bottom as a reader would. test_recipes.py runs recipes.md."""
+"""The README and the docs: their examples run, their links lead somewhere, and they list what is public.
+
+A new page needs nothing here, since its blocks are run with the names that `reader` gives. To test what
+they did, add a function under `@after`.
+"""
 
 import ast
 import asyncio
@@ -20,30 +24,108 @@ from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, declarative_base
 
-from pgfresh import Listener, cached
+from pgfresh import cached
 from pgfresh.cli import pgfresh
+from pgfresh.sqlalchemy import attach
 from retrieval import KnowledgeBase
 from retrieval.apps.demo.script import HANDBOOK
 from tests.support.knowledge import add, keys
+from tests.support.pages import blocks, build, commands, file_named_by, shell
 from tests.support.shop import connect
 from tests.support.urls import with_parts
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples" / "README.md"]
+DOCS = ROOT / "docs"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
 NOT_RUN = re.compile(r"\b(serve|mcp|demo|summarize)\b")
-ARTICLES = """
-    CREATE TABLE articles (id int PRIMARY KEY, title text, body text, status text, tenant text, updated date)
-"""
 
 
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-def commands(block):
-    """Each command, with the output that the page shows for it."""
-    return re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE)
+def code_of(page, *languages):
+    return [block for language, block in blocks(page.read_text()) if language in languages]
+
+
+PROJECTS = [ROOT / "README.md", *sorted(DOCS.glob("quickstart/*.md"))]
+# These add to the project that Django's quick start builds.
+DJANGO_PAGES = [
+    page
+    for page in PAGES
+    if page not in PROJECTS
+    and any(
+        (file_named_by(block) or "").startswith(("mysite/", "shop/")) for block in code_of(page, "python")
+    )
+]
+TESTING = DOCS / "how-to/cache/testing.md"  # test_recipes.py runs it
+GRANTS = DOCS / "how-to/search/production.md"
+GUIDES = [
+    page
+    for page in PAGES
+    if page not in (*PROJECTS, *DJANGO_PAGES, TESTING, GRANTS)
+    and (code_of(page, "python", "sql") or ("how-to" in page.parts and code_of(page, "console")))
+]
+
+
+def links(page):
+    """Each relative link, as the file that it leads to and its anchor."""
+    prose = re.sub(r"^```.*?^```|`[^`\n]+`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere_and_commands_parse(page):
+    for file, anchor in links(page):
+        assert file.exists(), file
+        assert not anchor or anchor in anchors(file), f"{name_of(file)}#{anchor}"
+    for line in re.findall(r"^\$ (?:uv run )?pgfresh (.*)", page.read_text(), re.MULTILINE):
+        command, words = pgfresh, shlex.split(line, comments=True)
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), words.pop(0))
+        command.make_context("pgfresh", words)
+
+
+def test_the_index_lists_every_page():
+    index = DOCS / "README.md"
+    assert set(DOCS.rglob("*.md")) - {file for file, _ in links(index)} == {index}
+
+
+def test_the_pages_that_the_code_names_exist():
+    packages = ("benchmarks", "db_triggers", "examples", "pgfresh", "retrieval")
+    files = [ROOT / ".env.example", *(file for name in packages for file in (ROOT / name).rglob("*.py"))]
+    named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert named
+    assert {path for path in named if not (ROOT / path).exists()} == set()
+
+
+@pytest.mark.parametrize("page", [page for page in PROJECTS if page.stem != "django"], ids=name_of)
+def test_a_reader_can_follow_it_from_an_empty_folder(page, tmp_path, dsn, monkeypatch):
+    monkeypatch.setenv("RETRIEVAL_EMBEDDING_MODEL", "none")
+    assert build(page, tmp_path, dsn)
+
+
+def test_the_django_quick_start_and_the_pages_that_add_to_it(tmp_path, dsn):
+    for page in (DOCS / "quickstart/django.md", *DJANGO_PAGES):
+        build(page, tmp_path, dsn)
+    (tmp_path / "use.py").write_text(
+        "from django.db import connection\n"
+        "from shop.prices import prices\n"
+        "seen = {prices()['tea'] for _ in range(500)}\n"
+        "print(connection.Database.__name__, seen, prices.stats()['hits'] > 0)"
+    )
+    printed = shell('python manage.py shell -v0 -c "import use" 2>log', tmp_path, dsn)
+    assert printed == "psycopg2 {475} True\n"
+    assert "shop_product" in (tmp_path / "log").read_text()  # the LOGGING of the reference
 
 
 def run_pgfresh(line):
@@ -52,68 +134,64 @@ def run_pgfresh(line):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere_and_commands_parse(page):
-    prose = re.sub(r"`[^`\n]+`", "", page.read_text())
-    for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]*))?\)", prose):
-        file = page.parent / target if target else page
-        assert file.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
-    for line in re.findall(r"^\$ (?:uv run )?pgfresh (.*)", page.read_text(), re.MULTILINE):
-        command, words = pgfresh, shlex.split(line, comments=True)
-        while isinstance(command, click.Group):
-            command = command.get_command(click.Context(command), words.pop(0))
-        command.make_context("pgfresh", words)
-
-
 @pytest.fixture
-def reader(kb_dsn, sql, tmp_path, monkeypatch):
-    """A folder with a handbook, a database with products, and the names that examples take for granted."""
+def reader(page, kb_dsn, sql, tmp_path, monkeypatch):
+    """A folder with a handbook, a database with a shop, and the names that examples take for granted."""
     shutil.copytree(HANDBOOK, tmp_path / "handbook")
     sql.execute("""
         CREATE TABLE products (sku text, name text, price int, shop_id int, status text, deleted_at date);
-        INSERT INTO products (sku, price) VALUES ('tea', 450)
+        INSERT INTO products (sku, price, shop_id) VALUES ('tea', 450, 1);
+        CREATE TABLE orders (id int, customer_id int);
+        CREATE TABLE order_lines (LIKE orders);
+        CREATE TABLE articles (
+            id int PRIMARY KEY, title text, body text, status text, tenant text, updated date
+        );
+        INSERT INTO articles VALUES (1, 'Refunds', 'They take a week.', 'published')
     """)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DATABASE_URL", kb_dsn)
     monkeypatch.setattr(prometheus_client, "REGISTRY", prometheus_client.CollectorRegistry())
-    listener = Listener(kb_dsn)
+    if page.stem not in ("files", "semantic-cache", "sql"):  # those bring their own text, and need a model
+        monkeypatch.setenv("RETRIEVAL_EMBEDDING_MODEL", "none")
+        if page.parent.name == "search":
+            run_pgfresh("pgfresh ingest handbook --publish")
+    if page.parent.name == "cache" and page.stem != "watch-tables":
+        run_pgfresh("pgfresh install products --via log --scope shop_id")
+    engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"))
+    cache = attach(engine)
 
-    @cached(listener, "products")
+    @cached(cache.listener, "products")
     def price(): ...
 
-    @cached(listener, "products")
+    @cached(cache.listener, "products")
     def stock(): ...
 
     async def extract(text):
         return text.split()
 
-    names = {
-        "listener": listener,
-        "price": price,
-        "stock": stock,
-        "extract": extract,
-        "text": "Sixteen weeks",
-    }
-    names |= {"Base": declarative_base(), "user_agrees": bool}
+    names = {"sql": sql, "dsn": kb_dsn, "engine": engine, "cache": cache, "listener": cache.listener}
+    names |= {"price": price, "stock": stock, "Base": declarative_base(), "user_agrees": bool}
+    names |= {"extract": extract, "text": "Sixteen weeks", "model": str}
+    if page.stem == "frameworks":
+        names["llm"] = import_module("llama_index.core.llms").MockLLM()
     yield names
-    names["listener"].close()
+    if "knowledge" in names:
+        names["knowledge"].close()
+    cache.detach()
+    engine.dispose()
 
 
-def follow(name, names, sql, dsn):
+def follow(page, names):
     async def run(code):
         async with KnowledgeBase() as names["kb"]:
             if inspect.iscoroutine(pending := eval(code, names)):
                 await pending
 
-    for language, block in blocks(ROOT / name):
+    for language, block in blocks(page.read_text()):
         if language == "python":
-            source = block.replace("postgresql://localhost/shop", dsn)
-            asyncio.run(run(compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
+            asyncio.run(run(compile(block, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
         elif language == "sql":
-            sql.execute(block)
+            names["sql"].execute(block)
         for line, shown in commands(block) if language == "console" else ():
             if line.startswith(("echo ", "printf ")):
                 subprocess.run(line, shell=True, check=True)
@@ -122,113 +200,131 @@ def follow(name, names, sql, dsn):
                 assert not shown or printed == shown, line
 
 
-def in_a_session(dsn, *calls):
+CHECKS = {}
+
+
+def after(page):
+    """Has a function check what the page's examples did. Its parameters name the variables that it wants."""
+    assert DOCS / page in GUIDES
+    return lambda check: CHECKS.setdefault(DOCS / page, check)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=name_of)
+def test_its_examples_work(page, reader):
+    follow(page, reader)
+    if check := CHECKS.get(page):
+        check(*(reader[name] for name in inspect.signature(check).parameters))
+
+
+def in_a_session(engine, call):
+    with Session(engine) as session:
+        return call(session)
+
+
+def in_an_async_session(dsn, call):
     async def run():
         engine = create_async_engine(dsn.replace("postgresql:", "postgresql+asyncpg:"), poolclass=NullPool)
         async with AsyncSession(engine) as session:
-            return [await call(session) for call in calls]
+            return await call(session)
 
     return asyncio.run(run())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/your-tables.md"])
-def test_the_ten_line_example_caches(reader, sql, kb_dsn, page):
-    run_pgfresh("pgfresh install products")
-    sql.execute(ARTICLES)
-    engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
-    reader |= {"INSTALLED_APPS": [], "engine": engine}
-    follow(page, reader, sql, kb_dsn)
-    assert in_a_session(kb_dsn, *[lambda session: reader["price"](session, "tea")] * 2) == [450, 450]
-    assert reader["price"].stats()["hits"] == 1
-    if page == "README.md":
-        assert "Parental leave is" in reader["outcome"].context
-        reader["cache"].detach()
+def assert_hits_with(expected, function, call):
+    def has_hit():
+        assert call() == expected
+        return function.stats()["hits"]
+
+    wait_until(has_hit)
 
 
-def test_queries(reader, sql, kb_dsn):
-    run_pgfresh("pgfresh install products --via log")
-    follow("docs/queries.md", reader, sql, kb_dsn)
-    try:
-        reader["cache"].listener.start()
-        for _ in range(2):
-            with Session(reader["engine"]) as session:
-                assert reader["menu"](session) == ["tea"]
-        assert reader["menu"].stats()["hits"] == 1
-    finally:
-        reader["cache"].detach()
-        reader["engine"].dispose()
+@after("how-to/cache/functions.md")
+def each_function_is_cached(engine, dsn, menu, price, shop_menu):
+    assert_hits_with(["tea"], menu, lambda: in_a_session(engine, menu))
+    assert_hits_with(450, price, lambda: in_an_async_session(dsn, lambda session: price(session, "tea")))
+    assert_hits_with(["tea"], shop_menu, lambda: in_a_session(engine, lambda session: shop_menu(session, 1)))
 
 
-def test_watches(reader, sql, kb_dsn):
-    sql.execute("CREATE TABLE orders (id int, customer_id int); CREATE TABLE order_lines (LIKE orders)")
-    follow("docs/watches.md", reader, sql, kb_dsn)
-    engine = create_engine(kb_dsn.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+@after("how-to/cache/tenants.md")
+def each_shop_gets_its_own_menu(engine, menu, current_shop):
+    current_shop.set(1)
+    assert_hits_with(["tea"], menu, lambda: in_a_session(engine, menu))
+    current_shop.set(2)
+    assert in_a_session(engine, menu) == []
+
+
+@after("how-to/cache/standbys.md")
+def the_function_is_cached(sql, price):
+    assert_hits_with((450,), price, lambda: price(sql, "tea"))
+
+
+@after("how-to/cache/migrations.md")
+def the_migration_goes_both_ways(engine, sql, upgrade, downgrade):
     with engine.begin() as connection, Operations.context(MigrationContext.configure(connection)):
-        reader["upgrade"]()
-        reader["downgrade"]()
+        upgrade()
+        downgrade()
     assert not sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'products'::regclass").fetchall()
 
 
-def test_search_and_its_caches(reader, sql, kb_dsn):
-    run_pgfresh("pgfresh ingest handbook --publish")
-    follow("docs/search.md", reader, sql, kb_dsn)
-    [outcome] = in_a_session(kb_dsn, lambda session: reader["answer"](session, "bicycle racks or hotels"))
-    assert keys(outcome) == ["expenses.md"]
-    follow("docs/caching.md", reader, sql, kb_dsn)
-    follow("docs/languages.md", reader, sql, kb_dsn)
+@after("how-to/cache/monitoring.md")
+@after("reference/search/http.md")
+def hits_are_exported():
+    assert b"pgfresh_cache_hits_total" in prometheus_client.generate_latest(prometheus_client.REGISTRY)
 
 
-def test_ingestion(reader, sql, kb_dsn):
-    follow("docs/ingestion.md", reader, sql, kb_dsn)
-    assert (reader["report"].unchanged, reader["value"], reader["miss"]) == (
-        6,
-        ["Sixteen", "weeks"],
-        "no entry",
-    )
+@after("how-to/search/answer.md")
+def the_passage_is_found(outcome):
+    assert "Parental leave is" in outcome.context
 
 
-def test_sources(reader, sql, kb_dsn):
-    sql.execute(f"{ARTICLES}; INSERT INTO articles VALUES (1, 'Refunds', 'They take a week.', 'published')")
-    [(_, commands_block), (_, program)] = blocks(ROOT / "docs/sources.md")
-    assert "articles/1" in [run_pgfresh(line) for line, _ in commands(commands_block)][-1]
-    run_pgfresh("pgfresh source remove articles")
-    exec(program, reader)
-    assert "1 document" in run_pgfresh("pgfresh source list")
+@after("how-to/search/sessions.md")
+def the_session_is_searched(dsn, answer):
+    assert keys(in_an_async_session(dsn, lambda session: answer(session, "hotels"))) == ["expenses.md"]
 
 
-def test_the_graph(reader, sql, kb_dsn):
-    follow("docs/graph.md", reader, sql, kb_dsn)
-    assert reader["answer"].values == ("Oslo",)
+@after("how-to/search/files.md")
+def nothing_is_stored_twice(report):
+    assert report.unchanged == 6
 
 
-def test_tenants(reader, sql, kb_dsn):
-    follow("docs/tenants.md", reader, sql, kb_dsn)
+@after("how-to/search/derived.md")
+def the_step_is_computed(value, miss):
+    assert (value, miss) == (["Sixteen", "weeks"], "no entry")
 
+
+@after("how-to/search/tables.md")
+def the_row_is_found():
+    assert "articles/1" in run_pgfresh("pgfresh search refunds")
+
+
+@after("how-to/search/graph.md")
+def the_question_is_answered(answer):
+    assert answer.values == ("Oslo",)
+
+
+@after("how-to/search/tenants.md")
+def the_tenant_gets_its_own_answer(answer):
     async def ask():
         async with KnowledgeBase() as kb:
-            return await reader["answer"](kb, "globex", "refunds")
+            return await answer(kb, "globex", "refunds")
 
     assert "a month" in asyncio.run(ask())
 
 
-def test_frameworks(reader, sql, kb_dsn):
-    run_pgfresh("pgfresh ingest handbook --publish")
-    reader |= {"model": str, "llm": import_module("llama_index.core.llms").MockLLM()}
-    try:
-        follow("docs/frameworks.md", reader, sql, kb_dsn)
-    finally:
-        reader["knowledge"].close()
-    for name in ("context", "answer", "response"):
-        assert "Parental leave is" in str(reader[name])
+@after("how-to/search/sync.md")
+def the_context_has_the_passage(context):
+    assert "Parental leave is" in context
 
 
-def test_metrics(reader, sql, kb_dsn):
-    follow("docs/serving.md", reader, sql, kb_dsn)
-    assert b"pgfresh_cache_hits_total" in prometheus_client.generate_latest(reader["REGISTRY"])
+@after("how-to/search/frameworks.md")
+def both_prompts_have_the_passage(answer, response):
+    assert "Parental leave is" in str(answer)
+    assert "Parental leave is" in str(response)
 
 
 async def test_the_documented_grants_are_enough(make_kb, sql, kb_dsn, databases):
-    [(_, grants)] = blocks(ROOT / "docs/operations.md")
+    assert not code_of(GRANTS, "python")  # nothing would run it
+    [grants] = code_of(GRANTS, "sql")
     # Two roles that every server has, and that have no rights on tables.
     sql.execute(grants.replace("searcher", "pg_monitor").replace("editor", "pg_signal_backend"))
     superuser = databases.as_superuser(kb_dsn)

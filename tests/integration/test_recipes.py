@@ -1,4 +1,4 @@
-"""The code blocks of docs/recipes.md and the released Django recipe, put into small projects and run."""
+"""The code blocks of the testing guide and the released Django recipe, put into small projects and run."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from urllib.request import urlopen
 from pgfresh import Watch, install_sql
 from tests.support.waiting import wait_until
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/how-to/cache/testing.md").read_text()
 # Each block names its file in its first line.
 BLOCKS = dict(re.findall(r"```python\n# (.+?)\n(.*?)```", PAGE, re.DOTALL))
 

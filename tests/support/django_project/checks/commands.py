@@ -2,9 +2,7 @@
 
 import io
 import os
-import re
 from contextlib import redirect_stderr
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -21,7 +19,6 @@ from db_triggers.watches import catalog, installation
 from db_triggers.watches.watch import scope_columns
 from pgfresh import Watch, install_sql, uninstall_sql
 from pgfresh.django import watches
-from pgfresh.django.options import read_options
 
 
 def manage(*arguments, **options):
@@ -150,21 +147,6 @@ def test_a_locked_table_does_not_fail_migrate(sql, monkeypatch):
     assert "CommandError" in doctor
     assert "Installed the watch of public.shop_maker" in manage("pgfresh", "install", database="default")
     assert "CommandError" not in manage("pgfresh", "doctor", database="default")
-
-
-def test_the_code_in_the_docs():
-    page, names = (Path(__file__).parents[4] / "docs" / "django.md").read_text(), {"INSTALLED_APPS": []}
-    *blocks, driver = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    for block in blocks:
-        exec(block, names)
-    assert [names["prices"](1) for _ in range(4)] == [{1: 450}] * 4
-    assert names["prices"].stats()["hits"] > 0
-    assert "pgfresh.queries" in names["LOGGING"]["loggers"]
-    with override_settings(PGFRESH=names["PGFRESH"]):
-        assert read_options().exclude
-    # The project's settings choose psycopg2 in the same way.
-    project = Path(__file__).parents[1].joinpath("settings.py").read_text()
-    assert all(line in project for line in driver.splitlines())
 
 
 def test_status():
