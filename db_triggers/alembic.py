@@ -3,7 +3,8 @@
 Importing this module adds `op.install_watch` and `op.uninstall_watch`.
 """
 
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from alembic import util
@@ -11,15 +12,17 @@ from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations import MigrateOperation, Operations
 from alembic.operations.ops import DropTableOp, UpgradeOps
-from sqlalchemy import Connection, MetaData, text
+from sqlalchemy import MetaData
 
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from db_triggers.watches import catalog
-from db_triggers.watches.ddl import install_sql, uninstall_sql
+from db_triggers.watches import catalog, ddl
+from db_triggers.watches.installation import LOCK_TIMEOUT, Installer, UnwatchableError, lacking
 from db_triggers.watches.watch import Value, Via, Watch, on_table, source_arguments
 
 __all__ = ["declare"]
+
+logger = logging.getLogger("alembic.pgfresh")
 
 _DECLARED = "pgfresh.watches"
 # From Alembic 1.18 on, a comparator of ours would otherwise run before the tables have been compared.
@@ -59,6 +62,13 @@ class InstallWatchOp(MigrateOperation):
         return "install_watch", self.watch
 
 
+class _MendWatchOp(InstallWatchOp):
+    """Installs the watch that the table has already, so going back leaves it there."""
+
+    def reverse(self) -> MigrateOperation:
+        return self
+
+
 @Operations.register_operation("uninstall_watch")
 class UninstallWatchOp(MigrateOperation):
     def __init__(self, watch: Watch) -> None:
@@ -78,14 +88,24 @@ class UninstallWatchOp(MigrateOperation):
 
 @Operations.implementation_for(InstallWatchOp)
 def _install(operations: Operations, operation: InstallWatchOp) -> None:
-    for statement in install_sql(operation.watch):
-        operations.execute(statement.replace(":", r"\:"))
+    watch = operation.watch
+    _change(operations, lambda installer: installer.install(watch, replace=True), ddl.install_sql(watch))
 
 
 @Operations.implementation_for(UninstallWatchOp)
 def _uninstall(operations: Operations, operation: UninstallWatchOp) -> None:
-    for statement in uninstall_sql(operation.watch):
-        operations.execute(statement.replace(":", r"\:"))
+    table = operation.watch.table
+    _change(operations, lambda installer: installer.uninstall(table), ddl.uninstall_sql(table))
+
+
+def _change(operations: Operations, online: Callable[[Installer], object], offline: list[str]) -> None:
+    if operations.get_context().as_sql:
+        operations.execute(ddl.with_lock_timeout(offline, LOCK_TIMEOUT).replace(":", r"\:"))
+        return
+    try:
+        online(Installer.over_sqlalchemy(operations.get_bind()))
+    except UnwatchableError as error:  # it may have become a partition or a hypertable since autogenerate
+        logger.warning("%s", error)
 
 
 @renderers.dispatch_for(InstallWatchOp)
@@ -119,23 +139,28 @@ def _compare(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> 
     modelled = [TableName(table.schema, table.name) for table in context.sorted_tables]
 
     names = list(dict.fromkeys([*declared, *modelled, *dropped]))
-    seen = set()
-    for name, family in zip(names, _inspect(context.connection, names), strict=True):
+    seen, inheriting = set(), set()
+    for name, family in zip(names, Installer.over_sqlalchemy(context.connection).inspect(names), strict=True):
         wanted, relation = declared.get(name), family[0] if family else None
         if relation is not None:
-            if relation.oid in seen or relation.partition:  # the same table under another spelling
+            # It may be the same table under another spelling, or have the watch of a declared parent.
+            if relation.oid in seen or relation.partition or (relation.oid in inheriting and not wanted):
                 continue
             seen.add(relation.oid)
             if wanted and (problem := catalog.unwatchable(family)):
-                raise InputError(problem)
-            if wanted and not catalog.trigger_fault(relation, on_table(wanted, relation.table), exactly=True):
-                continue
+                if not any(member.extension for member in family):
+                    raise InputError(problem)
+                logger.warning("%s", problem)
+                wanted = None
+            if wanted:
+                inheriting |= {member.oid for member in family}
+                if not lacking(wanted, family):
+                    continue
+                if relation.watch == on_table(wanted, relation.table):
+                    upgrade.ops.append(_MendWatchOp(wanted))
+                    continue
             # Out before other changes and in after them, as WHEN pins the columns that it names.
             if relation.watch:
                 upgrade.ops.insert(0, UninstallWatchOp(on_table(relation.watch, name)))
         if wanted:
             upgrade.ops.append(InstallWatchOp(wanted))
-
-
-def _inspect(connection: Connection, names: list[TableName]) -> list[list[catalog.Relation]]:
-    return catalog.families(len(names), connection.execute(text(catalog.inspect_sql(names))))

@@ -1,16 +1,25 @@
 """Caches a SQLAlchemy engine's queries, in one line: `pgfresh.sqlalchemy.attach(engine)`."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from pgfresh.extras import require_extra
+
+require_extra("sqlalchemy", "pgfresh.sqlalchemy")
+
 from sqlalchemy import CHAR, Column, Connection, Engine, Enum, Integer, MetaData, String, TypeDecorator, Uuid
 
-from db_triggers.errors import InputError
+from db_triggers.errors import InputError, PgfreshError
 from db_triggers.listener.api import Listener
-from db_triggers.watches.watch import Watch
+from db_triggers.names import TableName
+from db_triggers.watches import models
+from db_triggers.watches.installation import Installer
+from db_triggers.watches.watch import Watch, install_command
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
-from pgfresh.queries.installing import install_missing, log_watch
 from pgfresh.queries.sqlalchemy_hooks import Hooks
 from pgfresh.tables import tables_of
 
@@ -18,6 +27,8 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 __all__ = ["QueryCache", "attach", "declare", "install"]
+
+logger = logging.getLogger("pgfresh")
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 _attached: WeakSet[object] = WeakSet()
@@ -91,7 +102,7 @@ def declare(metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch
     """
     from db_triggers import alembic  # importing it extends Alembic, which only those who use that want
 
-    watches = _watches(metadata, exclude)
+    watches = [models.key_watch(*table) for table in _keys(metadata, exclude).items()]
     alembic.declare(metadata, *watches)
     return watches
 
@@ -99,25 +110,40 @@ def declare(metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch
 def install(bind: Engine | Connection, metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch]:
     """Installs those watches now, on each table that exists and has none, and returns them.
 
+    A watch that is already there is mended if need be, and never replaced.
     With an async connection: `await connection.run_sync(install, metadata)`.
     """
-    if isinstance(bind, Engine):
-        with bind.begin() as connection:
-            return install(connection, metadata, exclude=exclude)
-    if not isinstance(bind, Connection):
+    if not isinstance(bind, Engine | Connection):
         raise InputError(
             f"install takes an Engine or a Connection, not {type(bind).__name__}. "
             "With an async one, write: await connection.run_sync(install, metadata)"
         )
+    keys = _keys(metadata, exclude)
+    with bind.connect() if isinstance(bind, Engine) else nullcontext(bind) as connection:
+        installer = Installer.over_sqlalchemy(connection, committing=connection is not bind)
+        outcome = models.follow(installer, keys)
+        tables = {
+            name: family[0]
+            for name, family in zip(keys, installer.inspect(list(keys)), strict=True)
+            if family
+        }
+    # An application that only failed to mend a watch can still start.
+    if {t.table for t in tables.values() if not t.watch} & set(chain(*outcome.failures.values())):
+        raise PgfreshError(" ".join(outcome.failure_lines()) + " Mend that, and install again.")
+    for line in (*outcome.skipped, *outcome.failure_lines()):
+        logger.warning("%s", line)
+    for name, table in tables.items():
+        if (watch := table.watch) and (watch.via != "log" or watch.where or watch.columns):
+            logger.warning(
+                "Queries over %s are not cached, as its watch is %r. To change that, run: %s",
+                watch.table,
+                watch,
+                install_command(models.key_watch(name, keys[name])),
+            )
+    return outcome.installed
 
-    def execute(sql: str) -> Iterable[Any]:
-        result = bind.exec_driver_sql(sql, execution_options={"no_parameters": True})
-        return result.all() if result.returns_rows else ()
 
-    return install_missing(execute, _watches(metadata, exclude))
-
-
-def _watches(metadata: MetaData, exclude: Iterable[object]) -> list[Watch]:
+def _keys(metadata: MetaData, exclude: Iterable[object]) -> dict[TableName, list[str]]:
     if not isinstance(metadata, MetaData):
         raise InputError(f"Expected a MetaData, such as Base.metadata, not {metadata!r:.60}.")
     tables = {tables_of(table)[0]: table for table in metadata.tables.values()}
@@ -126,12 +152,12 @@ def _watches(metadata: MetaData, exclude: Iterable[object]) -> list[Watch]:
     }
     if unknown := sorted(map(str, left_out - tables.keys())):
         raise InputError(f"exclude names {', '.join(unknown)}, which the metadata does not have.")
-    watches = []
+    found = {}
     for name, table in tables.items():
         if name not in left_out and not getattr(table, "is_view", False):
             keys = [*table.primary_key, *(column for column in table.columns if column.foreign_keys)]
-            watches.append(log_watch(name, (str(column.name) for column in keys if _can_scope(column))))
-    return watches
+            found[name] = [str(column.name) for column in keys if _can_scope(column)]
+    return found
 
 
 def _can_scope(column: Column[Any]) -> bool:

@@ -1,6 +1,7 @@
 """Decides from the catalog whether every write to a table will be heard."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -46,6 +47,8 @@ class Relation:
     """It is the "named" relation, the "child" of another, or "read" by a view."""
     parents: list[int]
     log: dict[str, str] | None
+    extension: str | None = None
+    """The extension that keeps its rows elsewhere, if any."""
 
     @property
     def table(self) -> TableName:
@@ -119,9 +122,7 @@ def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) 
         return Verdict(missing, reason=Reason.NO_TABLE)
     root = family[0]
     watches = [watch for member in family if (watch := member.watch)]
-    problems = (
-        _problem(_lineage(table, family), "log" if pooled else "notify") for table in _sources(family)
-    )
+    problems = (_problem(lineage(table, family), "log" if pooled else "notify") for table in _sources(family))
     unheard = ((Reason.UNSOUND, _unheard(watch)) for watch in watches if pooled and watch.via == "notify")
     reason, problem = next(filter(None, chain(problems, unheard)), (None, None))
     return Verdict(
@@ -132,14 +133,23 @@ def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) 
         schema=root.schema,
         relations=frozenset(f"{member.schema}.{member.name}" for member in family),
         oids=frozenset(member.oid for member in family),
-        scope_types={
-            column: (root.columns or {}).get(column)
-            for column in (scope_columns(root.watch) if root.watch else ())
-            if all(column in scope_columns(watch) for watch in watches)
-        },
+        scope_types=_scope_types(root, watches),
         row_security=any(member.row_security for member in family if member.role != "child"),
         ways=frozenset(watch.via for watch in watches if not pooled or watch.via == "log"),
     )
+
+
+def _scope_types(root: Relation, watches: Sequence[Watch]) -> dict[str, str | None]:
+    types = root.columns or {}
+    # The log's trigger compares all old and new scopes at once. If one column has a nondeterministic
+    # collation, that takes 'Ops' and 'ops' in another for the same, and the old value is not logged.
+    if any(w.via == "log" and None in map(types.get, scope_columns(w)) for w in watches):
+        return {}
+    return {
+        column: types.get(column)
+        for column in (scope_columns(root.watch) if root.watch else ())
+        if all(column in scope_columns(watch) for watch in watches)
+    }
 
 
 def _unheard(watch: Watch) -> str:
@@ -157,7 +167,7 @@ def _sources(family: Sequence[Relation]) -> list[Relation]:
     return [member for member in family if member.role == "read" and member.kind not in ("v", "c")]
 
 
-def _lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
+def lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
     """The table and then its descendants."""
     found = {table.oid: table}
     while children := [m for m in family if m.oid not in found and not found.keys().isdisjoint(m.parents)]:
@@ -165,13 +175,13 @@ def _lineage(table: Relation, family: Sequence[Relation]) -> list[Relation]:
     return list(found.values())
 
 
-def _problem(lineage: Sequence[Relation], via: Via) -> tuple[Reason, str] | None:
-    if lineage[0].kind == "m":  # it changes only by REFRESH, which the fingerprint shows
+def _problem(tables: Sequence[Relation], via: Via) -> tuple[Reason, str] | None:
+    if tables[0].kind == "m":  # it changes only by REFRESH, which the fingerprint shows
         return None
-    if problem := unwatchable(lineage):
+    if problem := unwatchable(tables):
         return Reason.UNWATCHABLE, problem
-    if problem := _unwatched(lineage, via):
-        return Reason.UNSOUND if lineage[0].triggers else Reason.NO_WATCH, problem
+    if problem := _unwatched(tables, via):
+        return Reason.UNSOUND if tables[0].triggers else Reason.NO_WATCH, problem
     return None
 
 
@@ -196,6 +206,12 @@ def unwatchable(family: Sequence[Relation]) -> str | None:
         if member.kind not in ("r", "p"):
             what = "a foreign table" if member.kind == "f" else "not a table"
             return f"{member.table} is {what}, so no trigger sees its changes. Do not cache over it."
+        if member.extension:
+            remedy = f"Run: pgfresh uninstall {shlex.quote(str(root.table))}" if root.triggers else ""
+            return (
+                f"{member.table} is managed by {member.extension}, which keeps its rows where a watch "
+                f"cannot follow them. {remedy or 'It is left uncached.'}"
+            )
     return None
 
 

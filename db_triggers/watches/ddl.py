@@ -1,7 +1,7 @@
 """The statements that create and remove a watch's triggers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from db_triggers.names import TableName, dollar_quoted, identifier, literal
@@ -11,6 +11,7 @@ from db_triggers.watches.watch import Watch, compared_columns, encode_filter, sc
 FUNCTION = "pgfresh_notify_v1"
 # Listeners trust only a function with this very code, so a change needs a new name and file.
 FUNCTION_SOURCE = "\n" + sql.read("notify_v1")
+_NOT_CODE = "'--.*|[[:space:]]'"
 TRIGGERS = {event: f"pgfresh_{event.lower()}" for event in ("INSERT", "UPDATE", "DELETE", "TRUNCATE")}
 
 
@@ -36,6 +37,20 @@ def uninstall_sql(watch: Watch | str) -> list[str]:
     ]
 
 
+def comment_sql(table: TableName, comment: str) -> str:
+    return f"COMMENT ON TRIGGER {TRIGGERS['INSERT']} ON {table.sql} IS {literal(comment)}"
+
+
+def with_lock_timeout(statements: Iterable[str], seconds: float) -> str:
+    """One statement that runs them all. While DDL waits for a lock, every other writer waits behind it."""
+    return "DO " + dollar_quoted(
+        "\nDECLARE theirs text := pg_catalog.current_setting('lock_timeout');\nBEGIN\n"
+        f"SET LOCAL lock_timeout = {max(1, round(seconds * 1000))};\n"
+        + "".join(f"{statement};\n" for statement in statements)
+        + "PERFORM pg_catalog.set_config('lock_timeout', theirs, true);\nEND\n"
+    )
+
+
 def is_our_function(source: str, watch: Watch) -> bool:
     expected = log_ddl.trigger_source(scope_columns(watch)) if watch.via == "log" else FUNCTION_SOURCE
     # A migration tool or a checkout may have changed indentation or line endings, or dropped comments.
@@ -55,7 +70,9 @@ def function_sql(schema: str | None) -> str:
 DECLARE source text := $pgfresh${FUNCTION_SOURCE}$pgfresh$;
 BEGIN
 IF NOT EXISTS (SELECT FROM pg_catalog.pg_proc
-               WHERE oid = pg_catalog.to_regprocedure({literal(signature)}) AND prosrc = source) THEN
+               WHERE oid = pg_catalog.to_regprocedure({literal(signature)})
+                 AND pg_catalog.regexp_replace(prosrc, {_NOT_CODE}, '', 'gn')
+                   = pg_catalog.regexp_replace(source, {_NOT_CODE}, '', 'gn')) THEN
     EXECUTE {literal(create)} || pg_catalog.quote_literal(source);
 END IF;
 EXCEPTION WHEN unique_violation THEN

@@ -1,13 +1,18 @@
-"""Installs and removes watches on a live database, taking no lock that it does not need."""
+"""Installs and removes watches on a live database, taking no lock that it does not need.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+Every entry point comes here, with its own connection: that has the role, the `search_path` and the
+transaction in which the tables were made.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Self
 
 import psycopg
 
 from db_triggers.errors import InputError, PgfreshError, first_line
-from db_triggers.names import TableName, identifier
+from db_triggers.names import TableName
 from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.catalog import Relation
 from db_triggers.watches.watch import Watch, covers, install_command, on_table, scope_columns
@@ -18,56 +23,160 @@ LOCK_TIMEOUT = 3.0
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshW")
 
 
+class UnwatchableError(InputError):
+    """The name is not that of a table which can have a watch of its own."""
+
+
+class ChangeError(PgfreshError):
+    """The database refused a change. `cause` says why without naming the table or a command's option."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Installer:
+    """`execute` runs a statement that has no parameters, and gives its rows, if any.
+
+    `atomic` opens a transaction, or a savepoint inside the caller's.
+    """
+
+    def __init__(
+        self,
+        execute: Callable[[str], Iterable[Any]],
+        atomic: Callable[[], AbstractContextManager[object]],
+        lock_timeout: float | None = None,
+    ) -> None:
+        self.execute = execute
+        self._atomic = atomic
+        self._lock_timeout = lock_timeout or LOCK_TIMEOUT
+
+    @classmethod
+    def over_psycopg(cls, connection: Connection, lock_timeout: float | None = None) -> Self:
+        def execute(sql: str) -> Iterable[Any]:
+            cursor = connection.execute(sql.encode())
+            return cursor.fetchall() if cursor.description else ()
+
+        return cls(execute, connection.transaction, lock_timeout)
+
+    @classmethod
+    def over_sqlalchemy(cls, connection: Any, *, committing: bool = False) -> Self:
+        """With `committing`, each change is a transaction of its own. Otherwise the caller commits."""
+
+        def execute(sql: str) -> Iterable[Any]:
+            result = connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+            return result.all() if result.returns_rows else ()
+
+        if committing:
+            return cls(execute, connection.begin)
+        autocommit = connection.connection.dbapi_connection.autocommit  # where SAVEPOINT would fail
+        return cls(execute, nullcontext if autocommit else connection.begin_nested)
+
+    def inspect(self, names: Sequence[TableName]) -> list[list[Relation]]:
+        with self._atomic():
+            return catalog.families(len(names), self.execute(catalog.inspect_sql(names)))
+
+    def install(self, watch: Watch, *, replace: bool = False, comment: str | None = None) -> bool:
+        """Returns whether anything had to change. `comment` is left on the table's INSERT trigger."""
+        name = TableName.parse(watch.table)
+        with self._changing(name) as family:
+            _check(watch, family)
+            statements = []
+            for member in lacking(watch, family):
+                if member.watch and not replace and not covers(watch, member.watch):
+                    raise InputError(
+                        f"{member.table} has a wider watch ({install_command(member.watch)}), and functions "
+                        "that rely on it would go stale. Add --replace if none does."
+                    )
+                statements += ddl.install_sql(on_table(watch, member.table))
+                if comment and member is family[0]:
+                    statements.append(ddl.comment_sql(member.table, comment))
+            if statements:
+                self._run([*statements, log_ddl.uninstall_sql()])  # what the earlier watch alone used
+            return bool(statements)
+
+    def uninstall(self, table: str) -> bool:
+        """Returns whether there was a watch to remove."""
+        with self._changing(TableName.parse(table)) as family:
+            watched = [member for member in _owners(family) if member.triggers]
+            if watched:
+                self._run([each for member in watched for each in ddl.uninstall_sql(str(member.table))])
+            return bool(watched)
+
+    def _run(self, statements: Iterable[str]) -> None:
+        self.execute(ddl.with_lock_timeout(statements, self._lock_timeout))
+
+    @contextmanager
+    def _changing(self, name: TableName) -> Iterator[list[Relation]]:
+        """A transaction in which no other installer runs. It gives the table and its descendants."""
+        try:
+            with self._atomic():
+                self.execute(f"SELECT pg_catalog.pg_advisory_xact_lock({_ADVISORY_LOCK})::text")
+                [family] = catalog.families(1, self.execute(catalog.inspect_sql([name])))
+                if not family:
+                    raise InputError(
+                        f"There is no table {name}. Name it as in SQL, with its schema if need be: "
+                        'shop."Order Items".'
+                    )
+                if family[0].partition:
+                    raise UnwatchableError(
+                        f"{name} is a partition. Name its partitioned table, whose watch covers it."
+                    )
+                yield family
+        except Exception as error:
+            # Django and SQLAlchemy wrap the driver's error.
+            raised = error.__cause__ or error
+            if code := getattr(raised, "sqlstate", None) or getattr(raised, "pgcode", None):
+                raise self._explained(name, code, first_line(raised)) from None
+            raise
+
+    def _explained(self, name: TableName, code: str, said: str) -> PgfreshError:
+        if code == "55P03":  # lock_not_available
+            seconds = f"{self._lock_timeout:g} s"
+            return ChangeError(
+                f"Another transaction kept {name} locked for {seconds}, so nothing was changed. "
+                "Try again when it has ended, or raise --lock-timeout.",
+                f"another transaction held a lock for {seconds}",
+            )
+        if code.startswith("22") or code == "42883":  # a value or an operator that the column's type lacks
+            return InputError(f"The filter does not suit {name}: {said}. Correct --where.")
+        if code != "42501":  # insufficient_privilege
+            remedy = "Nothing was changed."
+        elif re.search("pgfresh_log|for database|SET ROLE|member of role", said):
+            remedy = (
+                "The schema pgfresh_log belongs to one role. "
+                "Connect as a member of it, or have an administrator make you its owner."
+            )
+        else:
+            remedy = "Connect as its owner, or give the owner the output of --sql."
+        return ChangeError(f"Cannot change the watch of {name}: {said}. {remedy}", said)
+
+
 def install(
     connection: Connection, watch: Watch, *, replace: bool = False, lock_timeout: float = LOCK_TIMEOUT
 ) -> bool:
-    """Returns whether anything had to change."""
-    name = TableName.parse(watch.table)
-    with _changing(connection, name, lock_timeout):
-        family = _family(connection, name)
-        _check(watch, family)
-        if not any(catalog.trigger_fault(m, on_table(watch, m.table), exactly=True) for m in family):
-            return False
-        for member in _owners(family):
-            installed = member.watch
-            if installed and not replace and not covers(watch, installed):
-                raise InputError(
-                    f"{member.table} has a wider watch ({install_command(installed)}), and functions that "
-                    "rely on it would go stale. Add --replace if none does."
-                )
-            if watch.via == "log":
-                _run(connection, log_ddl.install_sql(member.table, scope_columns(watch)))
-            elif not _has_function(connection, member.schema, watch):
-                connection.execute(ddl.function_sql(member.schema).encode())
-            _run(connection, ddl.trigger_sql(on_table(watch, member.table)))
-        if any(member.watch and member.watch.via == "log" for member in family):
-            _run(connection, [log_ddl.uninstall_sql()])
-        return True
+    return Installer.over_psycopg(connection, lock_timeout).install(watch, replace=replace)
 
 
 def uninstall(connection: Connection, table: str, *, lock_timeout: float = LOCK_TIMEOUT) -> bool:
-    """Returns whether there was a watch to remove."""
-    name = TableName.parse(table)
-    with _changing(connection, name, lock_timeout):
-        watched = [member for member in _owners(_family(connection, name)) if member.triggers]
-        for member in watched:
-            _run(connection, ddl.uninstall_sql(str(member.table)))
-        return bool(watched)
+    return Installer.over_psycopg(connection, lock_timeout).uninstall(table)
 
 
 def inspect(connection: Connection, names: Sequence[TableName]) -> list[list[Relation]]:
-    return catalog.families(len(names), connection.execute(catalog.inspect_sql(names).encode()))
+    return Installer.over_psycopg(connection).inspect(names)
 
 
-def _family(connection: Connection, name: TableName) -> list[Relation]:
-    [family] = inspect(connection, [name])
-    if not family:
-        raise InputError(
-            f'There is no table {name}. Name it as in SQL, with its schema if need be: shop."Order Items".'
-        )
-    if family[0].partition:
-        raise InputError(f"{name} is a partition. Name its partitioned table, whose watch covers it.")
-    return family
+def lacking(watch: Watch, family: Sequence[Relation]) -> list[Relation]:
+    """The tables of the family that need triggers, if the first is to have `watch`."""
+
+    def is_served(owner: Relation) -> bool:
+        own, inherited = owner.watch, family[0].watch and on_table(family[0].watch, owner.table)
+        # A child may have been given a watch of its own, for instance with other scopes.
+        wanted = own if own and own != inherited and own.via == watch.via and covers(own, watch) else watch
+        members = catalog.lineage(owner, family) if owner.kind == "p" else [owner]
+        return not any(catalog.trigger_fault(m, on_table(wanted, m.table), exactly=True) for m in members)
+
+    return [owner for owner in _owners(family) if not is_served(owner)]
 
 
 def _owners(family: Sequence[Relation]) -> list[Relation]:
@@ -77,50 +186,8 @@ def _owners(family: Sequence[Relation]) -> list[Relation]:
 
 def _check(watch: Watch, family: Sequence[Relation]) -> None:
     if problem := catalog.unwatchable(family):
-        raise InputError(problem)
+        raise UnwatchableError(problem)
     columns = family[0].columns or {}
     for column in (*watch.where, *watch.columns, *scope_columns(watch)):
         if column not in columns:
             raise InputError(f"{watch.table} has no column {column!r}. It has: {', '.join(columns)}.")
-
-
-def _has_function(connection: Connection, schema: str, watch: Watch) -> bool:
-    """Another role may own the schema's function, and then only a sound one can be used."""
-    found = connection.execute(
-        "SELECT prosrc FROM pg_catalog.pg_proc WHERE oid = to_regprocedure(%s)",
-        [f"{identifier(schema)}.{ddl.FUNCTION}()"],
-    ).fetchone()
-    return found is not None and ddl.is_our_function(found[0], watch)
-
-
-def _run(connection: Connection, statements: Sequence[str]) -> None:
-    for statement in statements:
-        connection.execute(statement.encode())
-
-
-@contextmanager
-def _changing(connection: Connection, name: TableName, lock_timeout: float) -> Iterator[None]:
-    try:
-        with connection.transaction():
-            # While DDL waits for a lock, every other use of the table waits behind it.
-            milliseconds = str(max(1, round(lock_timeout * 1000)))
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", [_ADVISORY_LOCK])
-            connection.execute("SELECT set_config('lock_timeout', %s, true)", [milliseconds])
-            yield
-    except psycopg.errors.LockNotAvailable:
-        raise PgfreshError(
-            f"Another transaction kept {name} locked for {lock_timeout:g} s, so nothing was changed. "
-            "Try again when it has ended, or raise --lock-timeout."
-        ) from None
-    except psycopg.errors.InsufficientPrivilege as error:
-        if "pgfresh_log" in str(error) or "for database" in str(error):
-            raise PgfreshError(
-                f"Cannot watch {name} via the log: {first_line(error)}. The schema pgfresh_log belongs to "
-                "one role. Connect as a member of it, or have an administrator make you its owner."
-            ) from None
-        raise PgfreshError(
-            f"Cannot change the triggers of {name}: {first_line(error)}. "
-            "Connect as its owner, or give the owner the output of --sql."
-        ) from None
-    except (psycopg.DataError, psycopg.errors.UndefinedFunction) as error:
-        raise InputError(f"The filter does not suit {name}: {first_line(error)}. Correct --where.") from None

@@ -10,9 +10,10 @@ from db_triggers.freshness.changes import Change
 from db_triggers.listener.link import Link
 from db_triggers.listener.payload import CHANNEL
 from db_triggers.listener.tail import tail
+from db_triggers.names import TableName
 from db_triggers.watches import installation
 from db_triggers.watches.ddl import install_sql, uninstall_sql
-from db_triggers.watches.watch import Via, Watch
+from db_triggers.watches.watch import Via, Watch, scope_columns
 from pgfresh.cli.output import one_line, result, tell
 from pgfresh.cli.running import Invocation, command
 from pgfresh.cli.table_options import column_name, column_names, lock_timeout_option, parse_where
@@ -34,12 +35,14 @@ _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of runnin
     "--scope",
     metavar="COLUMN",
     multiple=True,
-    help="Report this column's value, for @cached(scope=). With --via log, repeat it for more columns.",
+    help="Report this column's value, for @cached(scope=). With --via log, repeat it for more columns. "
+    "By default the installed watch's; '' for none.",
 )
 @click.option(
     "--via",
     type=click.Choice(["notify", "log"], case_sensitive=False),
-    help="Default: notify. The change log suits busy tables, and listeners behind a pooler.",
+    help="By default the installed watch's way, or else notify. The change log suits busy tables, "
+    "and listeners behind a pooler.",
 )
 @click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
 @_sql
@@ -56,17 +59,26 @@ def install(
     lock_timeout: float,
 ) -> None:
     """Put a watch on each table, so that functions over it can be cached."""
-    via = via or "notify"
-    names = column_names(columns)
-    scopes = [column_name(name) for group in scope for name in _split_scope(group, via)]
-    wanted = [Watch(each, where=parse_where(where), columns=names, scope=scopes, via=via) for each in table]
+    tests, compared = parse_where(where), column_names(columns)
+    tables = list(dict.fromkeys(map(TableName.parse, table)))
+
+    def asked(name: TableName, installed: Watch | None) -> Watch:
+        """What is not given stays as it is installed."""
+        way = via or (installed.via if installed else "notify")
+        scopes = [column_name(column) for group in scope for column in _split_scope(group, way)]
+        if installed and not scope:
+            scopes = list(scope_columns(installed)[: None if way == "log" else 1])
+        return Watch(str(name), where=tests, columns=compared, scope=scopes, via=way)
+
     if sql:
-        _print_sql(call, list(dict.fromkeys(s for each in wanted for s in install_sql(each))), lock_timeout)
+        statements = (statement for name in tables for statement in install_sql(asked(name, None)))
+        _print_sql(call, list(dict.fromkeys(statements)), lock_timeout)
         return
     with open_psycopg(Dsn.parse(call.url)) as connection, connection.transaction():
+        installer = installation.Installer.over_psycopg(connection, lock_timeout)
         changed = {
-            each.table: installation.install(connection, each, replace=replace, lock_timeout=lock_timeout)
-            for each in dict.fromkeys(wanted)
+            str(name): installer.install(asked(name, family[0].watch if family else None), replace=replace)
+            for name, family in zip(tables, installer.inspect(tables), strict=True)
         }
     _print_outcome(call, changed, "is now watched", "is already watched")
 
@@ -96,7 +108,9 @@ def _print_outcome(call: Invocation, changed: dict[str, bool], yes: str, no: str
 
 def _split_scope(given: str, via: Via) -> list[str]:
     """The log takes `--scope a,b` as `--columns` does. A quoted name may hold a comma."""
-    return given.split(",") if via == "log" and '"' not in given else [given] if given else []
+    if not given:
+        return []
+    return given.split(",") if via == "log" and '"' not in given else [given]
 
 
 def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> None:

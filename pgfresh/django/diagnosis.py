@@ -9,10 +9,12 @@ from db_triggers.connect import open_psycopg
 from db_triggers.doctor import Check
 from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError
-from db_triggers.watches import catalog
+from db_triggers.watches import catalog, models
+from db_triggers.watches.installation import lacking
 from db_triggers.watches.watch import scope_columns
 from pgfresh.django import watches
 from pgfresh.django.databases import conninfo, current_options, database_named
+from pgfresh.django.tables import ModelTable, model_tables
 
 
 class ModelStatus(NamedTuple):
@@ -28,23 +30,25 @@ def is_replica(connection: Any) -> bool:
 
 
 def model_statuses(connection: Any) -> list[ModelStatus]:
-    return sorted(_status(found) for found in watches.survey(connection, current_options()))
+    tables = model_tables(connection.alias, current_options())
+    return sorted(map(_status, tables, watches.installer(connection).inspect([t.name for t in tables])))
 
 
-def _status(found: watches.Found) -> ModelStatus:
-    model = found.model
-    verdict = catalog.judge(model.name, found.family)
+def _status(model: ModelTable, family: list[catalog.Relation]) -> ModelStatus:
+    verdict = catalog.judge(model.name, family)
     watch = verdict.watch
-    if found.family and found.family[0].kind in ("v", "m"):
+    if family and family[0].kind in ("v", "m"):
         return ModelStatus(model.label, "view", verdict.problem or f"{model.name} needs no watch of its own")
     if watch and not verdict.problem and watch.via == "log" and not watch.where and not watch.columns:
         scopes = ", ".join(scope_columns(watch))
         return ModelStatus(model.label, "cached", f"{model.name}, by {scopes}" if scopes else str(model.name))
     if model.left_out:
         return ModelStatus(model.label, "left out", model.left_out)
-    if not found.family:
+    if verdict.reason is catalog.Reason.UNWATCHABLE:
+        return ModelStatus(model.label, "left out", str(verdict.problem))
+    if not family:
         detail = f"{model.name} does not exist. Run: manage.py migrate"
-    elif found.needs_installing():
+    elif (wanted := models.wanted(family, model.keys, watches.MARK)) and lacking(wanted, family):
         detail = f"{model.name} has no sound watch. Run: manage.py pgfresh install"
     else:
         detail = verdict.problem or (

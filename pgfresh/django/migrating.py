@@ -6,12 +6,11 @@ from typing import Any
 
 from django.db import connections
 
+from db_triggers.watches.models import Outcome
 from pgfresh.django import watches
 from pgfresh.django.databases import current_options, database_named
 from pgfresh.django.hooks import session_of
 from pgfresh.django.sessions import MIGRATING
-
-SHOWN_TABLES = 3
 
 
 def before(using: str, **_: object) -> None:
@@ -32,22 +31,17 @@ def after(using: str, verbosity: int = 1, stdout: Any = None, **details: object)
     if verbosity:
         for line in changes(outcome):
             (stdout or sys.stdout).write(f"  pgfresh: {line}\n")
-    for line in failures(outcome):
+    for line in outcome.failure_lines():
         sys.stderr.write(
             f"  pgfresh: {line} Mend that, and run: manage.py pgfresh install --database {using}\n"
         )
 
 
-def changes(outcome: watches.Outcome) -> Iterator[str]:
-    for verb, tables in (("Installed", outcome.installed), ("Removed", outcome.removed)):
+def changes(outcome: Outcome) -> Iterator[str]:
+    installed = [watch.table for watch in outcome.installed]
+    for verb, tables in (("Installed", installed), ("Removed", outcome.removed)):
         if tables:
             yield (
                 f"{verb} the watch of {tables[0]}." if len(tables) == 1 else f"{verb} {len(tables)} watches."
             )
-
-
-def failures(outcome: watches.Outcome) -> Iterator[str]:
-    for cause, tables in outcome.failures.items():
-        rest = len(tables) - SHOWN_TABLES
-        names = ", ".join(map(str, tables[:SHOWN_TABLES])) + f" and {rest} more" * (rest > 0)
-        yield f"Could not change the watch of {names}: {cause}."
+    yield from outcome.skipped

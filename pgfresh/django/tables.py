@@ -8,29 +8,20 @@ from django.db import router
 
 from db_triggers.errors import InputError
 from db_triggers.names import TableName
-from db_triggers.watches.watch import Watch
 from pgfresh.django.options import EVERY_APP, Options
-from pgfresh.queries.installing import log_watch
 from pgfresh.tables import tables_of
 
 # Each read of a session carries the current time, so none would ever hit.
 _ONLY_BY_NAME = {"django.contrib.sessions"}
-# Only for these does a query's parameter spell a value as the trigger does.
-_SCOPE_TYPES = {"smallint", "integer", "bigint", "uuid", "text", "varchar"}
 
 
 class ModelTable(NamedTuple):
     label: str
     name: TableName
-    keys: list[str]
-    """The columns of its primary and foreign keys."""
+    keys: list[str] | None
+    """The columns of its primary and foreign keys, unless it is left out."""
     left_out: str | None
     """Why it should have no watch, if so."""
-
-    def watch(self, table: TableName, columns: dict[str, str | None]) -> Watch:
-        """For the table as it is in the database, which may be some migrations behind the model."""
-        kinds = {name: (kind or "").replace("character varying", "varchar") for name, kind in columns.items()}
-        return log_watch(table, (key for key in self.keys if kinds.get(key) in _SCOPE_TYPES))
 
 
 def model_tables(alias: str, options: Options) -> list[ModelTable]:
@@ -41,7 +32,7 @@ def model_tables(alias: str, options: Options) -> list[ModelTable]:
             continue
         keys = [*meta.pk_fields, *(field for field in meta.local_concrete_fields if field.is_relation)]
         name, left_out = _table_of(model, options)
-        table = ModelTable(meta.label, name, [key.column for key in keys], left_out)
+        table = ModelTable(meta.label, name, None if left_out else [key.column for key in keys], left_out)
         # Of several models over one table, the one that manages it decides.
         if table.name not in found or meta.managed:
             found[table.name] = table

@@ -1,10 +1,27 @@
 -- Follows members.sql. What the catalog says about each table, as JSON that any driver returns alike.
+, managed (oid, extension) AS MATERIALIZED (
+    -- Citus's tables and TimescaleDB's hypertables. Their catalogs may not exist, so the queries are text,
+    -- and ts_stat is the one function that runs such a query in every build of PostgreSQL.
+    SELECT (pg_catalog.ts_stat(known.query)).word::oid, known.extension
+    FROM (VALUES
+        ('Citus', 'pg_catalog', 'pg_dist_partition',
+         'SELECT logicalrelid::oid::text::tsvector FROM pg_catalog.pg_dist_partition'),
+        ('TimescaleDB', '_timescaledb_catalog', 'hypertable',
+         'SELECT c.oid::text::tsvector FROM _timescaledb_catalog.hypertable h
+          JOIN pg_catalog.pg_namespace n ON n.nspname = h.schema_name
+          JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = h.table_name')
+    ) AS known (extension, schema, name, query)
+    JOIN pg_catalog.pg_namespace n ON n.nspname = known.schema::name
+    JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = known.name::name
+    WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE') AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+)
 SELECT member.position, json_build_object(
     'oid', c.oid::int8,
     'schema', n.nspname,
     'name', c.relname,
     'kind', c.relkind,
     'partition', c.relispartition,
+    'extension', (SELECT min(extension) FROM managed WHERE managed.oid = c.oid),
     'row_security', c.relrowsecurity,
     -- Each column's type, or NULL where equal values may differ in their bytes.
     'columns', (
@@ -19,6 +36,7 @@ SELECT member.position, json_build_object(
             'enabled', t.tgenabled,
             'arguments', encode(t.tgargs, 'hex'),
             'source', p.prosrc,
+            'comment', pg_catalog.obj_description(t.oid, 'pg_trigger'),
             'cloned', t.tgparentid <> 0,
             'columns', ARRAY(
                 SELECT a.attname FROM pg_catalog.pg_depend d

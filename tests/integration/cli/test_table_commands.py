@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from db_triggers.watches import installation
+from pgfresh import Watch
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, stock
 from tests.support.standby import standby
@@ -141,3 +143,15 @@ def test_watch_shows_the_log_without_its_bell(bare_cli, dsn, db):
         finally:
             process.send_signal(signal.SIGINT)
     assert seen == ["public.products id=2\n", "public.products shop_id=2\n"]
+
+
+def test_a_watch_keeps_its_way_and_scopes_unless_told_otherwise(run, dsn, db):
+    stock(db, via="log", scope=["id", "shop_id"])
+    for flags, kept in [
+        ([], {"via": "log", "scope": ["id", "shop_id"]}),
+        (["--scope", "shop_id,note"], {"via": "log", "scope": ["shop_id", "note"]}),
+        (["--via", "notify"], {"scope": "shop_id"}),
+        (["--scope", ""], {}),
+    ]:
+        run(dsn, "install", "products", *flags)
+        assert not installation.install(db, Watch("products", **kept))

@@ -212,3 +212,15 @@ def test_an_update_that_changes_nothing_is_not_logged_whatever_the_columns_types
 def test_a_value_that_becomes_null_or_empty_is_outdated(pins):
     assert pins.outdated("UPDATE products SET note = '' WHERE id = 1", note=["", "a"]) == [("note", "")]
     assert pins.outdated("UPDATE products SET note = NULL WHERE id = 1", note=["", "a"]) == [("note", "")]
+
+
+@pytest.mark.parametrize(("via", "scope"), [("log", ["email", "team"]), ("notify", "team")])
+def test_scopes_are_compared_as_bytes_beside_a_column_that_ignores_case(db, listener, via, scope):
+    db.execute("""
+        CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE products (email text COLLATE nocase, team text);
+        INSERT INTO products VALUES ('a@example.com', 'Ops')
+    """)
+    installation.install(db, Watch("products", via=via, scope=scope))
+    outdated = Pins(listener, db).outdated("UPDATE products SET team = 'ops'", team=["Ops", "ops"])
+    assert outdated == [("team", "Ops"), ("team", "ops")]

@@ -64,7 +64,7 @@ class Command(BaseCommand):  # type: ignore[misc]
                 if installing
                 else watches.uninstall(connection)
             )
-            lines = [*migrating.changes(outcome), *migrating.failures(outcome)]
+            lines = [*migrating.changes(outcome), *outcome.failure_lines()]
             self._show([(line,) for line in lines or ["Nothing had to change."]])
             return not outcome.failures
         return True

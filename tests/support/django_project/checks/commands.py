@@ -18,7 +18,6 @@ from db_triggers.names import TableName
 from db_triggers.watches import catalog, installation
 from db_triggers.watches.watch import scope_columns
 from pgfresh import Watch, install_sql, uninstall_sql
-from pgfresh.django import watches
 
 
 def manage(*arguments, **options):
@@ -132,10 +131,22 @@ def test_a_watch_of_ones_own_is_neither_replaced_nor_removed(sql):
     installation.uninstall(sql, "shop_tag")
 
 
+def test_migrate_watches_a_child_that_was_added_later(sql, warm):
+    sql.execute("CREATE TABLE old_makers () INHERITS (shop_maker)")
+    try:
+        assert "Installed the watch of public.shop_maker" in manage("migrate")
+        assert "pgfresh" not in manage("migrate")
+        assert warm(Maker.objects.count) == 2
+        sql.execute("INSERT INTO old_makers SELECT * FROM shop_maker")
+        assert Maker.objects.count() == 4
+    finally:
+        sql.execute("DROP TABLE old_makers")
+
+
 def test_a_locked_table_does_not_fail_migrate(sql, monkeypatch):
     installation.uninstall(sql, "shop_maker")
     installation.uninstall(sql, "shop_tag")
-    monkeypatch.setattr(watches, "LOCK_TIMEOUT", 0.05)
+    monkeypatch.setattr(installation, "LOCK_TIMEOUT", 0.05)
     with psycopg.connect(os.environ["DATABASE_URL"]) as writer:
         writer.execute("UPDATE shop_maker SET name = 'Held'")
         shown = manage("migrate")
