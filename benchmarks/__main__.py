@@ -25,6 +25,7 @@ def main() -> int:
             ["quality", data / "cmrc2018", "--target", "0.97"],
             ["answers", data / "covidqa", data / "xquad" / "en"],
             ["languages", data / "xquad"],
+            ["disk", data / "scifact"],
             ["ranges", data / "scifact"],
             ["survival", *scifact],
             ["replay", *scifact],

@@ -27,8 +27,8 @@ VERSION_TABLE = "pgfresh_version"
 TABLES = frozenset(
     """
     kb_blocked kb_chunk kb_derived kb_document kb_entity kb_gap kb_language kb_link kb_ordinal kb_passage
-    kb_plan kb_posting kb_source kb_source_queue kb_statistics kb_summary kb_term kb_triple kb_vector
-    pgfresh_version
+    kb_plan kb_posting_block kb_recent_posting kb_source kb_source_queue kb_statistics kb_summary kb_term
+    kb_triple kb_vector pgfresh_version
     """.split()
 )
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshM")
@@ -45,16 +45,23 @@ class Upgrade(NamedTuple):
 
 
 def upgrade(url: str, *, advise: Callable[[str], None], progress: language.Progress | None = None) -> Upgrade:
-    with migrating(url) as connection:
-        before = _revision(connection)
-        if before is not None and before not in revisions():
-            raise PgfreshError(
-                f"The database is at revision {before}, from a newer pgfresh. Upgrade pgfresh."
-            )
-        config = _config()
-        config.attributes.update(connection=connection, advise=advise)
-        command.upgrade(config, "head")
-    return Upgrade(before, revisions()[0], index_again(url, progress))
+    """Commits each revision by itself, so that search does not wait on one's locks while the next runs."""
+    known = revisions()
+    found: list[str | None] = []
+    target = None
+    while target != known[0]:
+        with migrating(url) as connection:
+            found.append(current := _revision(connection))
+            if current is not None and current not in known:
+                raise PgfreshError(
+                    f"The database is at revision {current}, from a newer pgfresh. Upgrade pgfresh."
+                )
+            target = known[max(known.index(current) - 1, 0) if current else 0]
+            config = _config()
+            config.attributes["connection"] = connection
+            config.attributes["advise"] = advise if target == known[0] else lambda _: None
+            command.upgrade(config, target)
+    return Upgrade(found[0], known[0], index_again(url, progress))
 
 
 def index_again(url: str, progress: language.Progress | None = None) -> int:
@@ -100,6 +107,8 @@ def _connected(url: str) -> Iterator[Connection]:
 def migrating(url: str) -> Iterator[Connection]:
     """One transaction, taken in turn by processes that migrate at once."""
     with _connected(url) as connection:
+        # A migration that has waited for a lock must see what was written meanwhile.
+        connection.execute(text("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))
         if int(connection.scalar(text("SHOW server_version_num"))) < MIN_SERVER_VERSION * 10_000:
             raise InputError(f"pgfresh needs PostgreSQL {MIN_SERVER_VERSION} or later. Upgrade the server.")
         if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":

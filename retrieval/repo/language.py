@@ -80,9 +80,10 @@ def index_again(connection: Connection, progress: Progress | None = None) -> int
             time.sleep(0.2)
     if done:
         with connection.transaction():
-            for statement in (statistics.TAKE_TURN, sql.read("statistics_refresh")):
+            for statement in (statistics.TAKE_TURN, *statistics.REFRESH):
                 connection.execute(statement)
-        connection.execute(statistics.VACUUM)
+        for statement in statistics.TIDY:
+            connection.execute(statement)
     return done
 
 

@@ -4,7 +4,7 @@ SELECT json_build_object(
         SELECT array_to_json(ARRAY(
             SELECT json_build_array(
                 q.term, q.weight, coalesce((SELECT t.passages FROM kb_term t WHERE t.term = q.term), 0))
-            FROM kb_analyze(:text, language, false) q ORDER BY q.term COLLATE "C"))
+            FROM kb_query_terms(:text, language) q ORDER BY q.term COLLATE "C"))
         FROM unnest(kb_languages()) AS language),
     'passages', coalesce((SELECT passages FROM kb_statistics), 0),
     'mean_length', (SELECT mean_length FROM kb_statistics),

@@ -5,5 +5,7 @@ WITH snapshot AS (
 SELECT passages, (
     SELECT greatest(count(*) FILTER (WHERE serial > last_serial),
                     abs(passages - count(*) FILTER (WHERE serial <= last_serial)))
-    FROM kb_passage)
+    FROM kb_passage),
+    -- Whether an old snapshot or a lock kept the last refresh from giving back the room of what it packed.
+    pg_total_relation_size('kb_recent_posting') > pg_total_relation_size('kb_passage')
 FROM snapshot

@@ -1,5 +1,19 @@
-WITH counted AS MATERIALIZED (
-    SELECT term, count(*) AS passages FROM kb_posting GROUP BY term
+-- Packs the postings, without those of passages that are gone, and counts them. One statement does it all, so a
+-- search sees each posting once. Recent postings that a writer is deleting are left to it.
+WITH recent AS (
+    DELETE FROM kb_recent_posting WHERE ctid IN (SELECT ctid FROM kb_recent_posting FOR UPDATE SKIP LOCKED)
+    RETURNING term, posting
+), unpacked AS (
+    DELETE FROM kb_posting_block RETURNING term, postings
+), counted AS MATERIALIZED (
+    SELECT term, count(*) AS passages, array_agg(posting ORDER BY posting) AS postings
+    FROM (TABLE recent UNION ALL SELECT term, unnest(postings) FROM unpacked) AS stored
+    WHERE kb_posting_serial(posting) IN (SELECT serial FROM kb_passage)
+    GROUP BY term
+), packed AS (
+    INSERT INTO kb_posting_block (term, start, postings)
+    SELECT term, start, postings[start : start + 199]
+    FROM counted, generate_series(1, cardinality(postings), 200) AS start
 ), dropped AS (
     DELETE FROM kb_term t WHERE NOT EXISTS (SELECT FROM counted c WHERE c.term = t.term)
 ), updated AS (

@@ -96,7 +96,7 @@ def test_doctor_tells_of_an_index_from_another_server_and_migrate_builds_it_agai
     # As a restored dump would have it, from a server whose stemmer differs.
     sql.execute("""
         UPDATE kb_passage SET server_version = 13, terms = '{"former": 1, "payrol": 1, "export": 1}';
-        UPDATE kb_posting SET term = 'former' WHERE term NOT IN ('payrol', 'export')
+        UPDATE kb_recent_posting SET term = 'former' WHERE term NOT IN ('payrol', 'export')
     """)
     assert "another language or version of PostgreSQL" in cli("doctor", status=1).stdout
     assert "Indexed 1 chunk again" in cli("migrate").stdout

@@ -145,7 +145,7 @@ def test_a_role_that_may_only_write_chunks_keeps_the_index(sql, databases, kb_ds
     add(sql, "a", title="Winter")
     sql.execute("GRANT INSERT ON kb_chunk TO pg_monitor")
     with connect(databases.as_superuser(kb_dsn)) as writer:
-        writer.execute("SET ROLE pg_monitor; CREATE TEMP TABLE kb_posting (decoy int)")
+        writer.execute("SET ROLE pg_monitor; CREATE TEMP TABLE kb_recent_posting (decoy int)")
         writer.execute("INSERT INTO kb_chunk (entity_id, content) VALUES (1, 'wool')")
     assert indexed(sql) == ["winter", "wool"]
 
@@ -191,5 +191,5 @@ async def test_writes_while_the_indexing_triggers_were_off_are_repaired(kb, sql)
 
 def test_every_table_can_be_truncated_at_once(sql):
     add(sql, "a", "silk")
-    sql.execute("TRUNCATE kb_entity, kb_chunk, kb_passage, kb_posting CASCADE")
+    sql.execute("TRUNCATE kb_entity, kb_chunk, kb_passage, kb_posting_block, kb_recent_posting CASCADE")
     assert indexed(sql) == []

@@ -1,0 +1,29 @@
+"""A word index that is packed into arrays, and finds versions by prefix."""
+
+import re
+
+from alembic import op
+
+from retrieval.migrate import FOLDER, pinned_search_path, run_script
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    with pinned_search_path():
+        run_script("0006_postings.sql")
+        run_script("0006_indexing.sql")
+
+
+def downgrade() -> None:
+    with pinned_search_path():
+        run_script("0006_down.sql")
+        _restore("kb_chunk_written", "0001_indexing.sql")
+        _restore("kb_index_chunk", "0004_indexing.sql")
+
+
+def _restore(function: str, script: str) -> None:
+    text = (FOLDER / "sql" / script).read_text(encoding="utf-8")
+    [definition] = re.findall(rf"FUNCTION {function}\(.*?\n\$\$", text, re.DOTALL)
+    op.execute(f"CREATE OR REPLACE {definition}".replace(":", r"\:"))
