@@ -23,6 +23,8 @@ from retrieval.repo import language
 from retrieval.repo.errors import translated
 from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
 
+__all__ = ["include_name"]
+
 VERSION_TABLE = "pgfresh_version"
 TABLES = frozenset(
     """
