@@ -5,13 +5,14 @@ ordinary counters and gauges. Those live in files under PROMETHEUS_MULTIPROC_DIR
 """
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.metrics import Collector
@@ -60,6 +61,7 @@ class Fleet:
         finally:
             publishing.cancel()
             self._publish()
+            mark_process_dead(os.getpid())  # type: ignore[no-untyped-call]
 
     def after_search(self) -> None:
         """Makes the search count in the next scrape of any worker. After a hit, one counter is enough."""

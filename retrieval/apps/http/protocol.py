@@ -1,19 +1,12 @@
-"""Refuses a request that has too long a head or cannot be parsed, before uvicorn reads it.
+"""Puts a limit on a request's head, which uvicorn's quick parser lacks.
 
-Uvicorn's quick parser has no limit on headers, so one endless header would fill the memory before the
-token was even looked at. Its other parser, h11, has a limit but takes five times as long for each request.
+One endless header would otherwise fill the memory before the token was even looked at. Uvicorn's other
+parser, h11, has a limit but takes five times as long for each request.
 """
 
-import asyncio
-import logging
-from typing import Any, cast
-
-import httptools
-from uvicorn.protocols.http.auto import AutoHTTPProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from retrieval.request import MAX_QUERY_CHARACTERS
-
-logger = logging.getLogger("pgfresh")
 
 MAX_HEAD_BYTES = 128 * 1024
 
@@ -21,74 +14,28 @@ _REMEDY = (
     "This is not a valid HTTP request, or its URL or headers are too long. "
     f"Percent-encode q, and keep it to {MAX_QUERY_CHARACTERS:,} characters.\n"
 )
-_REFUSAL = (
-    "HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain; charset=utf-8\r\n"
-    f"content-length: {len(_REMEDY)}\r\nconnection: close\r\n\r\n{_REMEDY}"
-).encode()
 
 
-class _Head:
-    """The callbacks of a parser that only measures each request's head, and checks its URL."""
-
-    def __init__(self) -> None:
-        self.size: int | None = None
-        """While a head is arriving, its bytes since the read in which it began."""
-        self._url = b""
+class BoundedProtocol(HttpToolsProtocol):
+    _head_bytes: int | None = None
+    """While a head is arriving, its bytes since the read in which it began."""
 
     def on_message_begin(self) -> None:
-        self.size, self._url = 0, b""
-
-    def on_url(self, part: bytes) -> None:
-        self._url += part
+        self._head_bytes = 0
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self.size = None
-        httptools.parse_url(self._url)
-
-
-class BoundedProtocol(asyncio.Protocol):
-    """Stands in front of uvicorn's protocol, and speaks to it only as an asyncio transport would."""
-
-    def __init__(self, **arguments: Any) -> None:
-        self._uvicorn = AutoHTTPProtocol(**arguments)
-        self._head = _Head()
-        self._parser = httptools.HttpRequestParser(self._head)
-        # As in uvicorn, a request that closes the connection is answered even if more bytes follow it.
-        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._uvicorn.connection_made(transport)
+        self._head_bytes = None
+        super().on_headers_complete()
 
     def data_received(self, data: bytes) -> None:
-        if self._accepts(data):
-            self._uvicorn.data_received(data)
-        else:
-            logger.warning("Invalid HTTP request received.")
-            self._transport.write(_REFUSAL)
-            self._transport.close()
+        if self._head_bytes is not None:
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.logger.warning("A request's headers were too long.")
+                self.send_400_response(_REMEDY)
+                return
+            self._head_bytes += len(data)
+        super().data_received(data)
 
-    def _accepts(self, data: bytes) -> bool:
-        if self._head.size is not None:
-            if self._head.size > MAX_HEAD_BYTES:
-                return False
-            self._head.size += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade:
-            return True  # uvicorn declines the upgrade, and answers in HTTP/1.1
-        except httptools.HttpParserError:
-            return False
-        return True
-
-    def eof_received(self) -> bool | None:
-        return self._uvicorn.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._uvicorn.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._uvicorn.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._uvicorn.resume_writing()
+    def send_400_response(self, msg: str) -> None:
+        super().send_400_response(_REMEDY)

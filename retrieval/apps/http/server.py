@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -15,10 +16,13 @@ from db_triggers.errors import InputError, first_line
 from retrieval.apps.http.access import TOKEN_VARIABLE
 from retrieval.apps.http.protocol import BoundedProtocol
 from retrieval.apps.http.routes import make_app
-from retrieval.apps.http.supervisor import Supervisor
+from retrieval.apps.http.supervisor import Supervisor, load_app
 from retrieval.apps.http.tokens import TokenFile
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 from retrieval.settings import Settings
+
+# A worker is killed once it has been frozen this long. On SIGHUP, a new one has as long to get ready.
+FROZEN_SECONDS = 30
 
 # Workers get their settings through the environment, since any user can read a process's arguments.
 _SETTINGS = "_PGFRESH_WORKER"
@@ -53,13 +57,15 @@ def supervise(
     app_factory: str,
     listening: socket.socket,
     workers: int,
-    on_exit: Callable[[int], object] = lambda pid: None,
+    on_death: Callable[[int], object] = lambda pid: None,
     on_reload: Callable[[], object] = lambda: None,
 ) -> None:
     """Runs until SIGINT or SIGTERM."""
     config = uvicorn.Config(
-        app_factory,
+        partial(load_app, app_factory),
         factory=True,
+        workers=workers,
+        timeout_worker_healthcheck=FROZEN_SECONDS,
         http=BoundedProtocol,
         lifespan="on",
         ws="none",
@@ -69,7 +75,7 @@ def supervise(
         server_header=False,
         timeout_graceful_shutdown=int(TIME_LIMIT) + 1,
     )
-    Supervisor(config, listening, workers, on_exit, on_reload).run()
+    Supervisor(config, listening, on_death, on_reload).run()
 
 
 def serve(

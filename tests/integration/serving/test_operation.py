@@ -161,30 +161,47 @@ def test_signals_replace_add_and_remove_workers(cli):
         first, second = service.workers(2)
         wait_until(lambda: is_gone(first))
         service.process.send_signal(signal.SIGTTIN)
-        service.workers(3)
+        third = service.workers(3)[2]
         assert service.metrics()["pgfresh_workers",] == 2
         service.process.send_signal(signal.SIGTTOU)
-        wait_until(lambda: is_gone(second) and service.metrics()["pgfresh_workers",] == 1)
+        wait_until(lambda: is_gone(second) != is_gone(third) and service.metrics()["pgfresh_workers",] == 1)
     assert service.process.returncode == 0
 
 
-def supervised(folder, factory, silent_ticks, on_exit):
+def test_ctrl_c_waits_for_a_request_in_progress(cli, sql):
+    add(sql, "leave", "Parental leave lasts sixteen weeks.")
+    with serving(cli) as service, ThreadPoolExecutor(1) as client:
+        with sql.transaction():
+            sql.execute("LOCK kb_entity")
+            reply = client.submit(service.search, "leave")
+            wait_until(lambda: sql.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0])
+            for pid in (service.process.pid, *service.workers(1)):  # as a terminal does
+                os.kill(pid, signal.SIGINT)
+            with pytest.raises(subprocess.TimeoutExpired):
+                service.process.wait(1)
+        assert keys(reply.result()) == ["leave"]
+        assert service.process.wait(30) == 0
+
+
+def supervised(folder, factory, frozen_seconds):
     """What a supervisor prints, whose worker evaluates `factory` to make its application."""
-    (folder / "broken.py").write_text(f"import os, signal, sys\nmake = lambda: {factory}\n")
+    (folder / "broken.py").write_text(f"import os, signal\nmake = lambda: {factory}\n")
     script = f"""
-import socket, sys, uvicorn
-from retrieval.apps.http import supervisor
-supervisor.MAX_SILENT_TICKS = {silent_ticks}
-config, listening = uvicorn.Config("broken:make", factory=True), socket.create_server(("127.0.0.1", 0))
-supervisor.Supervisor(config, listening, 1, lambda pid: {on_exit}, lambda: None).run()
+import os, signal
+from retrieval.apps.http import server
+server.FROZEN_SECONDS = {frozen_seconds}
+stop = lambda pid: (print("It has died."), os.kill(os.getpid(), signal.SIGTERM))
+server.supervise("broken:make", server.bind("127.0.0.1", 0), 1, stop)
 """
-    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True).stderr
+    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
 
 
 def test_a_worker_that_cannot_start_stops_the_server(tmp_path):
-    assert "A worker could not start" in supervised(tmp_path, "sys.exit(1)", 1000, on_exit="None")
+    done = supervised(tmp_path, "1 / 0", 100)
+    assert "ZeroDivisionError" in done.stderr
+    assert "A worker could not start" in done.stderr
 
 
 def test_a_frozen_worker_is_killed(tmp_path):
-    freeze = "os.kill(os.getpid(), signal.SIGSTOP)"
-    assert supervised(tmp_path, freeze, 5, on_exit="sys.exit('It has ended.')") == "It has ended.\n"
+    done = supervised(tmp_path, "os.kill(os.getpid(), signal.SIGSTOP)", 2)
+    assert (done.returncode, done.stdout) == (0, "It has died.\n")
