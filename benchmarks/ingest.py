@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Report, create_database
-from retrieval import Document, Embedder, IngestReport, KnowledgeBase, LocalEmbedder, Settings, migrate
+from retrieval import Document, Embedder, IngestReport, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.ingest.chunking import chunk_document
 from retrieval.ingest.embedding import BATCH
-from retrieval.models.local import DEFAULT_EMBEDDER, loaded_embedder
+from retrieval.models.local import DEFAULT_EMBEDDER, LocalEmbedder, loaded_embedder
 from retrieval.schema import passage_text
 
 SCALE = 10

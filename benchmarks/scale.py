@@ -20,9 +20,10 @@ import psycopg
 
 from benchmarks import corpus
 from benchmarks.common import Report, create_database
-from retrieval import KnowledgeBase, LocalEmbedder, Settings, migrate
+from retrieval import KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.ingest.embedding import Embedding
+from retrieval.models.local import LocalEmbedder
 from retrieval.repo import statistics as corpus_statistics
 from retrieval.repo.search import Effort
 from retrieval.runtime import runtime_of

@@ -12,19 +12,16 @@ if TYPE_CHECKING:
     from retrieval.ingest.document import Document
     from retrieval.ingest.report import IngestReport
     from retrieval.knowledge_base import KnowledgeBase
-    from retrieval.models.local import LocalEmbedder
     from retrieval.models.protocols import Embedder, LanguageModel, Reranker
     from retrieval.outcome import Evidence, Excerpt, Passage, SearchOutcome, SearchRecord
     from retrieval.scoring import Weights
     from retrieval.search.conversation import Conversation
     from retrieval.search.per_request import RetrievalService
-    from retrieval.search.search_key import CacheKey
     from retrieval.settings import Settings
     from retrieval.sources.status import SourceStatus
     from retrieval.sources.worker import SyncReport
 
 __all__ = [
-    "CacheKey",
     "Conversation",
     "Document",
     "Embedder",
@@ -33,7 +30,6 @@ __all__ = [
     "IngestReport",
     "KnowledgeBase",
     "LanguageModel",
-    "LocalEmbedder",
     "Passage",
     "PgfreshError",
     "Reranker",
@@ -53,11 +49,9 @@ _HOMES = {
     "db_triggers.errors": ["PgfreshError"],
     "retrieval.blocking.knowledge_base": ["SyncKnowledgeBase"],
     "pgfresh": ["invalidate_cache"],
-    "retrieval.search.search_key": ["CacheKey"],
     "retrieval.ingest.document": ["Document"],
     "retrieval.ingest.report": ["IngestReport"],
     "retrieval.knowledge_base": ["KnowledgeBase"],
-    "retrieval.models.local": ["LocalEmbedder"],
     "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
     "retrieval.outcome": ["Evidence", "Excerpt", "Passage", "SearchOutcome", "SearchRecord"],
     "retrieval.search.conversation": ["Conversation"],

@@ -47,10 +47,6 @@ class GraphReport:
     notes: list[str] = field(default_factory=list)
     """What was guessed, such as a file's encoding, or that its first row is no header."""
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """A report that an older release pickled lacks the newer fields."""
-        vars(self).update(vars(GraphReport()) | state)
-
     @property
     def ok(self) -> bool:
         return not self.failed

@@ -33,10 +33,6 @@ class IngestReport:
     plan: list[tuple[str, str]] = field(default_factory=list)
     """In a dry run: each action, with the key that it would apply to."""
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """A report that an older release pickled lacks the newer fields."""
-        vars(self).update(vars(IngestReport()) | state)
-
     @property
     def ok(self) -> bool:
         return not self.failed and not self.errors

@@ -4,10 +4,7 @@ import hashlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
-from retrieval.pickling import opens_older_pickles
 
-
-@opens_older_pickles
 @dataclass(frozen=True, slots=True)
 class CacheKey:
     """Every input that can change a search's result, apart from the data."""

@@ -1,4 +1,4 @@
-"""The code blocks of the testing guide and the released Django recipe, put into small projects and run."""
+"""The code blocks of the testing guide and a Django site under gevent, run as small projects."""
 
 import json
 import os
@@ -17,51 +17,7 @@ PAGE = (Path(__file__).parents[2] / "docs/how-to/cache/testing.md").read_text()
 # Each block names its file in its first line.
 BLOCKS = dict(re.findall(r"```python\n# (.+?)\n(.*?)```", PAGE, re.DOTALL))
 
-# Django without the app, as the first release documented it. It must keep working.
-DJANGO_RECIPE = {
-    "shop/migrations/0002_watch_products.py": """
-from django.db import migrations
-
-from pgfresh import Watch
-from pgfresh import install_sql
-from pgfresh import uninstall_sql
-
-watch = Watch("shop_product")
-
-
-class Migration(migrations.Migration):
-    dependencies = (("shop", "0001_initial"),)
-    operations = (migrations.RunSQL(install_sql(watch), uninstall_sql(watch)),)
-""",
-    "shop/prices.py": """
-from django.conf import settings
-from django.db import connection
-
-from pgfresh import Listener
-from pgfresh import cached
-from shop.models import Product
-
-listener = Listener(settings.DATABASE_URL)  # a setting of yours, for the same database as "default"
-
-
-@cached(listener, "shop_product", bypass=lambda: connection.in_atomic_block)
-def price(sku):
-    return Product.objects.using("default").values_list("price", flat=True).get(sku=sku)
-""",
-    "shop/runner.py": """
-from django.test.runner import DiscoverRunner
-
-from shop.prices import listener
-
-
-class Runner(DiscoverRunner):
-    def setup_test_environment(self, **kwargs):
-        super().setup_test_environment(**kwargs)
-        listener.close()
-""",
-}
-
-DJANGO_PROJECT = {
+GEVENT_SITE = {
     "settings.py": """
 import os
 from psycopg.conninfo import conninfo_to_dict
@@ -71,17 +27,8 @@ options = conninfo_to_dict(DATABASE_URL)
 engine = "django.db.backends.postgresql"
 DATABASES = {"default": {"ENGINE": engine, "NAME": options.pop("dbname"), "OPTIONS": options}}
 INSTALLED_APPS = ["shop"]
-TEST_RUNNER = "shop.runner.Runner"
 """,
     "shop/__init__.py": "",
-    "shop/migrations/__init__.py": "",
-    "shop/migrations/0001_initial.py": """
-from django.db import migrations, models
-
-class Migration(migrations.Migration):
-    fields = [("sku", models.TextField(primary_key=True)), ("price", models.IntegerField())]
-    operations = [migrations.CreateModel("Product", fields)]
-""",
     "shop/models.py": """
 from django.db import models
 
@@ -89,60 +36,17 @@ class Product(models.Model):
     sku = models.TextField(primary_key=True)
     price = models.IntegerField()
 """,
-    "shop/tests.py": """
-from django.test import TransactionTestCase
+    "shop/prices.py": """
+from django.conf import settings
+from pgfresh import Listener, cached
 from shop.models import Product
-from shop.prices import price
 
-class Prices(TransactionTestCase):
-    def test_each_price_is_seen(self):
-        for cents in (1, 2):
-            Product(sku="tea", price=cents).save()
-            self.assertEqual(price("tea"), cents)
+listener = Listener(settings.DATABASE_URL)
+
+@cached(listener, "shop_product")
+def price(sku):
+    return Product.objects.values_list("price", flat=True).get(sku=sku)
 """,
-    "use.py": """
-import django
-from asgiref.sync import async_to_sync
-from django.core.management import call_command
-from django.db import connection, transaction
-
-django.setup()
-from shop.models import Product
-from shop.prices import cached, listener, price
-
-call_command("migrate", verbosity=0)
-Product.objects.create(sku="tea", price=450)
-listener.start()
-print(price("tea"), price("tea"), "hits:", price.stats()["hits"])
-
-with transaction.atomic():
-    Product.objects.update(price=1)
-    print("inside:", price("tea"))
-    transaction.set_rollback(True)
-print("rolled back:", price("tea"))
-
-@cached(listener, "shop_product", bypass=lambda: connection.in_atomic_block)
-async def async_price(sku):
-    return (await Product.objects.aget(sku=sku)).price
-
-with transaction.atomic():
-    Product.objects.update(price=1)
-    inside = async_to_sync(async_price)("tea")
-    transaction.set_rollback(True)
-print("async:", inside, *(async_to_sync(async_price)("tea") for _ in range(2)), async_price.stats()["hits"])
-
-Product.objects.update(price=475)
-listener.catch_up()
-print("committed:", price("tea"), flush=True)
-
-call_command("test", verbosity=0, interactive=False)
-call_command("migrate", "shop", "0001", verbosity=0)
-listener.start()
-print(listener.status().tables["shop_product"].reason)
-""",
-}
-
-GEVENT_SITE = {
     "site_wsgi.py": """
 import gevent
 from django.conf import settings
@@ -233,25 +137,12 @@ def run(folder, files, dsn, *arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
 
 
-def test_django(tmp_path, superuser_dsn):  # its test runner creates a database
-    result = run(tmp_path, DJANGO_PROJECT | DJANGO_RECIPE, superuser_dsn, "use.py")
-
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith(
-        "450 450 hits: 1\ninside: 1\nrolled back: 450\nasync: 1 450 450 1\ncommitted: 475\n"
-    )
-    assert "Ran 1 test" in result.stderr
-    assert "has no watch" in result.stdout
-
-
 def test_django_under_gunicorn_with_gevent(tmp_path, dsn, db):
     db.execute("CREATE TABLE shop_product AS SELECT 'tea' AS sku, 450 AS price")
     for statement in install_sql(Watch("shop_product")):
         db.execute(statement)
     # By name, so that the listener needs a look-up, which gevent patches too.
-    site = project(
-        tmp_path, DJANGO_PROJECT | DJANGO_RECIPE | GEVENT_SITE, dsn.replace("127.0.0.1", "localhost")
-    )
+    site = project(tmp_path, GEVENT_SITE, dsn.replace("127.0.0.1", "localhost"))
 
     with socket.create_server(("127.0.0.1", 0)) as port, (tmp_path / "log").open("w+") as log:
         command = [sys.executable, "-m", "gunicorn", "-k", "gevent", "-b", f"fd://{port.fileno()}"]

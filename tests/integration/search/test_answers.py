@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from retrieval import Document, LocalEmbedder, PgfreshError
+from retrieval import Document, PgfreshError
+from retrieval.models.local import LocalEmbedder
 from retrieval.repo import passages
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder, KeywordReranker

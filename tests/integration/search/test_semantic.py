@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from retrieval import LocalEmbedder
+from retrieval.models.local import LocalEmbedder
 from tests.support.knowledge import add, embed, keys, trace
 from tests.support.models import HashingEmbedder
 

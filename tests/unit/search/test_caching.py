@@ -3,8 +3,8 @@ import dataclasses
 
 import pytest
 
-from retrieval import CacheKey, Weights, invalidate_cache
-from retrieval.search.search_key import hash_rule_boost
+from retrieval import Weights, invalidate_cache
+from retrieval.search.search_key import CacheKey, hash_rule_boost
 from tests.support.knowledge import keys
 from tests.support.models import HashingEmbedder, KeywordReranker
 
