@@ -19,7 +19,7 @@ from retrieval.ingest.readers.markup.markdown import markdown_blocks
 from retrieval.schema import passage_text
 
 # Raise it when the same document would be cut differently.
-_VERSION = 2
+_VERSION = 3
 _MIN_CHARACTERS = 50
 
 Piece = tuple[str, int | None]

@@ -1,5 +1,6 @@
 """What every format is reduced to before it is cut: headings, prose and tables, in reading order."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -8,6 +9,17 @@ from retrieval.ingest.document import MAX_TITLE, Document, storable
 
 # Anything longer is prose that was marked up as a heading, and would crowd every chunk under it.
 MAX_HEADING = 300
+
+# What programs store as the title when nobody has given one.
+_PLACEHOLDER_TITLE = re.compile(
+    r"\W*(untitled( \w+)?|no title|title|unknown|unspecified|anonymous|none|null|(new |word )?document"
+    r"|(powerpoint )?presentation|slide|book|sheet|layout|print|sans titre|sin título|senza titolo|sem título"
+    r"|unbenannt|ohne titel|dokument|documento|powerpoint-präsentation|présentation powerpoint|без названия"
+    r"|документ|無題|无标题|未命名|新規文書|제목 없음)?[\s_-]*\d{0,2}\W*"
+    r"|microsoft (word|powerpoint|excel) - .*"
+    r"|.*\.(docx?|xls[xm]?|pptx?|od[tsp]|rtf|pdf|indd|qxd|cdr|psd|dvi|tex|tmp)",
+    re.IGNORECASE,
+)
 
 
 class Heading(NamedTuple):
@@ -70,6 +82,11 @@ class OutlinedDocument(Document):
     def of(cls, key: str, outline: Outline, fallback_title: str) -> Self:
         title = outline.title if 0 < len(outline.title.strip()) <= MAX_TITLE else fallback_title
         return cls(key, title, "\n\n".join(b.text for b in outline.blocks), format="text", outline=outline)
+
+
+def stored_title(title: str) -> str:
+    """The title in a file's properties, or none if it is a placeholder such as `untitled`."""
+    return "" if len(title) > MAX_TITLE or _PLACEHOLDER_TITLE.fullmatch(title.strip()) else title
 
 
 def heading_or_prose(level: int, text: str, page: int | None = None) -> Heading | Prose:

@@ -13,6 +13,7 @@ from retrieval.ingest.outline import Outline, OutlinedDocument
 from retrieval.ingest.readers import formats
 from retrieval.ingest.readers.delimited import read_sheet
 from retrieval.ingest.readers.isolation import ReaderProcess
+from retrieval.ingest.readers.notation import UNKNOWN
 from retrieval.ingest.readers.records import RecordFile, at_least_one
 from retrieval.ingest.readers.text import open_text, whole_text
 from retrieval.ingest.readers.unparsed import (
@@ -134,6 +135,6 @@ class FileReader:
 
 
 def _outlined(key: str, outline: Outline) -> Document:
-    if not any(block.text.strip() for block in outline.blocks):
+    if not any(block.text.replace(UNKNOWN, "").strip() for block in outline.blocks):
         raise InputError(" ".join(["The file has no text that can be read.", *outline.omissions]))
     return OutlinedDocument.of(key, outline, PurePosixPath(key).stem)

@@ -33,6 +33,25 @@ from retrieval.ingest.links import link_targets
         ),
         ("a.html", "<ol reversed><li><ol type=I><li>Ask</ol><li>Wait</ol>", "2. I. Ask\n\n1. Wait"),
         ("a.rst", "(c) Ask\n(d) Wait\n\n#. Go", "c. Ask\n\nd. Wait\n\n1. Go"),
+        (
+            "a.html",
+            "10<sup>-3</sup>, 2<sup>n+1</sup>, <sup>1</sup>5, 1<sup>st</sup>",
+            "10^-3, 2^(n+1), ^1 5, 1st",
+        ),
+        ("a.md", "H<sub>2</sub>O, 101<sub>2</sub>, a<sub>n+1</sub>", "H2O, 101_2, a_(n+1)"),
+        ("a.md", "<sub>Small print here</sub>", "Small print here"),
+        (
+            "a.html",
+            "<math><semantics><mrow><mn>1</mn><mfrac><mn>1</mn><msup><mi>x</mi><mn>2</mn></msup></mfrac>"
+            "</mrow><annotation>tex</annotation></semantics></math>",
+            "1 (1/(x^2))",
+        ),
+        (
+            "a.html",
+            "<input type=checkbox checked>Pay <input value=12><input type=hidden value=x>",
+            "☒ Pay 12",
+        ),
+        ("a.rst", r":code:`!List<int>` and :math:`\pi` of 101\ :sub:`2`", r"!List<int> and \pi of 101_2"),
         ("a.md", "```\n<!-- code -->\n```", "```\n<!-- code -->\n```"),
         ("a.mdx", "import Tabs from './tabs'\n\nimport duties apply {/* unseen */}", "import duties apply"),
         ("a.mdx", '<Note title="Careful" on={() => a > b}>\n    Hot\n</Note>', "Careful\nHot"),
@@ -44,6 +63,10 @@ from retrieval.ingest.links import link_targets
 )
 def test_what_shows(chunks_of, name, content, expected):
     assert [chunk.content for chunk in chunks_of(name, content)] == [expected]
+
+
+def test_a_placeholder_title_gives_way_to_the_heading(load):
+    assert load("a.html", "<title>Untitled Document</title><h1>Leave</h1>Ask")[0].title == "Leave"
 
 
 def test_rst_headings_and_links(load):

@@ -1,8 +1,12 @@
 """Word, PowerPoint and Excel files give what their programs show."""
 
 import datetime
+import io
+import re
+import zipfile
 
 import pytest
+import xlsxwriter
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from openpyxl.comments import Comment
@@ -14,9 +18,10 @@ from pptx.opc.packuri import PackURI
 
 from retrieval.ingest.chunking import chunk_document
 from retrieval.ingest.readers.office.cells import shown
-from tests.support.documents import saved, slides, word, workbook
+from tests.support.documents import saved, slides, with_part, word, workbook
 
 RECORDS = [["id", "title", "text", "team"], [1, "Pay", "Monthly", "hr"], [2, "VPN", "Connect", None]]
+RAISED = "<w:vertAlign w:val='superscript'/>"
 
 
 def run(text, settings=""):
@@ -38,6 +43,11 @@ def test_word_headings_title_and_numbers(load):
         (run("ten", "<w:strike/>"), "~~ten~~"),
         (f"<w:sdt><w:sdtContent>{run('chosen')}</w:sdtContent></w:sdt>", "chosen"),
         (f"<w:r><w:pict><w:txbxContent><w:p>{run('boxed')}</w:p></w:txbxContent></w:pict></w:r>", "boxed"),
+        (run("10") + run("-", RAISED) + run("3", RAISED) + run(" g"), "10^-3 g"),
+        (run("1", "<w:strike/>") + run("0", "<w:strike/>"), "~~10~~"),
+        ("<w:r><w:sym w:font='Symbol' w:char='F02D'/></w:r>" + run("5"), "\u22125"),
+        (run("5") + run("m", "<w:rFonts w:ascii='Symbol'/>") + run("g"), "5μg"),
+        ("<w:r><w:fldChar><w:ffData><w:checkBox><w:checked/></w:checkBox></w:ffData></w:fldChar></w:r>", "☒"),
     ],
 )
 def test_word_text_outside_plain_runs(chunks_of, xml, expected):
@@ -129,6 +139,11 @@ def test_what_a_workbook_hides_or_has_not_computed_is_named(load):
         (2.5, r'General\ "kg"', "2.5 kg"),
         (datetime.date(2025, 3, 1), "d/m/yy", "2025-03-01"),
         (datetime.timedelta(hours=26), "[h]:mm", "26:00:00"),
+        (-datetime.timedelta(minutes=90), "[h]:mm", "-1:30:00"),
+        (datetime.timedelta(seconds=9.58), "[s].00", "0:00:09.580"),
+        (5, "[<1]0%;0", "5"),
+        (12345678, "00.000.000", "12345678"),
+        ("one_x000D_\ntwo", "General", "one\r\ntwo"),
         (True, "General", "TRUE"),
     ],
 )
@@ -158,3 +173,128 @@ def test_comments_on_cells_and_slides_are_named(load):
     )
     deck.slides[0].part.relate_to(comments, RELATIONSHIP_TYPE.COMMENTS)
     assert load("a.pptx", saved(deck))[0].outline.omissions == ["Comments on slide 1 were not read."]
+
+
+def math(source):
+    """The XML of an equation, from a shorthand in which `<d><e>"a"</e></d>` is `(a)`."""
+    source = re.sub('"([^"]*)"', r"<r><t>\1</t></r>", source).replace(" val=", " m:val=")
+    source = re.sub("<(/?)", r"<\1m:", source)
+    return f"<m:oMath {nsdecls('m')}>{source}</m:oMath>"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('"2"<d><e>"a+b"</e></d>', "2(a+b)"),
+        ("""<d><dPr><begChr val='['/><sepChr val=','/></dPr><e>"0"</e><e>"1"</e></d>""", "[0,1)"),
+        ('<f><num>"a+b"</num><den>"2c"</den></f>', "(a+b)/(2c)"),
+        ('"1"<f><num>"1"</num><den>"2"</den></f>', "1 (1/2)"),
+        ('<sSup><e>"x"</e><sup>"n+1"</sup></sSup>"3"', "x^(n+1) 3"),
+        ('"3"<sSup><e>"2"</e><sup>"n"</sup></sSup>', "3 2^n"),
+        ('<rad><deg/><e>"b-4"</e></rad>"+"<rad><deg>"3"</deg><e>"8"</e></rad>', "√(b-4)+root(3, 8)"),
+        (
+            """<nary><naryPr><chr val='∑'/></naryPr><sub>"i=1"</sub><sup>"n"</sup><e>"i"</e></nary>""",
+            "∑_(i=1)^n i",
+        ),
+        ('<func><fName>"cos"</fName><e><f><num>"2x"</num><den>"L"</den></f></e></func>', "cos((2x)/L)"),
+        ('<d><e><m><mr><e>"1"</e><e>"2"</e></mr><mr><e>"3"</e><e>"4"</e></mr></m></e></d>', "(1, 2; 3, 4)"),
+    ],
+)
+def test_an_equation_keeps_its_meaning(load, source, expected):
+    document = word()
+    document.element.body.insert(0, parse_xml(f"<w:p {nsdecls('w')}>{math(source)}</w:p>"))
+    assert load("a.docx", saved(document))[0].text == expected
+
+
+def test_a_symbol_of_an_unknown_font_is_marked_and_reported(load):
+    document = word("5")
+    document.element.body[0].insert(
+        0, parse_xml(f"<w:r {nsdecls('w')}><w:sym w:font='Pi' w:char='F032'/></w:r>")
+    )
+    [read] = load("a.docx", saved(document))
+    assert (read.text, "marked \ufffd" in read.outline.omissions[0]) == ("\ufffd5", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("a.docx", lambda: word(("Pay", "Heading 1"), "Monthly")),
+        ("a.pptx", lambda: slides(("Pay", "Monthly"))),
+        ("a.xlsx", lambda: workbook(Faq=RECORDS)),
+    ],
+)
+def test_strict_open_xml(load, name, make):
+    strict = usual = saved(make())
+    namespace = re.compile(rb"schemas.openxmlformats.org/(\w+ml|officeDocument)/2006")
+    with zipfile.ZipFile(io.BytesIO(usual)) as archive:
+        for part in archive.namelist():
+            strict = with_part(strict, part, lambda xml: namespace.sub(rb"purl.oclc.org/ooxml/\1", xml))
+    assert load(name, strict) == load(name, usual)
+    assert "Monthly" in load(name, strict)[0].text
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [
+            ("Pros", 0, 2, 4, 1),
+            ("It is quick", 0, 3, 4, 3),
+            ("Cons", 5, 2, 4, 1),
+            ("It is costly", 5, 3, 4, 3),
+        ],
+        [
+            ("Both plans compared", 0, 1, 9, 1),
+            *[
+                ("Pros", 0, 2.1, 4, 1),
+                ("It is quick", 0, 3, 4, 1),
+                ("Cons", 5, 2, 4, 1),
+                ("Too dear", 5, 3, 4, 1),
+            ],
+            ("Choose by May", 0, 6, 9, 1),
+        ],
+        [
+            ("Fee", 0, 2, 2, 1),
+            ("Five a month", 3, 1.9, 6, 1),
+            ("Seats", 0, 4, 2, 1),
+            ("Up to nine", 3, 4, 6, 1),
+        ],
+    ],
+    ids=["columns", "columns between two banners", "labels beside their values"],
+)
+def test_a_slides_boxes_are_read_as_a_person_does(load, boxes):
+    deck = slides(("Plans", ""))
+    for text, *frame in reversed(boxes):
+        deck.slides[0].shapes.add_textbox(*(int(side * 10**6) for side in frame)).text = text
+    assert load("a.pptx", saved(deck))[0].text.split("\n\n")[1:] == [text for text, *_ in boxes]
+
+
+def test_a_slides_exponents_equations_and_chart_values(load):
+    deck = slides(("Sizes", "10"))
+    paragraph = deck.slides[0].placeholders[1].element.find(".//{*}p")
+    paragraph.append(parse_xml(f"<a:r {nsdecls('a')}><a:rPr baseline='30000'/><a:t>6 </a:t></a:r>"))
+    paragraph.append(parse_xml(math('"2"<d><e>"a+b"</e></d>')))
+    data = CategoryChartData(number_format="0%")
+    data.categories = [datetime.date(2025, 3, 1)]
+    data.add_series("Share", [0.25])
+    deck.slides[0].shapes.add_chart(XL_CHART_TYPE.LINE, 0, 10**7, 10**7, 10**6, data)
+    assert load("a.pptx", saved(deck))[0].text == "Sizes\n\n10^6 2(a+b)\n\n| Share\n2025-03-01 | 25%"
+
+
+def test_the_zero_that_stands_for_an_uncalculated_formula_is_no_value(load):
+    with xlsxwriter.Workbook(output := io.BytesIO()) as book:
+        sheet = book.add_worksheet("Costs")
+        for number, row in enumerate([["Item", "Cost"], ["Desk", 0], ["Total", "=B2+5"], ["Tax"], ["Fee"]]):
+            sheet.write_row(number, 0, row)
+        sheet.write_array_formula("B4:B5", "{=B2:B3}")
+        sheet.write("A6", "Known")
+        sheet.write_formula("B6", "=B2+7", None, 7)
+        sheet.write_rich_string("A7", "10", book.add_format({"font_script": 1}), "3")
+    [document] = load("a.xlsx", output.getvalue())
+    assert document.text.endswith("Desk | 0\nTotal\nTax\nFee\nKnown | 7\n10^3")
+    assert "rows 3-4 of 'Costs' were never calculated" in document.outline.omissions[0]
+
+    as_excel_saves = with_part(
+        output.getvalue(), "xl/workbook.xml", lambda x: x.replace(b"fullCalcOnLoad", b"forceFullCalc")
+    )
+    [document] = load("a.xlsx", as_excel_saves)
+    assert ("Total | 0" in document.text, document.outline.omissions) == (True, [])

@@ -11,6 +11,7 @@ import turbohtml
 from retrieval.ingest.outline import Block, Heading, Row, Table
 from retrieval.ingest.readers.markup.hidden import is_hidden
 from retrieval.ingest.readers.markup.html import BREAKS, LEVELS, MARKS, read_html
+from retrieval.ingest.readers.notation import with_scripts
 
 CODE_SPAN = r"(?<!`)(?P<ticks>`++)(?:[^\n]|\n(?!\n)){1,1000}?(?<!`)(?P=ticks)(?!`)|\\[`<&{]"
 _MARKUP = (
@@ -23,7 +24,7 @@ _MARKUP = (
 )
 MAYBE_MARKUP = re.compile(_MARKUP, re.MULTILINE)
 _TOKEN = re.compile(f"{CODE_SPAN}|{_MARKUP}", re.MULTILINE)
-_INLINE = "a abbr b big cite code em font i ins kbd mark q samp small span strong sub tt u var"
+_INLINE = "a abbr b big cite code em font i ins kbd mark q samp small span strong tt u var"
 _CONTAINERS = "html head body picture video audio button label svg dialog thead tbody"
 _KNOWN = {*BREAKS, *MARKS, *_INLINE.split(), *_CONTAINERS.split()} - {"text"}
 _HIDEABLE = {*_KNOWN, "script", "style", "template", "noscript", "nav", "iframe"}
@@ -62,7 +63,7 @@ def without_html(text: str, code: Sequence[range]) -> str:
             continue
         parts += text[done : match.start()], seen
         done = end
-    return _AROUND_CUTS.sub(_closed_up, "".join([*parts, text[done:]]))
+    return with_scripts(_AROUND_CUTS.sub(_closed_up, "".join([*parts, text[done:]])))
 
 
 def _tokens(text: str, code: Sequence[range]) -> Iterator[tuple[re.Match[str], int]]:

@@ -24,6 +24,7 @@ def is_hidden(element: Element) -> bool:
     return (
         element.tag in _UNSEEN
         or element.attr("role") == "navigation"
+        or element.attr("class") == "katex-html"  # A formula's glyphs in drawing order, beside its MathML.
         or element.attr("hidden") not in (None, "until-found")
         or (element.tag == "dialog" and element.attr("open") is None)
         or bool(_HIDING.search(element.attr("style") or ""))

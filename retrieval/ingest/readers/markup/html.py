@@ -9,9 +9,10 @@ import turbohtml
 from turbohtml import Element, Namespace, Node, Text
 
 from retrieval.ingest.document import MAX_TITLE
-from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose
+from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose, stored_title
 from retrieval.ingest.readers.grid import Cell, Grids
 from retrieval.ingest.readers.markup.hidden import hidden_by_styles, is_hidden
+from retrieval.ingest.readers.notation import LOWERED, RAISED, grouped, with_scripts
 from retrieval.ingest.readers.numerals import numeral
 
 LEVELS = {f"h{level}": level for level in range(1, 7)}
@@ -19,7 +20,15 @@ _BLOCKS = "p div section article header footer main aside blockquote pre table u
 _LINES = "br li tr td th dt dd caption figcaption summary details address option legend fieldset text"
 BREAKS = dict.fromkeys([*_BLOCKS.split(), *LEVELS], "\n\n") | dict.fromkeys(_LINES.split(), "\n")
 # Before and after text whose meaning is in its looks: 10^6 is not 106, and a struck price is not the price.
-MARKS = {"sup": ("^", "")} | dict.fromkeys(("del", "s", "strike"), ("~~", "~~"))
+MARKS = {"sup": RAISED, "sub": LOWERED} | dict.fromkeys(("del", "s", "strike"), ("~~", "~~"))
+# How MathML's layouts are written on one line, from their parts.
+_FORMULAS = (
+    dict.fromkeys(("msup", "mover"), "{}^{} ")
+    | dict.fromkeys(("msub", "munder"), "{}_{} ")
+    | dict.fromkeys(("msubsup", "munderover"), "{}_{}^{} ")
+    | {"mfrac": " ({}/{})", "mroot": "root({1}, {0})"}
+)
+_MAX_FORMULA_DEPTH = 50
 _LAID_OUT = ", ".join(["table", "pre", *LEVELS])
 _SPACES = re.compile(r"\s+")
 _SPAN = re.compile(r"\s*([0-9]{1,5})")
@@ -32,7 +41,11 @@ _GAPS = ("", " ", "\n", "\n\n")
 def read_html(text: str) -> Outline:
     page = turbohtml.parse(text, positions=False)
     blocks = list(_Page(hidden_by_styles(page)).blocks(page))
-    titles = [" ".join(tag.text.split()) for tag in page.select("title") if tag.namespace is Namespace.HTML]
+    titles = [
+        stored_title(" ".join(tag.text.split()))
+        for tag in page.select("title")
+        if tag.namespace is Namespace.HTML
+    ]
     titles += [block.text for block in blocks if isinstance(block, Heading) and block.level == 1]
     return Outline(blocks, next((title for title in titles if 0 < len(title) <= MAX_TITLE), ""), _urls(page))
 
@@ -77,7 +90,7 @@ class _Writer:
             self._gap = self.label = ""
 
     def take(self) -> list[Prose]:
-        text, self._parts = "".join(self._parts), []
+        text, self._parts = with_scripts("".join(self._parts)), []
         return [Prose(text)] if text else []
 
 
@@ -109,6 +122,10 @@ class _Page:
                 writer.verbatim("\n")
             elif node.tag == "img":
                 writer.words(f" {alt} " if (alt := node.attr("alt")) else "")
+            elif node.tag == "input":
+                writer.words(_filled_in(node))
+            elif node.tag == "math":
+                writer.words(_formula(node))
             else:
                 children = node.children
                 before, after = MARKS.get(node.tag, ("", "")) if children else ("", "")
@@ -174,6 +191,26 @@ class _Page:
 
     def _children(self, parent: Element, *tags: str) -> list[Element]:
         return [c for c in parent.children if isinstance(c, Element) and c.tag in tags and self._shows(c)]
+
+
+def _filled_in(field: Element) -> str:
+    kind = (field.attr("type") or "text").lower()
+    if kind in ("checkbox", "radio"):
+        return " ☐ " if field.attr("checked") is None else " ☒ "
+    return f" {field.attr('value') or ''} " if kind in ("text", "number", "date", "email", "tel") else ""
+
+
+def _formula(element: Element, depth: int = 0) -> str:
+    children = [child for child in element.children if isinstance(child, Element)]
+    if element.tag.startswith("annotation") or element.tag == "mphantom":
+        return ""
+    if not children or depth > _MAX_FORMULA_DEPTH:
+        return element.text.strip()
+    parts = [_formula(child, depth + 1) for child in children]
+    if (layout := _FORMULAS.get(element.tag)) and layout.count("{") == len(parts):
+        return layout.format(*(grouped(part.strip()) for part in parts))
+    text = {"mfenced": ", ", "mtr": ", ", "mtable": "; "}.get(element.tag, "").join(parts)
+    return {"msqrt": "√({})", "mfenced": "({})"}.get(element.tag, "{}").format(text)
 
 
 def _is_header(row: Sequence[Element]) -> bool:

@@ -7,6 +7,7 @@ from docutils import nodes
 from docutils.core import publish_doctree, publish_from_doctree
 from docutils.parsers.rst import Directive, directives, roles
 from docutils.statemachine import StringList
+from docutils.utils import unescape
 
 from retrieval.ingest.outline import Outline
 from retrieval.ingest.readers.markup.html import read_html
@@ -34,6 +35,8 @@ _ROLE = re.compile(r":([\w.+-]{1,50}(?::[\w.+-]{1,50})?):`")
 _OPTION = re.compile(r":[\w-]+:(\s|$)")
 _TARGET = re.compile(r"(?<=\S)\s*<[^<>]*>$")
 _STANDARD = set("table csv-table list-table image figure replace unicode date raw role title rubric".split())
+_SCRIPT_ROLES = {"sup", "superscript", "sub", "subscript"}
+_VERBATIM_ROLES = set("code literal math samp file kbd command regexp".split())
 _UNSEEN = set(
     "toctree index highlight contents sectnum meta default-role currentmodule module tabularcolumns "
     "section-numbering testsetup testcleanup sectionauthor moduleauthor rst-class cssclass".split()
@@ -51,7 +54,7 @@ _UNTITLED = {"container", "only", "compound", "epigraph", "glossary", "hlist"}
 def read_rst(text: str) -> Outline:
     for name in {name.lower() for name in _DIRECTIVE.findall(text)} - _STANDARD:
         directives.register_directive(name, _AnyDirective)
-    for name in {name.lower() for name in _ROLE.findall(text)} - {"sup", "superscript"}:
+    for name in {name.lower() for name in _ROLE.findall(text)} - _SCRIPT_ROLES:
         roles.register_local_role(name, _any_role)
     tree = publish_doctree(text, settings_overrides=_SETTINGS)
     # What docutils cannot parse stands only within its error message, which the writer would drop.
@@ -96,4 +99,5 @@ class _AnyDirective(Directive):
 
 def _any_role(name: str, source: str, text: str, *_: Any, **__: Any) -> tuple[list[Any], list[Any]]:
     """Shows `the guide <setup>` as `the guide`."""
-    return [nodes.literal(source, _TARGET.sub("", text).lstrip("~!"))], []
+    shown = text if name.lower() in _VERBATIM_ROLES else _TARGET.sub("", text).lstrip("~!")
+    return [nodes.literal(source, unescape(shown, restore_backslashes=name.lower() == "math"))], []

@@ -5,10 +5,24 @@ import re
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.styles.numbers import is_date_format
+from openpyxl.utils.datetime import from_excel
+
+from retrieval.ingest.readers.notation import LOWERED, RAISED, with_scripts
+
 _PART = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|([0#?][0#?,.]*|\.[0#?]+)|(.)')
 _GENERAL = re.compile(r'^((?:"[^"]*"|\\.)*)General', re.IGNORECASE)
 # A postcode, a telephone number or the like, whose leading zeros only the format holds.
 _CODE = re.compile(r"\(?0+(?:[() -]+0+)+")
+# A format that depends on the value, as in `[<1]0%;0`.
+_CONDITION = re.compile(r"\[[<>=]")
+# Digits that are scaled by thousands, grouped by full stops, or very many.
+_UNUSUAL = re.compile(r",$|,\.|\..*\.|.{41}")
+# How a workbook stores a line break's carriage return, and other control characters.
+_ESCAPE = re.compile("_x(00[01][0-9A-F])_")
+_HALF_SECOND = datetime.timedelta(seconds=0.5)
+_LAST_SECOND = datetime.datetime.max.replace(microsecond=0)  # noqa: DTZ901
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
@@ -20,14 +34,38 @@ def shown(value: object, number_format: str | None) -> str:
             return str(value).upper()
         case int() | float():
             return _number(value, number_format or "General")
-        case datetime.datetime() if value.time() == datetime.time():
-            return value.date().isoformat()
         case datetime.datetime():
-            return value.isoformat(" ", "seconds")
+            if not _shows_milliseconds(number_format):
+                value = (min(value, _LAST_SECOND) + _HALF_SECOND).replace(microsecond=0)
+            return value.isoformat(" ", "milliseconds").removesuffix(".000").removesuffix(" 00:00:00")
         case datetime.timedelta():
-            minutes, seconds = divmod(round(value.total_seconds()), 60)
-            return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(value).strip()
+            length = round(abs(value.total_seconds()), 3 * _shows_milliseconds(number_format))
+            minutes, seconds = divmod(length, 60)
+            clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
+            return "-" * (value.days < 0) + clock
+        case CellRichText():
+            value = with_scripts("".join(map(_with_looks, value))).replace("~~~~", "")
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), str(value)).strip()
+
+
+def shown_number(stored: str, number_format: str) -> str:
+    """For a chart's value, which is stored as text, and a date as a count of days."""
+    try:
+        number = float(stored)
+        return shown(from_excel(number) if is_date_format(number_format) else number, number_format)
+    except (ValueError, OverflowError):
+        return stored
+
+
+def _shows_milliseconds(number_format: str | None) -> bool:
+    return ".0" in (number_format or "")
+
+
+def _with_looks(piece: str | TextBlock) -> str:
+    if isinstance(piece, str):
+        return piece
+    text = f"~~{piece.text}~~" if piece.font.strike and piece.text.strip() else piece.text
+    return text.join({"superscript": RAISED, "subscript": LOWERED}.get(piece.font.vertAlign or "", ("", "")))
 
 
 def _number(value: float, number_format: str) -> str:
@@ -68,7 +106,7 @@ def _parts(number_format: str) -> tuple[str, str, str, bool] | None:
             texts.append("")
         texts[-1] += quoted + escaped + currency + other
         is_percent |= other == "%"
-    # A fraction, an exponent or a scale of thousands is left as the plain number.
-    if len(patterns) != 1 or patterns[0].endswith(",") or len(patterns[0]) > 40:
+    # A fraction, an exponent and the like are left as the plain number.
+    if len(patterns) != 1 or _UNUSUAL.search(patterns[0]) or _CONDITION.search(number_format):
         return None
     return texts[0], patterns[0].replace(",", ""), texts[1], is_percent

@@ -1,17 +1,20 @@
 """What Word, PowerPoint and Excel files share: each is a ZIP archive of XML parts."""
 
 import io
+import re
 import zipfile
 from xml.etree.ElementTree import Element, fromstring
 
 from db_triggers.errors import InputError
+from retrieval.ingest.readers.notation import LOWERED, RAISED, with_scripts, with_symbols
 from retrieval.ingest.readers.numerals import numeral
+from retrieval.ingest.readers.office.equations import MATH, equation_text
 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
 DIAGRAM_PARTS = "{http://schemas.openxmlformats.org/drawingml/2006/diagram}relIds"
 
-_DRAWN = (f"{DRAWING}t", f"{DRAWING}br", "{http://schemas.openxmlformats.org/officeDocument/2006/math}t")
+_STRICT = re.compile(rb"(?<=[\"'])http://purl\.oclc\.org/ooxml/(\w+)/")
 _FIRSTS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 _ALWAYS_UNPACKED = 20_000_000
@@ -28,24 +31,51 @@ def open_package(raw: bytes) -> io.BytesIO:
     try:
         with zipfile.ZipFile(io.BytesIO(raw)) as archive:
             unpacked = sum(part.file_size for part in archive.infolist())
+            if unpacked > min(_ALWAYS_UNPACKED + _MAX_RATIO * len(raw), _MAX_UNPACKED):
+                raise InputError(
+                    f"The file would unpack to {unpacked // 1_000_000:,} MB; export it again, or split it."
+                )
+            is_strict = "_rels/.rels" in archive.namelist() and _STRICT.search(archive.read("_rels/.rels"))
+            return _as_transitional(archive) if is_strict else io.BytesIO(raw)
     except zipfile.BadZipFile:
         raise InputError("The file is damaged, or is not what its name says; export it again.") from None
-    if unpacked > min(_ALWAYS_UNPACKED + _MAX_RATIO * len(raw), _MAX_UNPACKED):
-        raise InputError(
-            f"The file would unpack to {unpacked // 1_000_000:,} MB; export it again, or split it."
-        )
-    return io.BytesIO(raw)
+
+
+def _as_transitional(strict: zipfile.ZipFile) -> io.BytesIO:
+    """Strict Open XML names the same things in other namespaces, which the libraries do not know."""
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        for name in dict.fromkeys(strict.namelist()):
+            part = strict.read(name)
+            if name.endswith((".xml", ".rels")):
+                part = _STRICT.sub(rb"http://schemas.openxmlformats.org/\1/2006/", part)
+            archive.writestr(name, part)
+    return output
 
 
 def drawn_text(element: Element) -> list[str]:
-    """The paragraphs of a shape or a diagram."""
+    """The paragraphs of a shape, a cell or a diagram."""
     texts, counts = [], dict[int, int]()
     for paragraph in element.iter(f"{DRAWING}p"):
-        parts = (part for part in paragraph.iter() if part.tag in _DRAWN)
-        text = "".join("\n" if part.tag == f"{DRAWING}br" else part.text or "" for part in parts)
-        if text.strip():
+        if (text := with_scripts(_drawn(paragraph))).strip():
             texts.append(_label(paragraph, counts) + text)
     return texts
+
+
+def _drawn(element: Element) -> str:
+    if element.tag == f"{MATH}oMath":
+        return equation_text(element)
+    if element.tag == f"{DRAWING}br":
+        return "\n"
+    if (text := element.findtext(f"{DRAWING}t")) is None:
+        return "".join(_drawn(child) for child in element if not str(child.tag).endswith("}Fallback"))
+    if (looks := element.find(f"{DRAWING}rPr")) is None:
+        return text
+    if (font := looks.find(f"{DRAWING}sym")) is not None:
+        text = with_symbols(text, font.get("typeface", ""))
+    if text.strip() and looks.get("strike", "noStrike") != "noStrike":
+        text = f"~~{text}~~"
+    shift = float(looks.get("baseline", "0").rstrip("%"))
+    return text.join(RAISED if shift > 0 else LOWERED) if shift else text
 
 
 def _label(paragraph: Element, counts: dict[int, int]) -> str:

@@ -4,26 +4,32 @@ python-docx opens the file. Its objects leave out tracked insertions, content co
 footnotes, so the XML is walked here.
 """
 
+import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from xml.etree.ElementTree import Element
 
 import docx
 from docx.oxml import parse_xml
 
-from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose
+from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose, stored_title
 from retrieval.ingest.readers.grid import Cell, Grids
+from retrieval.ingest.readers.notation import LOWERED, RAISED, UNKNOWN, is_symbol_font, symbol, with_scripts
+from retrieval.ingest.readers.office.equations import equation_text
 from retrieval.ingest.readers.office.package import RELATION, diagram_text, open_package
 from retrieval.ingest.readers.office.word_styles import Styles, W, is_on, value
 
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "Fallback", "rt"}
+_SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
 _UNREAD = {
     "chart": "charts",
     "OLEObject": "embedded objects",
     "altChunk": "embedded documents",
     "commentReference": "comments",
 }
+_IN_SYMBOL_FONT = re.compile("[!-\xff\uf020-\uf0ff]")
 # A quarter of a page, in Word's unit of 1/914,400 inch.
 _LARGE_PICTURE = 20 * 914_400**2
 
@@ -33,7 +39,7 @@ def read_word(raw: bytes) -> Outline:
     reader = _Reader(document.part, document.styles.element)
     blocks = list(reader.blocks(document.element.body))
     # A file's stored title is often its template's, so the one on the page comes first.
-    title = reader.title or document.core_properties.title
+    title = reader.title or stored_title(document.core_properties.title)
     title = title or next((block.text for block in blocks[:1] if isinstance(block, Heading)), "")
     omissions = [f"Its {' and '.join(sorted(reader.unread))} were not read."] if reader.unread else []
     return Outline(blocks, title, reader.links, omissions)
@@ -46,6 +52,15 @@ def _name(element: Element) -> str:
 def _area(picture: Element) -> float:
     size = picture.find(".//{*}ext[@cx]")
     return 0 if size is None else float(size.get("cx", 0)) * float(size.get("cy", 0))
+
+
+def _choice(field: Element) -> str:
+    """What a form's tick box or drop-down list shows."""
+    if value(field, "checkBox"):
+        return "☒" if is_on(value(field, "checkBox/checked") or value(field, "checkBox/default")) else "☐"
+    entries = [entry.get(f"{W}val", "") for entry in field.iter(f"{W}listEntry")]
+    chosen = int(value(field, "ddList/result") or value(field, "ddList/default") or 0)
+    return "".join(entries[chosen : chosen + 1])
 
 
 def _within(parent: Element, name: str) -> Iterator[Element]:
@@ -86,7 +101,10 @@ class _Reader:
 
     def _paragraph(self, paragraph: Element) -> Iterator[Block]:
         beside: list[Block] = []
-        text = "".join(self._words(paragraph, paragraph, beside)).strip()
+        text = with_scripts("".join(self._words(paragraph, paragraph, beside))).strip()
+        text = text.replace("~~~~", "")  # Word splits struck text into runs anywhere, even within a number.
+        if UNKNOWN in text:
+            self.unread.add(f"symbols that are marked {UNKNOWN}")
         if text and self._styles.is_title(paragraph) and not self.title:
             self.title = " ".join(text.split())
             yield heading_or_prose(1, text)
@@ -103,6 +121,14 @@ class _Reader:
                 yield child.text or ""
             elif name in _CHARACTERS:
                 yield _CHARACTERS[name]
+            elif name == "sym":
+                yield symbol(child.get(f"{W}font", ""), int(child.get(f"{W}char", "0"), 16))
+            elif name == "symEx":  # an emoji
+                yield chr(int(child.get(child.tag.replace("symEx", "char"), "FFFD"), 16))
+            elif name == "ffData":
+                yield _choice(child)
+            elif name == "oMath":
+                yield equation_text(child) + "\n" * (_name(parent) == "oMathPara")
             elif name == "r":
                 yield self._run(child, paragraph, beside)
             elif name in ("footnoteReference", "endnoteReference"):
@@ -115,16 +141,22 @@ class _Reader:
                 yield f" {description} "
             elif name not in _UNSEEN:
                 self._take_note_of(child)
-                yield {"sup": "^", "den": "/"}.get(name, "")  # the parts of a formula
                 yield from self._words(child, paragraph, beside)
 
     def _run(self, run: Element, paragraph: Element, beside: list[Block]) -> str:
-        if self._styles.is_hidden(run, paragraph):
+        look = partial(self._styles.look, run, paragraph)
+        if is_on(look("vanish")):
             return ""
         text = "".join(self._words(run, paragraph, beside))
-        if text.strip() and is_on(value(run, "rPr/strike") or value(run, "rPr/dstrike")):
+        fonts = run.find(f"{W}rPr/{W}rFonts")
+        font = "" if fonts is None or run.find(f"{W}t") is None else fonts.get(f"{W}ascii", "")
+        if is_symbol_font(font):
+            text = _IN_SYMBOL_FONT.sub(lambda match: symbol(font, ord(match[0])), text)
+        if text.strip() and (is_on(look("strike")) or is_on(look("dstrike"))):
             return f"~~{text}~~"
-        return f"^{text}" if text.isdigit() and value(run, "rPr/vertAlign") == "superscript" else text
+        marks = _SCRIPTS.get(look("vertAlign") or "")
+        # A note's mark has its brackets already.
+        return text.join(marks) if marks and run.find(f"{W}t") is not None else text
 
     def _note(self, reference: Element, beside: list[Block]) -> str:
         note = self._notes.pop((_name(reference).removesuffix("Reference"), reference.get(f"{W}id")), None)

@@ -1,4 +1,4 @@
-"""What a Word paragraph gets from its style and its list: a heading's level, a number, or being hidden."""
+"""What a Word paragraph gets from its style and its list: a heading's level, a number, or its looks."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,11 +46,13 @@ class Styles:
         level = self._setting(paragraph, "pPr/numPr/ilvl") or "0"
         return self._lists.next_label(self._setting(paragraph, "pPr/numPr/numId"), level)
 
-    def is_hidden(self, run: Element, paragraph: Element) -> bool:
-        return is_on(
-            value(run, "rPr/vanish")
-            or self._inherited(value(run, "rPr/rStyle"), "rPr/vanish")
-            or self._inherited(value(paragraph, "pPr/pStyle"), "rPr/vanish")
+    def look(self, run: Element, paragraph: Element, name: str) -> str | None:
+        """A setting of a run's text, such as `vanish`: its own, its style's or its paragraph's style's."""
+        path = f"rPr/{name}"
+        return (
+            value(run, path)
+            or self._inherited(value(run, "rPr/rStyle"), path)
+            or self._inherited(value(paragraph, "pPr/pStyle"), path)
         )
 
     def _setting(self, paragraph: Element, path: str) -> str | None:
@@ -82,28 +84,39 @@ class _Lists:
             for given in each("num")
             for override in given.iter(f"{W}lvlOverride")
         }
+        self._overrides = {
+            (given.get(f"{W}numId"), level.get(f"{W}ilvl")): level
+            for given in each("num")
+            for level in given.iter(f"{W}lvl")
+        }
         self._counts: defaultdict[str | None, dict[int, int]] = defaultdict(dict)
 
     def next_label(self, list_id: str | None, level: str) -> str:
         shape = self._shapes.get(list_id)
         if list_id is None or (shape, level) not in self._levels or not level.isdecimal():
             return ""
-        if value(self._levels[shape, level], "numFmt") == "bullet":
-            return "- "
+
+        def setting(depth: int, name: str) -> str:
+            usual = self._levels.get((shape, str(depth)))
+            return value(self._overrides.get((list_id, str(depth)), usual), name) or ""
+
+        def start(depth: int) -> int:
+            return int(setting(depth, "start") or 1)
+
         depth, counts = int(level), self._counts[shape]
+        if setting(depth, "numFmt") == "bullet":
+            return "- "
         if restart := self._restarts.pop((list_id, level), None):
             counts[depth] = int(restart)
         else:
-            counts[depth] = counts[depth] + 1 if depth in counts else self._start(shape, depth)
+            counts[depth] = counts[depth] + 1 if depth in counts else start(depth)
         for deeper in range(depth + 1, _LEVELS):
             counts.pop(deeper, None)
-        label = value(self._levels[shape, level], "lvlText") or ""
+        label = setting(depth, "lvlText")
         for at in range(min(depth + 1, _LEVELS)):
-            kind = value(self._levels.get((shape, str(at))), "numFmt") or ""
-            label = label.replace(
-                f"%{at + 1}", numeral(counts.get(at, self._start(shape, at)), _FIRSTS.get(kind, "1"))
-            )
+            # Legal numbering writes the clause under Article II as 2.01.
+            kind = setting(at, "numFmt")
+            first = "1" if is_on(setting(depth, "isLgl")) else _FIRSTS.get(kind, "1")
+            number = numeral(counts.get(at, start(at)), first)
+            label = label.replace(f"%{at + 1}", number.zfill(2) if kind == "decimalZero" else number)
         return f"{label} " if label else ""
-
-    def _start(self, shape: str | None, depth: int) -> int:
-        return int(value(self._levels.get((shape, str(depth))), "start") or 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
 from typing import IO, Any
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import fromstring, iterparse
 
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import range_boundaries
@@ -35,15 +35,17 @@ class _Layout:
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: set[int] = field(default_factory=set)
-    uncomputed_rows: list[int] = field(default_factory=list)
+    uncomputed: list[tuple[int, int, int, int]] = field(default_factory=list)
+    """Like `merged`, each is a range of cells: left, top, right and bottom."""
     has_drawings: bool = False
     has_comments: bool = False
 
 
 def read_workbook(raw: bytes, options: ReadOptions) -> tuple[dict[str, Rows], Outline]:
     """The sheets of records by name, and the outline of the others."""
-    reader = ExcelReader(open_package(raw), read_only=True, data_only=True, keep_links=False)
+    reader = ExcelReader(open_package(raw), read_only=True, data_only=True, keep_links=False, rich_text=True)
     reader.read()
+    is_calculated = _is_calculated(reader.archive.read(reader.parser.workbook_part_name))
     records, outline, grids, room = {}, Outline(), Grids(), MAX_CELLS
     with closing(reader.wb) as workbook:
         for about, relation in reader.parser.find_sheets():
@@ -52,13 +54,16 @@ def read_workbook(raw: bytes, options: ReadOptions) -> tuple[dict[str, Rows], Ou
                 outline.omissions.append(f"The sheet {name!r} is hidden or is a chart, and was not read.")
                 continue
             with reader.archive.open(relation.target) as part:
-                layout = _layout(part)
+                layout = _layout(part, is_calculated=is_calculated)
             rows, bold = _rows(workbook[name], room)
             room -= sum(map(len, rows.values()))
-            if layout.uncomputed_rows:
+            if layout.uncomputed:
+                _blank(rows, layout.uncomputed)
+                numbers = sorted({top for _, top, _, _ in layout.uncomputed})
                 outline.omissions.append(
-                    f"Formulas in {numbered('row', layout.uncomputed_rows[:100])} of {name!r} have no stored "
-                    "value; open the file in a spreadsheet program, and save it."
+                    f"Formulas in {numbered('row', numbers[:100])}{' and more' * (len(numbers) > 100)} of "
+                    f"{name!r} were never calculated, and are left empty; recalculate the file in a "
+                    "spreadsheet program, and save it."
                 )
             if names_records(rows.values(), options):
                 _fill_merged(rows, layout, across=False)
@@ -75,7 +80,15 @@ def read_workbook(raw: bytes, options: ReadOptions) -> tuple[dict[str, Rows], Ou
     return records, outline
 
 
-def _layout(part: IO[bytes]) -> _Layout:
+def _is_calculated(workbook_part: bytes) -> bool:
+    """A program that writes formulas without working them out asks Excel to do so on opening the file."""
+    settings = fromstring(workbook_part).find("{*}calcPr")
+    return settings is None or not (
+        settings.get("fullCalcOnLoad") in ("1", "true") or settings.get("calcOnSave") in ("0", "false")
+    )
+
+
+def _layout(part: IO[bytes], *, is_calculated: bool) -> _Layout:
     layout, number = _Layout(), 0
     for _, element in iterparse(part):
         is_hidden = element.get("hidden") in ("1", "true")
@@ -84,15 +97,17 @@ def _layout(part: IO[bytes]) -> _Layout:
                 number = int(float(element.get("r", number + 1)))
                 if is_hidden:
                     layout.hidden_rows.add(number)
-                if any(_is_uncomputed(cell) for cell in element if len(cell) and cell[0].tag.endswith("}f")):
-                    layout.uncomputed_rows.append(number)
+                for column, cell in enumerate(element, 1):
+                    if len(cell) and cell[0].tag.endswith("}f") and _is_uncomputed(cell, is_calculated):
+                        # An array formula stands in the first cell of those that it fills.
+                        place = cell[0].get("ref") if cell[0].get("t") == "array" else cell.get("r")
+                        layout.uncomputed.append(_range(place) if place else (column, number) * 2)
                 element.clear()
             case "col" if is_hidden:
                 last = min(int(element.get("max", 0)), 16_384)
                 layout.hidden_columns.update(range(int(element.get("min", 1)), last + 1))
             case "mergeCell":
-                left, top, right, bottom = range_boundaries(element.get("ref", ""))
-                layout.merged.append((left or 1, top or 1, right or 1, bottom or 1))
+                layout.merged.append(_range(element.get("ref", "")))
             case "drawing":
                 layout.has_drawings = True
             case "legacyDrawing":
@@ -100,9 +115,27 @@ def _layout(part: IO[bytes]) -> _Layout:
     return layout
 
 
-def _is_uncomputed(formula_cell: Any) -> bool:
-    """A program that writes formulas often leaves it to Excel to work them out."""
-    return not formula_cell.findtext("{*}v") and formula_cell.get("t") != "str"
+def _range(reference: str) -> tuple[int, int, int, int]:
+    left, top, right, bottom = range_boundaries(reference)
+    return left or 1, top or 1, right or 1, bottom or 1
+
+
+def _is_uncomputed(formula_cell: Any, is_calculated: bool) -> bool:
+    """In place of the result, some programs store nothing, and XlsxWriter stores 0."""
+    stored = formula_cell.findtext("{*}v")
+    if is_calculated:
+        return not stored and formula_cell.get("t") != "str"
+    return stored in (None, "", "0") and formula_cell.get("t") != "b"
+
+
+def _blank(rows: Rows, ranges: Sequence[tuple[int, int, int, int]]) -> None:
+    last = max(rows, default=0)
+    for left, top, right, bottom in ranges:
+        for number in filter(rows.__contains__, range(top, min(bottom, last) + 1)):
+            row = rows[number]
+            row[left - 1 : right] = [""] * len(row[left - 1 : right])
+            if not any(row):
+                del rows[number]
 
 
 def _rows(sheet: Any, room: int) -> tuple[Rows, set[int]]:
