@@ -27,6 +27,27 @@ def pdf(*pages, **options):
     return output.getvalue()
 
 
+def raw_pdf(content, letters=None, font="Own"):
+    """One page of these operators. The font `H` is Helvetica, and `F` names only the glyphs in `letters`."""
+    letters = letters or {}
+    pairs = "".join(f"<{code:02x}><{text.encode('utf-16-be').hex()}>" for code, text in letters.items())
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        "<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents 4 0 R"
+        "/Resources<</Font<</F 5 0 R/H 7 0 R>>>>>>",
+        f"<<>>stream\nBT 60 650 Td {content} ET\nendstream",
+        f"<</Type/Font/Subtype/Type3/BaseFont/{font}/FontBBox[0 0 500 700]/FontMatrix[.001 0 0 .001 0 0]"
+        f"/CharProcs<</bar1 8 0 R>>/Encoding<</Differences[0{'/bar1' * 256}]>>/ToUnicode 6 0 R"
+        f"/FirstChar 0/LastChar 255/Widths[{'500 ' * 256}]>>",
+        f"<<>>stream\n{len(letters)} beginbfchar {pairs} endbfchar\nendstream",
+        "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
+        "<<>>stream\n500 0 0 0 500 700 d1 0 300 500 50 re f\nendstream",
+    ]
+    body = "".join(f"{number} 0 obj{text}\nendobj\n" for number, text in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
+
+
 def write(canvas, lines, top=650, size=10):
     canvas.setFont("Helvetica", size)
     for row, line in enumerate(lines):

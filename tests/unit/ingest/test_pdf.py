@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.documents import pdf, scan, write
+from tests.support.documents import pdf, raw_pdf, scan, write
 
 TOPICS = ["Salaries are paid monthly.", "Leave is booked ahead.", "Laptops are lent.", "Travel is by train."]
 
@@ -123,3 +123,129 @@ def test_a_caption_between_two_tables_joins_neither(chunks_of):
     assert text_of(chunks_of("a.pdf", pdf(lines))).split("\n\n") == [
         *("Plan | Price\nFree | 0\nPro | 5", caption, "Desk | Floor\nSales | 1\nLegal | 2")
     ]
+
+
+@pytest.mark.parametrize("code", ["00", "01", "02", "0a", "32", "f0"])
+def test_a_glyph_with_no_mapping_is_marked_and_reported(load, code):
+    [document] = load("a.pdf", raw_pdf(f"/H 10 Tf (r is ) Tj /F 10 Tf <{code}> Tj /H 10 Tf (0.9393) Tj"))
+    assert document.text == "r is \ufffd0.9393"
+    assert "on page 1, so they are guessed, or marked \ufffd" in document.outline.omissions[0]
+
+
+def test_running_text_with_no_mapping_is_guessed_and_reported(load):
+    [document] = load("a.pdf", raw_pdf("/F 10 Tf (Leave) Tj"))
+    assert (document.text, len(document.outline.omissions)) == ("Leave", 1)
+
+
+@pytest.mark.parametrize(
+    ("font", "character", "expected"),
+    [("SymbolMT", "\uf02d", "\u22125"), ("Helvetica", "\xad", "-5"), ("Other", "\uf02d", "\ufffd5")],
+)
+def test_a_minus_sign_under_another_name(chunks_of, font, character, expected):
+    content = raw_pdf("/F 10 Tf <2122> Tj", {0x21: character, 0x22: "5"}, font)
+    assert text_of(chunks_of("a.pdf", content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("ligature", "drawn"),
+    [
+        ("\u0644\u0627", "<212223> Tj"),
+        ("\ufefb", "<212223> Tj"),
+        ("?", "<21> Tj /Span<</ActualText<feff06440627>>> BDC <22> Tj EMC <23> Tj"),
+    ],
+)
+def test_a_ligature_in_right_to_left_text(load, ligature, drawn):
+    content = raw_pdf(f"/F 10 Tf {drawn}", {0x21: "\u0645", 0x22: ligature, 0x23: "\u0633"})
+    assert load("a.pdf", content)[0].text == "سلام"
+
+
+def test_a_raised_sign_or_a_leading_mark_does_not_change_a_number(load):
+    raised = "/H 6 Tf 4 Ts ({}) Tj /H 10 Tf 0 Ts".format
+    content = raw_pdf(f"/H 10 Tf (Add 10) Tj {raised(-3)} ( to ) Tj {raised(1)} (5 of them) Tj")
+    assert load("a.pdf", content)[0].text == "Add 10^-3 to ^1 5 of them"
+
+
+def test_a_sideways_stamp_is_no_heading_and_breaks_no_sentence(chunks_of):
+    def page(canvas):
+        write(canvas, ["Salaries are paid monthly, on the last"])
+        canvas.saveState()
+        canvas.rotate(90)
+        canvas.setFont("Helvetica", 20)
+        canvas.drawString(300, -30, "Preprint of 3 May")
+        canvas.restoreState()
+        write(canvas, ["working day."], top=638)
+
+    [chunk] = chunks_of("a.pdf", pdf(page))
+    assert chunk == ("", "Salaries are paid monthly, on the last working day.\n\nPreprint of 3 May", 1)
+
+
+def test_a_table_that_is_drawn_sideways(load):
+    def page(canvas):
+        canvas.rotate(90)
+        write(canvas, ["Plan\tPrice", "Free\t0", "Pro\t5"], top=-200)
+
+    assert load("a.pdf", pdf(page))[0].text == "Plan | Price\nFree | 0\nPro | 5"
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        *((title, "leave") for title in ("untitled", "Microsoft Word - v2", "Document1", "draft.indd", "-")),
+        *((title, title) for title in ("Node.js", "Document retention", "1984")),
+    ],
+)
+def test_a_placeholder_is_no_title(load, stored, expected):
+    def page(canvas):
+        canvas.setTitle(stored)
+        write(canvas, TOPICS)
+
+    assert load("leave.pdf", pdf(page))[0].title == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["\t2023\t2024", "East\t1\t2", "West\t3\t4"], "| 2023 | 2024\nEast | 1 | 2\nWest | 3 | 4"),
+        (["Plan\tFee\tTax", "Free\t\t2", "Pro\t\t4"], "Plan | Fee | Tax\nFree | | 2\nPro | | 4"),
+        (
+            ["Plan\tFee\tTax", "Free\t1\t2", "\t7", "Pro\t3\t4"],
+            "Plan | Fee | Tax\nFree | 1 | 2\n| 7\nPro | 3 | 4",
+        ),
+    ],
+    ids=["empty corner", "empty column", "sparse row"],
+)
+def test_values_stand_under_their_names(load, lines, expected):
+    assert load("a.pdf", pdf(lines))[0].text == expected
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Plan\t\tTax", "Free\t1\t2", "Pro\t3\t4"],
+        ["Plan\tPrice\t\tSeats", "\tnet\tgross", "Free\t1\t2\t3", "Pro\t4\t5\t6"],
+        ["Plan\tThe price, before and after all of the taxes", "Free\t1\t2", "Pro\t3\t4"],
+        ["Basic\t1.5\t2.5", "Free\t1\t2", "Pro\t3\t4"],
+        ["Basic\tYes\tNo", "Free\tNo\tNo", "Pro\tYes\tYes"],
+    ],
+    ids=["empty name", "merged name", "name over two columns", "numbers first", "values first"],
+)
+def test_a_table_in_doubt_is_plain_lines(load, lines):
+    expected = ["  ".join(filter(None, line.split("\t"))) for line in lines]
+    assert load("a.pdf", pdf(lines))[0].text.split("\n") == expected
+
+
+def test_a_table_goes_on_to_the_next_page_unless_another_starts_there(load):
+    pages = ["Plan\tFee", "Free\t0", "Pro\t5"], ["Team\t9"], ["Desk\tFloor", "Sales\t1", "Legal\t2"]
+    assert load("a.pdf", pdf(*pages))[0].text.split("\n\n") == [
+        *("Plan | Fee\nFree | 0\nPro | 5\nTeam | 9", "Desk | Floor\nSales | 1\nLegal | 2")
+    ]
+
+
+def test_a_total_at_the_foot_of_each_page_is_no_page_number(load):
+    def page(topic, total, canvas):
+        write(canvas, [topic])
+        write(canvas, [total], top=30)
+
+    totals = ["120", "-120", "75", "$4"]
+    [document] = load("a.pdf", pdf(*(partial(page, *pair) for pair in zip(TOPICS, totals, strict=True))))
+    assert [block.text.split()[-1] for block in document.outline.blocks] == totals

@@ -3,9 +3,11 @@
 import ctypes
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import groupby
 from statistics import median
 from typing import Any
 
@@ -14,20 +16,21 @@ import pypdfium2.raw as pdfium
 
 from db_triggers.errors import InputError
 from retrieval.ingest.document import MAX_TEXT
-from retrieval.ingest.outline import Outline, numbered
+from retrieval.ingest.outline import Outline, numbered, stored_title
+from retrieval.ingest.readers.notation import LOWERED, RAISED, UNKNOWN, with_scripts
 from retrieval.ingest.readers.pdf.flow import flow
+from retrieval.ingest.readers.pdf.glyphs import HYPHEN, characters, readable
 from retrieval.ingest.readers.pdf.headings import mark_headings
 from retrieval.ingest.readers.pdf.layout import Bookmark, Line, Page, mended
 from retrieval.ingest.readers.pdf.margins import remove_running_lines
 
 Box = tuple[float, float, float, float]
 
-# PDFium gives a hyphen at the end of a line as U+0002, and no line break after it.
-_LINE = re.compile("[^\r\n\x02]+\x02?")
+_LINE = re.compile(f"[^\r\n{HYPHEN}]+{HYPHEN}?")
 _WORD = re.compile(r"\S+")
-_LAST_DIGITS = re.compile(r"(?<=\S)(\d{1,4})\W{0,3}$")
-_UNREADABLE = re.compile("[\0\x01\x03-\x08\x0b-\x1f\ue000-\uf8ff\ufffd-\uffff]")
-_REPLACEMENTS = str.maketrans({"\x02": "-", "ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"})
+_DIGIT = re.compile(r"\d")
+# Text that is turned by less, as on a crooked scan, counts as straight.
+_ANGLE_STEP = 30
 # A scan often carries this much real text, as a page number or a stamp.
 _STAMP_CHARACTERS = 150
 _LARGE_PICTURE = 0.2
@@ -37,7 +40,8 @@ _LETTERED_PATH_SEGMENTS = 30
 _NO_TEXT = "No text could be read on {}; run the PDF through OCR."
 _PICTURES = "Large pictures on {} were not read; if they hold text, run the PDF through OCR."
 _GARBLED = (
-    "A font does not say which letters it draws on {}, so text may be missing; run the PDF through OCR."
+    f"A font does not say which characters it draws on {{}}, so they are guessed, or marked {UNKNOWN}; "
+    "export the PDF again, or run it through OCR."
 )
 _DAMAGED = "The PDF is damaged on {}; export it again."
 
@@ -53,7 +57,7 @@ def read_pdf(raw: bytes) -> Outline:
         document.init_forms()
         pages, flaws = _pages(document)
         bookmarks = list(_bookmarks(document, pages))
-        title = document.get_metadata_value("Title")
+        title = stored_title(document.get_metadata_value("Title"))
         omissions = [message.format(numbered("page", numbers)) for message, numbers in flaws.items()]
         if document.get_formtype() == pdfium.FORMTYPE_XFA_FULL:
             omissions.append("Its XFA form was not read; print it to a new PDF.")
@@ -70,12 +74,12 @@ def _pages(document: Any) -> tuple[list[Page], dict[str, list[int]]]:
     for number in range(1, len(document) + 1):
         try:
             with closing(document[number - 1]) as source:
-                page, flaw = _PageReader(source, number).read(document.formenv)
+                page, messages = _PageReader(source, number).read(document.formenv)
         except pypdfium2.PdfiumError:
-            page, flaw = Page([], 0), _DAMAGED
+            page, messages = Page([], 0), [_DAMAGED]
         pages.append(page)
-        if flaw:
-            flaws.setdefault(flaw, []).append(number)
+        for message in messages:
+            flaws.setdefault(message, []).append(number)
         if (length := length + sum(len(line.text) for line in page.lines)) > MAX_TEXT:
             raise InputError(f"The text has over {MAX_TEXT:,} characters; split the file.")
     return pages, flaws
@@ -100,33 +104,50 @@ class _PageReader:
         self._bounds: Box = page.get_bbox()
         self._turns: int = page.get_rotation() // 90
         self._rectangle = pdfium.FS_RECTF()
-        self._words = self._unmapped_words = 0
 
-    def read(self, forms: Any) -> tuple[Page, str | None]:
-        """With a message if the page shows text that is not among its lines."""
-        handle = self._text.raw
-        # One at a time, as only then does a character's place in the string give its place on the page.
-        codes = (pdfium.FPDFText_GetUnicode(handle, at) for at in range(self._text.count_chars()))
-        characters = "".join(chr(min(code, 0x10FFFF)) for code in codes)
-        lines = mended(filter(None, map(self._line, _LINE.finditer(characters))))
-        page = Page(lines, self._page.get_height(), list(filter(None, self._annotations(forms))))
-        if self._unmapped_words > max(self._words / 4, 1):
-            return page, _GARBLED
+    def read(self, forms: Any) -> tuple[Page, list[str]]:
+        """With a message for each way in which the page shows more than its lines say."""
+        text, is_garbled = characters(self._text.raw)
+        lines, stamps = self._lines(text)
+        height = self._page.get_size()[1 - (self._turns - self._page.get_rotation() // 90) % 2]
+        page = Page(lines, height, [*filter(None, self._annotations(forms)), *stamps])
         length = sum(len(line.text) for line in lines)
         pictures, has_lettering = self._graphics()
-        if not length and not page.filled_in:
-            return page, _NO_TEXT if pictures or has_lettering else None
-        if pictures > _LARGE_PICTURE or (has_lettering and length < _STAMP_CHARACTERS):
-            return page, _PICTURES
-        return page, None
+        messages = [_GARBLED] * is_garbled
+        if not length and not page.beside:
+            messages += [_NO_TEXT] * bool(pictures or has_lettering)
+        elif pictures > _LARGE_PICTURE or (has_lettering and length < _STAMP_CHARACTERS):
+            messages.append(_PICTURES)
+        return page, messages
 
-    def _line(self, match: re.Match[str]) -> Line | None:
-        found = list(_WORD.finditer(match.string, *match.span()))
-        self._words += len(found)
-        self._unmapped_words += sum(map(self._is_unmapped, found))
-        words = {word: text for word in found if (text := _readable(self._with_raised_digits(word)))}
-        if not words:
-            return None
+    def _lines(self, text: str) -> tuple[list[Line], list[str]]:
+        """And the sideways text that stands in the margins, which is no part of what it is drawn among."""
+        stretches = [
+            (angle, list(words))
+            for line in _LINE.finditer(text)
+            for angle, words in groupby(_WORD.finditer(text, *line.span()), self._angle)
+        ]
+        lengths: Counter[int] = Counter()
+        for angle, words in stretches:
+            lengths[angle] += words[-1].end() - words[0].start()
+        # A wide table may be drawn sideways on an upright page, and the reader turns the page.
+        upright = max(lengths, key=lengths.__getitem__, default=0)
+        if upright % 90 == 0:
+            self._turns = upright // 90
+        lines = [
+            self._line(words) if angle == upright else self._sideways(words) for angle, words in stretches
+        ]
+        left = min((line.left for line in lines if not line.is_sideways), default=0)
+        right = max((line.right for line in lines if not line.is_sideways), default=0)
+        stamps = dict.fromkeys(line for line in lines if line.is_sideways and not left <= line.left <= right)
+        return mended(line for line in lines if line not in stamps), [line.text for line in stamps]
+
+    def _sideways(self, words: Sequence[re.Match[str]]) -> Line:
+        x, y = self._origin(words[0].start())
+        text = " ".join(readable(word[0]) for word in words)
+        return Line(text, self._number, x, x, y, y, size=0, is_sideways=True)
+
+    def _line(self, words: Sequence[re.Match[str]]) -> Line:
         firsts = [word.start() for word in words]
         sampled = firsts[0], firsts[len(firsts) // 2], firsts[-1]
         size = round(median(map(self._size, sampled)), 1)
@@ -135,33 +156,29 @@ class _PageReader:
         ends = [self._span(word.end() - 1)[1] for word in words]
         parts: list[str] = []
         gaps: list[tuple[float, float]] = []
-        for text, end, following in zip(words.values(), ends, [*starts[1:], -math.inf], strict=True):
+        for text, end, following in zip(map(self._word, words), ends, [*starts[1:], -math.inf], strict=True):
             is_wide = following - end > size
             parts += text, "\t" if is_wide else " "
             gaps += [(end, following)] * is_wide
         top = baseline - size * 0.8
         return Line("".join(parts[:-1]), self._number, starts[0], ends[-1], top, top + size, size, gaps)
 
-    def _with_raised_digits(self, word: re.Match[str]) -> str:
-        """A footnote's mark or an exponent would otherwise become a part of its word, and hide it."""
-        if digits := _LAST_DIGITS.search(word.string, *word.span()):
-            last, size = digits.end(1) - 1, self._size(word.start())
-            if self._size(last) < size * 0.9:
-                base = self._baseline(word.start())
-                places = range(*digits.span(1))
-                if raised := next((at for at in places if base - self._baseline(at) > size / 5), 0):
-                    return f"{word.string[word.start() : raised]}^{word.string[raised : word.end()]}"
-        return word[0]
-
-    def _is_unmapped(self, word: re.Match[str]) -> bool:
-        """A lone symbol is a bullet or a piece of a formula, which no search would miss."""
-        return len(word[0]) > 2 and bool(
-            (
-                pdfium.FPDFText_HasUnicodeMapError(self._text.raw, word.start() + 1) == 1
-                and not word[0].isascii()
-            )
-            or _UNREADABLE.search(word[0], 1)
-        )
+    def _word(self, word: re.Match[str]) -> str:
+        """A footnote's mark or an exponent would otherwise hide its word, or change its number."""
+        if len(word[0]) < 2 or not _DIGIT.search(word[0]):
+            return readable(word[0])
+        places = range(*word.span())
+        baselines = list(map(self._baseline, places))
+        if max(baselines) - min(baselines) < 0.5:
+            return readable(word[0])
+        sizes = list(map(self._size, places))
+        size = max(sizes)
+        base = baselines[sizes.index(size)]
+        parts = []
+        for character, own_size, baseline in zip(word[0], sizes, baselines, strict=True):
+            is_script = own_size < size * 0.9 and not -size / 10 < base - baseline < size / 5
+            parts.append(character.join(RAISED if baseline < base else LOWERED) if is_script else character)
+        return readable(with_scripts("".join(parts)))
 
     def _span(self, at: int) -> tuple[float, float]:
         """Where a character starts and ends on its line."""
@@ -171,9 +188,23 @@ class _PageReader:
         return min(first, second), max(first, second)
 
     def _baseline(self, at: int) -> float:
+        return self._origin(at)[1]
+
+    def _origin(self, at: int) -> tuple[float, float]:
         x, y = ctypes.c_double(), ctypes.c_double()
         pdfium.FPDFText_GetCharOrigin(self._text.raw, at, x, y)
-        return self._shown(x.value, y.value)[1]
+        return self._shown(x.value, y.value)
+
+    def _angle(self, word: re.Match[str]) -> int:
+        """In degrees anticlockwise, on the page as it is stored."""
+        matrix = self._matrix(word.start())
+        is_upside_down = pdfium.FPDFText_GetFontSize(self._text.raw, word.start()) < 0
+        degrees: float = math.degrees(math.atan2(matrix.b, matrix.a)) + 180 * is_upside_down
+        return round(degrees / _ANGLE_STEP) * _ANGLE_STEP % 360
+
+    def _matrix(self, at: int) -> Any:
+        pdfium.FPDFText_GetMatrix(self._text.raw, at, matrix := pdfium.FS_MATRIX())
+        return matrix
 
     def _shown(self, x: float, y: float) -> tuple[float, float]:
         """A point's distance from the left and from the top, on the page as it is turned for reading."""
@@ -182,8 +213,7 @@ class _PageReader:
         return distances[-self._turns], distances[1 - self._turns]
 
     def _size(self, at: int) -> float:
-        matrix = pdfium.FS_MATRIX()
-        pdfium.FPDFText_GetMatrix(self._text.raw, at, matrix)
+        matrix = self._matrix(at)
         return abs(float(pdfium.FPDFText_GetFontSize(self._text.raw, at))) * math.hypot(matrix.c, matrix.d)
 
     def _graphics(self) -> tuple[float, bool]:
@@ -207,14 +237,6 @@ class _PageReader:
             if not pdfium.FPDFAnnot_GetFlags(annotation) & pdfium.FPDF_ANNOT_FLAG_HIDDEN:
                 yield _annotation_text(annotation, forms)
             pdfium.FPDFPage_CloseAnnot(annotation)
-
-
-def _readable(word: str) -> str:
-    if word.isascii() and word.isprintable():
-        return word
-    # A character beyond U+FFFF comes as two halves.
-    halves = _UNREADABLE.sub("", word.translate(_REPLACEMENTS)).encode("utf-16", "surrogatepass")
-    return halves.decode("utf-16", "ignore")
 
 
 def _annotation_text(annotation: Any, forms: Any) -> str:

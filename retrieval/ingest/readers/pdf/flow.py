@@ -4,18 +4,23 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
+from typing import NamedTuple
 
 from retrieval.ingest.outline import Block, Prose, Row, Table, heading_or_prose
 from retrieval.ingest.readers.pdf.hyphens import join_broken_words
-from retrieval.ingest.readers.pdf.layout import Line, Page
+from retrieval.ingest.readers.pdf.layout import LEADER, Line, Page
+from retrieval.ingest.readers.pdf.tables import MAX_COLUMNS, Header
 
 _MIN_TABLE_ROWS = 2
-# How many lines of one row's wrapped cells may stand before the next row.
-_MAX_WRAPPED = 3
-_MAX_COLUMNS = 50
-_LIST_ITEM = re.compile(r"(?:[•◦▪‣*–-]|\(?\w{1,3}[.)])\s")
-_LEADER = re.compile(r"(?:\. ?){6,}+")
+_LIST_ITEM = re.compile(r"(?:[•◦▪‣✓*–-]|\(?\w{1,3}[.)])\s")
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]{2}")
+
+
+class _OpenTable(NamedTuple):
+    """One that may go on at the top of the next page."""
+
+    header: Header
+    rows: list[Row]
 
 
 def flow(pages: Sequence[Page]) -> list[Block]:
@@ -31,86 +36,36 @@ def flow(pages: Sequence[Page]) -> list[Block]:
                 open_table = None
             else:
                 open_table = _add_body(blocks, list(group), paragraphs, open_table)
-        blocks += (Prose(text, number) for text in page.filled_in)
+        blocks += (Prose(text, number) for text in page.beside)
     return blocks
-
-
-class _OpenTable:
-    """Lines whose wide spaces lie below one another. It may go on at the top of the next page."""
-
-    def __init__(self, header: Line) -> None:
-        self.header = header
-        self.rows: list[Row] = []
-        self._columns = [(left, right) for _, left, right in header.cells()]
-
-    def count_rows(self, lines: Sequence[Line], start: int) -> tuple[int, int]:
-        """How many rows follow from `start`, and where the last of them ends."""
-        count, end = 0, start
-        for at in range(start, len(lines)):
-            if self._is_row(lines[at]):
-                count, end = count + 1, at + 1
-            elif count and at - end < _MAX_WRAPPED and self._stays_in_its_column(lines[at]):
-                # After the last row, a short line in the first column is more likely the next paragraph.
-                is_close = lines[at].top - lines[at - 1].top < lines[at].size * 1.3
-                if end == at and is_close and lines[at].left > self._columns[0][1]:
-                    end = at + 1
-            else:
-                break
-        return count, end
-
-    def extend(self, lines: Sequence[Line]) -> None:
-        for line in lines:
-            if line.text == self.header.text:
-                continue
-            is_wrapped = self.rows and not self._is_row(line)
-            row = self.rows.pop() if is_wrapped else Row("", [""] * len(self._columns), line.page)
-            cells = list(row.cells)
-            for text, left, right in line.cells():
-                column = self._column(left, right)
-                cells[column] = f"{cells[column]} {text}".strip()
-            self.rows.append(Row.of(cells, row.page))
-
-    def _column(self, left: float, right: float) -> int:
-        """The first whose name stands above the text, or else the nearest."""
-        distances = [max(start - right, left - end, 0) for start, end in self._columns]
-        return distances.index(min(distances))
-
-    def _stays_in_its_column(self, line: Line) -> bool:
-        """As a wrapped cell does, and a caption or a paragraph between two tables does not."""
-        starts = [start for start, _ in self._columns[1:]]
-        return not any(
-            left + line.size < start < right for _, left, right in line.cells() for start in starts
-        )
-
-    def _is_row(self, line: Line) -> bool:
-        ours, theirs = self.header.gaps, line.gaps[:_MAX_COLUMNS]
-        aligned = sum(any(left < end and start < right for start, end in theirs) for left, right in ours)
-        return aligned * 2 >= len(ours) and not _LEADER.search(line.text)
 
 
 def _add_body(
     blocks: list[Block], lines: Sequence[Line], paragraphs: "_Paragraphs", table: _OpenTable | None
 ) -> _OpenTable | None:
     """Returns the table that these lines end with, if any. `table` is the one before them."""
-    done = table.count_rows(lines, 0)[1] if table else 0
-    if table:
-        table.extend(lines[:done])
+    done = 0
+    if table and table.header.goes_on(table.rows[-1], lines[0]):
+        end = table.header.count_rows(lines, 0)[1]
+        if (found := table.header.table(lines[:end])) and len(found[0].cells) == len(table.rows[-1].cells):
+            table.rows.extend(found[1])
+            done = end
     at = done
     while at < len(lines):
-        header, at = lines[at], at + 1
-        if (
-            not 0 < len(header.gaps) < _MAX_COLUMNS
-            or _LIST_ITEM.match(header.text)
-            or _LEADER.search(header.text)
-        ):
+        first, at = lines[at], at + 1
+        if not 0 < len(first.gaps) < MAX_COLUMNS or _LIST_ITEM.match(first.text) or LEADER.search(first.text):
             continue
-        candidate = _OpenTable(header)
-        count, end = candidate.count_rows(lines, at)
-        if count >= _MIN_TABLE_ROWS and lines[at].text != header.text:
-            table = candidate
-            table.extend(lines[at:end])
-            blocks += *paragraphs.of(lines[done : at - 1]), Table(Row.of(header.text.split("\t")), table.rows)
-            at = done = end
+        header = Header(first)
+        count, end = header.count_rows(lines, at)
+        if count < _MIN_TABLE_ROWS or lines[at].text == first.text:
+            continue
+        if not header.is_a_row_itself(lines[at - 2] if at - 1 > done else None) and (
+            found := header.table(lines[at:end])
+        ):
+            table = _OpenTable(header, found[1])
+            blocks += *paragraphs.of(lines[done : at - 1]), Table(*found)
+            done = end
+        at = end
     blocks += paragraphs.of(lines[done:])
     return table if done == len(lines) else None
 
@@ -126,15 +81,21 @@ class _Paragraphs:
     def of(self, lines: Sequence[Line]) -> Iterator[Prose]:
         parts: list[str] = []
         for line, following in zip(lines, [*lines[1:], None], strict=False):
-            parts.append(_LEADER.sub("… ", line.text).replace("\t", " "))
-            if following is None or following.top - line.top > self._step * 1.2:
+            # Two spaces keep the cells `1 000` and `200` apart, and make no claim to columns.
+            is_item = LEADER.search(line.text) or (_LIST_ITEM.match(line.text) and len(line.gaps) == 1)
+            parts.append(LEADER.sub("… ", line.text).replace("\t", " " if is_item else "  "))
+            if (
+                following is None
+                or following.is_sideways != line.is_sideways
+                or (following.top - line.top > self._step * 1.2 and not line.is_sideways)
+            ):
                 yield Prose("".join(parts), line.page)
                 parts = []
             else:
                 parts.append(self._between(line, following))
 
     def _between(self, line: Line, following: Line) -> str:
-        wraps = line.right - line.left > self._width * 0.8 and not _LEADER.search(line.text)
+        wraps = line.right - line.left > self._width * 0.8 and not LEADER.search(line.text)
         if not wraps or (line.gaps and following.gaps) or _LIST_ITEM.match(following.text):
             return "\n"
         return "" if _UNSPACED.match(line.text[-1] + following.text[0]) else " "

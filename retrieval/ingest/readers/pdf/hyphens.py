@@ -20,7 +20,7 @@ def join_broken_words(lines: Sequence[Line]) -> None:
     spelling = _Spelling("\n".join(line.text for line in lines))
     for at, line in enumerate(lines):
         following = iter(lines[at + 1 : at + _MAX_LINES_BETWEEN])
-        while not line.level and _is_broken(line.text):
+        while not line.level and not line.is_sideways and _is_broken(line.text):
             rest = next((other for other in following if other.size > line.size * 0.9), None)
             if rest is None or rest.level or not rest.text[:1].isalnum() or _is_other_cell(line, rest):
                 break

@@ -1,5 +1,6 @@
 """A PDF's text as it stands on its pages. Distances are in points, from the top left corner."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from typing import NamedTuple
 
 # Type that is this much larger than the body's sets a line apart as a heading.
 HEADING_SIZE = 1.12
+# The row of dots in a table of contents.
+LEADER = re.compile(r"(?:\. ?){6,}+")
 
 
 @dataclass(eq=False)
@@ -23,6 +26,8 @@ class Line:
     """The wide spaces within it, as between the columns of a table. Each is a tab in its text."""
     level: int = 0
     """Of the heading that it is, if any."""
+    is_sideways: bool = False
+    """Whether it runs across the page's other text, as a stamp or a watermark does. Its size is then 0."""
 
     def cells(self) -> list[tuple[str, float, float]]:
         """The stretches of text between its gaps, each with its left and right edge."""
@@ -35,8 +40,8 @@ class Page:
     lines: list[Line]
     """In reading order."""
     height: float
-    filled_in: Sequence[str] = ()
-    """The values of its form fields, and text that was typed onto it."""
+    beside: Sequence[str] = ()
+    """The values of its form fields, text that was typed onto it, and stamps in its margins."""
 
 
 class Bookmark(NamedTuple):
@@ -51,7 +56,12 @@ def mended(pieces: Iterable[Line]) -> list[Line]:
     lines: list[list[Line]] = []
     for piece in pieces:
         last = lines[-1][-1] if lines else None
-        if last and abs(piece.bottom - last.bottom) < last.size / 2 and piece.left > last.right - 1:
+        if (
+            last
+            and piece.size
+            and abs(piece.bottom - last.bottom) < last.size / 2
+            and piece.left > last.right - 1
+        ):
             lines[-1].append(piece)
         else:
             lines.append([piece])
@@ -74,7 +84,7 @@ def body_size(pages: Sequence[Page]) -> float:
     sizes: Counter[float] = Counter()
     for page in pages:
         for line in page.lines:
-            sizes[line.size] += len(line.text)
+            sizes[line.size] += 0 if line.is_sideways else len(line.text)
     return max(sizes, key=sizes.__getitem__, default=0.0)
 
 

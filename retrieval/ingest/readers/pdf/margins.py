@@ -12,7 +12,7 @@ _WIDEST_MARGIN = 0.2
 _MAX_ROWS = 3
 _SAME_HEIGHT = 4.0
 _PAGE_NUMBER = re.compile(
-    r"\W*(?:(?:page|p\.)\s*)?(?:\d+|[ivxlc]{1,6})(?:\s*(?:/|of)\s*\d+)?\W*", re.IGNORECASE
+    r"[-–—|\[( ]*(?:(?:page|p\.)\s*)?(?:\d+|[ivxlc]{1,6})(?:\s*(?:/|of)\s*\d+)?[-–—|\]). ]*", re.IGNORECASE
 )
 _NUMBER = re.compile(r"\d{1,5}")
 _WORD = re.compile(r"[^\W\d]+")
@@ -82,9 +82,11 @@ def _running(lines: Sequence[Line], page_count: int, largest: float, title_words
 
 def _forms(line: Line) -> Iterator[tuple[str, int | None]]:
     """What a line shares with its twins: its text, or a number that keeps in step with the pages."""
-    yield squeezed(line.text), None
+    yield "".join(line.text.split()).casefold(), None
     if _PAGE_NUMBER.fullmatch(line.text):
-        yield "", None
+        # A number that does not keep in step is a value, such as the total at the foot of each page.
+        printed = _NUMBER.search(line.text)
+        yield "", line.page - int(printed[0]) if printed else None
     for number in _NUMBER.finditer(line.text[:200]):
         # Front matter makes printed numbers lag. One that runs ahead counts something else, such as invoices.
         if (lag := line.page - int(number[0])) >= 0:
