@@ -11,6 +11,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
@@ -106,6 +107,18 @@ def test_the_pages_that_the_code_names_exist():
     named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
     assert named
     assert {path for path in named if not (ROOT / path).exists()} == set()
+
+
+def test_each_module_exports_what_the_reference_says_is_public():
+    public = defaultdict(set)
+    page = (DOCS / "reference/public-api.md").read_text().partition("## Errors")[0]
+    for module, names in re.findall(r"^\| `([\w.]+)` \| (.*?) \|", page, re.MULTILINE):
+        public[module].update(re.findall(r"`(\w+)`", names))
+
+    assert "cached" in public["pgfresh"]
+    assert {module: set(import_module(module).__all__) for module in public} == public
+    for module, names in public.items():
+        assert all(hasattr(import_module(module), name) for name in names)
 
 
 @pytest.mark.parametrize("page", [page for page in PROJECTS if page.stem != "django"], ids=name_of)
