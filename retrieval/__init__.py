@@ -13,7 +13,16 @@ if TYPE_CHECKING:
     from retrieval.ingest.report import IngestReport
     from retrieval.knowledge_base import KnowledgeBase
     from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-    from retrieval.outcome import Evidence, Excerpt, Passage, SearchOutcome, SearchRecord
+    from retrieval.outcome import (
+        Attribute,
+        Evidence,
+        Excerpt,
+        ListedDocument,
+        Listing,
+        Passage,
+        SearchOutcome,
+        SearchRecord,
+    )
     from retrieval.scoring import Weights
     from retrieval.search.conversation import Conversation
     from retrieval.search.per_request import RetrievalService
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
     from retrieval.sources.worker import SyncReport
 
 __all__ = [
+    "Attribute",
     "Conversation",
     "Document",
     "Embedder",
@@ -30,6 +40,8 @@ __all__ = [
     "IngestReport",
     "KnowledgeBase",
     "LanguageModel",
+    "ListedDocument",
+    "Listing",
     "Passage",
     "PgfreshError",
     "Reranker",
@@ -53,7 +65,16 @@ _HOMES = {
     "retrieval.ingest.report": ["IngestReport"],
     "retrieval.knowledge_base": ["KnowledgeBase"],
     "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
-    "retrieval.outcome": ["Evidence", "Excerpt", "Passage", "SearchOutcome", "SearchRecord"],
+    "retrieval.outcome": [
+        "Attribute",
+        "Evidence",
+        "Excerpt",
+        "ListedDocument",
+        "Listing",
+        "Passage",
+        "SearchOutcome",
+        "SearchRecord",
+    ],
     "retrieval.search.conversation": ["Conversation"],
     "retrieval.scoring": ["Weights"],
     "retrieval.search.per_request": ["RetrievalService"],

@@ -39,17 +39,21 @@ Ordinals = Mapping[tuple[str, bool], Sequence[Decimal]]
 
 
 @dataclass(frozen=True)
-class OneOf:
-    """The attribute is one of these values, or a list that holds one."""
-
+class _Test:
     name: str
-    values: tuple[str, ...]
-    """As JSON, in order."""
 
     @property
     def paths(self) -> list[list[str]]:
         """A name with dots may be a key as it stands, or lead into nested objects."""
         return [[self.name], self.name.split(".")] if 0 < self.name.count(".") < MAX_DEPTH else [[self.name]]
+
+
+@dataclass(frozen=True)
+class OneOf(_Test):
+    """The attribute is one of these values, or a list that holds one."""
+
+    values: tuple[str, ...]
+    """As JSON, in order."""
 
     def admits(self, attributes: Mapping[str, Any], _: Ordinals) -> bool:
         return any(value in self._accepted for path in self.paths for value in _values_at(attributes, path))
@@ -70,10 +74,9 @@ def _values_at(holder: Any, path: Sequence[str]) -> Iterator[object]:
 
 
 @dataclass(frozen=True)
-class Range:
+class Range(_Test):
     """The attribute is a number or a date within these bounds, or a list that holds one."""
 
-    name: str
     is_date: bool
     bounds: tuple[tuple[str, Decimal], ...]
     """Each an SQL operator and a number. A date is in seconds since 1970 began in UTC."""

@@ -22,13 +22,13 @@ from retrieval.ingest.run import Ingest
 from retrieval.ingest.sources import Input, sources
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-from retrieval.outcome import Excerpt, SearchOutcome
+from retrieval.outcome import Attribute, Excerpt, Listing, SearchOutcome
 from retrieval.pins import Pin, PinnedError
-from retrieval.repo import entities, vectors
+from retrieval.repo import entities, listing, vectors
 from retrieval.repo.derived import BUILT_IN
 from retrieval.repo.engine import transaction, within
 from retrieval.repo.excerpts import read_excerpt
-from retrieval.request import MAX_PASSAGES, Request, check_whole
+from retrieval.request import MAX_LISTED, MAX_PASSAGES, Request, check_whole
 from retrieval.runtime import Runtime, register
 from retrieval.search.conversation import Conversation
 from retrieval.search.searcher import Recorder
@@ -77,7 +77,7 @@ class KnowledgeBase:
     def pinned(self, filters: Filters) -> Self:
         """A view that shows only the documents that pass `filters`, whatever a call asks for.
 
-        It can search, read and use semantic caches, and nothing else. It shares this knowledge base's
+        It can search, read, list and use semantic caches, and nothing else. It shares this knowledge base's
         connections, models and caches, so it is cheap to make for each request, and needs no closing.
         """
         view: Self = copy.copy(self)
@@ -111,6 +111,7 @@ class KnowledgeBase:
         conversation: Conversation | None = None,
         offset: int = 0,
         min_score: float | None = None,
+        context_characters: int | None = None,
     ) -> SearchOutcome:
         """The best passages of the `top_k` most relevant published entities.
 
@@ -124,10 +125,20 @@ class KnowledgeBase:
             conversation: Give other passages than those that this conversation was given before.
             offset: Skip this many entities, for the next page.
             min_score: Leave out what scores less. The outcome is then `weak` if that is all that was found.
+            context_characters: The most that `context` may hold, in place of the setting.
         """
         top_k = self._settings.retrieval_top_k if top_k is None else top_k
         request = Request.parse(
-            query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
+            query_text,
+            body_shape,
+            occasion,
+            entity_types,
+            filters,
+            rule_boost,
+            top_k,
+            offset,
+            min_score,
+            context_characters,
         ).under(self._pin)
         return await self._shared.searcher.search(
             request, self._shared.engine, strict=strict, conversation=conversation, recorder=self._recorder
@@ -160,14 +171,43 @@ class KnowledgeBase:
             check_whole("around", around, -(2**31), 2**31)
             if offset:
                 raise InputError("Give around or offset, not both. To read on from an excerpt, give offset.")
+        async with self._reading(entity_types, filters) as (connection, restriction):
+            return await read_excerpt(connection, key, restriction, around=around, offset=offset, limit=limit)
+
+    async def list_documents(
+        self,
+        *,
+        offset: int = 0,
+        limit: int = 100,
+        entity_types: Iterable[str] | None = None,
+        filters: Filters | None = None,
+    ) -> Listing:
+        """A page of the documents that search could show, in the order of their keys. It is not cached."""
+        check_whole("limit", limit, 1, MAX_LISTED)
+        check_whole("offset", offset, 0, 2**31)
+        async with self._reading(entity_types, filters) as (connection, restriction):
+            return await listing.list_documents(
+                connection, restriction, self._pin, offset=offset, limit=limit
+            )
+
+    async def list_attributes(
+        self, *, entity_types: Iterable[str] | None = None, filters: Filters | None = None
+    ) -> tuple[Attribute, ...]:
+        """What those documents can be filtered on, the commonest first. Each call reads them all."""
+        async with self._reading(entity_types, filters) as (connection, restriction):
+            return await listing.list_attributes(connection, restriction)
+
+    @asynccontextmanager
+    async def _reading(
+        self, entity_types: Iterable[str] | None, filters: Filters | None
+    ) -> AsyncIterator[tuple[AsyncConnection, Restriction]]:
+        """A transaction for a read that is not cached, and what that read may show under this view's pin."""
         restriction = Restriction.parse(entity_types, filter_items(filters))
-        if self._pin:
-            restriction = self._pin.narrow(restriction)
         if outer := enclosing_load():
-            outer.spoil()  # nothing would tell it that the document had changed
+            outer.spoil()  # nothing would tell it that the documents had changed
         timeout = self._settings.retrieval_search_timeout_seconds
         async with within(timeout), transaction(self._shared.engine) as connection:
-            return await read_excerpt(connection, key, restriction, around=around, offset=offset, limit=limit)
+            yield connection, self._pin.narrow(restriction) if self._pin else restriction
 
     async def is_blocked(self, entity_id: int) -> bool:
         """Whether the entity is in `kb_blocked`. For code that shows entities other than through search."""

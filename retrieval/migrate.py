@@ -29,8 +29,8 @@ VERSION_TABLE = "pgfresh_version"
 TABLES = frozenset(
     """
     kb_blocked kb_chunk kb_derived kb_document kb_entity kb_gap kb_language kb_link kb_ordinal kb_passage
-    kb_plan kb_posting_block kb_recent_posting kb_source kb_source_queue kb_statistics kb_summary kb_term
-    kb_triple kb_vector pgfresh_version
+    kb_plan kb_posting_block kb_recent_posting kb_source kb_source_queue kb_source_seal kb_statistics
+    kb_summary kb_term kb_triple kb_vector pgfresh_version
     """.split()
 )
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshM")

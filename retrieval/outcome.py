@@ -60,6 +60,45 @@ class Excerpt:
     """The `offset` that reads on, or `None` at the end of the document."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListedDocument:
+    """A document without its text. `KnowledgeBase.read(key)` gives that."""
+
+    entity_id: int
+    key: str
+    title: str
+    entity_type: str
+    source: str | None
+    attributes: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listing:
+    """One page of documents, in the order of their keys."""
+
+    documents: tuple[ListedDocument, ...]
+    next_offset: int | None
+    """The `offset` of the next page, or `None` after the last."""
+    incomplete: bool
+    """A document that may belong in this list is hidden until its source is synced."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attribute:
+    """An attribute that filters can test, and what the documents have in it."""
+
+    name: str
+    """As a filter takes it, with dots if it is nested."""
+    documents: int
+    """How many have it."""
+    distinct_values: int
+    values: tuple[str | int | float | bool | None, ...]
+    """The commonest first: at most 20, and none of over 200 characters."""
+    lowest: int | float | str | None
+    highest: int | float | str | None
+    """Set if it holds numbers or dates, so that a range can test it. A date is in UTC."""
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """One line of a trace. `detail` is for people to read, and its wording may change."""
@@ -80,7 +119,7 @@ class SearchOutcome:
     """A model failed, so this was ranked without it."""
     already_seen: bool = False
     message: str | None = None
-    """What to tell an agent when the evidence is weak or missing, or words were unknown."""
+    """What to tell an agent when the evidence is weak or missing, or the search has more to say."""
     trace: tuple[Step, ...] = ()
     weak: bool = False
     """Something was found, but it is unlikely to answer."""
@@ -88,6 +127,8 @@ class SearchOutcome:
     """The query's words, as typed, that no document has. Only documents that pass the filters count."""
     corrections: Mapping[str, str] = field(default_factory=lambda: NO_ATTRIBUTES, hash=False)
     """For some of the unknown words, the near spelling that was searched for instead."""
+    incomplete: bool = False
+    """A document that could have answered is hidden until its source is synced."""
 
 
 Layer = Literal["cache", "semantic", "database"]

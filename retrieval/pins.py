@@ -15,8 +15,8 @@ class PinnedError(InputError):
 
     def __init__(self) -> None:
         super().__init__(
-            "A pinned view can only search, read documents and use semantic caches. For anything else, "
-            "use what it was pinned from."
+            "A pinned view can only search, read and list documents, and use semantic caches. For anything "
+            "else, use what it was pinned from."
         )
 
 

@@ -14,6 +14,9 @@ MAX_BOOSTS = 1000
 MAX_OFFSET = 1000
 # For one call of `read`.
 MAX_PASSAGES = 1000
+# For one call of `list_documents`.
+MAX_LISTED = 1000
+MIN_CONTEXT_CHARACTERS, MAX_CONTEXT_CHARACTERS = 100, 1_000_000
 
 _UNRESTRICTED = Restriction()
 
@@ -27,6 +30,8 @@ class Request(NamedTuple):
     top_k: int
     offset: int
     min_score: float | None
+    budget: int | None = None
+    """The most characters of context, in place of the setting."""
     pin: Pin | None = None
 
     def under(self, pin: Pin | None) -> Self:
@@ -44,7 +49,12 @@ class Request(NamedTuple):
         top_k: int,
         offset: int = 0,
         min_score: float | None = None,
+        context_characters: int | None = None,
     ) -> Self:
+        if context_characters is not None:
+            check_whole(
+                "context_characters", context_characters, MIN_CONTEXT_CHARACTERS, MAX_CONTEXT_CHARACTERS
+            )
         check_whole("top_k", top_k, 1, MAX_TOP_K)
         check_whole("offset", offset, 0, MAX_OFFSET)
         if min_score is not None and (isinstance(min_score, bool) or not _is_finite(min_score)):
@@ -58,8 +68,9 @@ class Request(NamedTuple):
         if tests or entity_types is not None:
             restriction = Restriction.parse(entity_types, tests)
         boosts = _boosts(checked_mapping("rule_boost", rule_boost, MAX_BOOSTS)) if rule_boost else {}
+        text = clean_query(query_text)
         return cls(
-            clean_query(query_text), body_shape, occasion, restriction, boosts, top_k, offset, min_score
+            text, body_shape, occasion, restriction, boosts, top_k, offset, min_score, context_characters
         )
 
 

@@ -122,6 +122,8 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
 
     search = _blocking(KnowledgeBase.search)
     read = _blocking(KnowledgeBase.read)
+    list_documents = _blocking(KnowledgeBase.list_documents)
+    list_attributes = _blocking(KnowledgeBase.list_attributes)
     is_blocked = _blocking(KnowledgeBase.is_blocked)
     referrers = _blocking(KnowledgeBase.referrers)
     ingest = _blocking(KnowledgeBase.ingest, _read_by_caller)

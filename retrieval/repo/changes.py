@@ -13,10 +13,10 @@ from sqlalchemy import text
 from retrieval.filters import Ordinals
 from retrieval.repo import sql
 from retrieval.repo.engine import Executor
-from retrieval.repo.visibility import VISIBLE
+from retrieval.repo.visibility import PUBLISHED
 from retrieval.scoring import Vector
 
-_CHANGES = text(sql.read("changes").format(visible=VISIBLE))
+_CHANGES = text(sql.read("changes").format(visible=PUBLISHED))
 
 
 class ChangedPassage(NamedTuple):
@@ -50,6 +50,7 @@ class ChangedEntity:
 class Changes(NamedTuple):
     changed: set[int]
     visible: list[ChangedEntity]
+    """Also those that are hidden only until a sync, which could make a search incomplete."""
 
 
 async def read_changes(

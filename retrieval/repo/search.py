@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -43,6 +43,8 @@ class Corpus:
     mean_length: float | None
     pgvector: bool
     ef_search: str | None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The state of each: "current", "queued" or "withheld"."""
 
     @cached_property
     def terms(self) -> Mapping[str, Term]:

@@ -14,8 +14,13 @@ WEAK = (
     "The knowledge base is unlikely to answer this query: these passages match it only weakly. "
     "Unless one states the answer, say that none was found."
 )
+INCOMPLETE = (
+    "This result is incomplete: a document that could answer is being updated, and is hidden until it is "
+    "synced. Search again shortly."
+)
 BELOW_MIN_SCORE = "Nothing in the knowledge base reaches min_score for this query."
 NO_MORE = "There are no more results for this query."
+LIST_ATTRIBUTES = "List the attributes to see which can be filtered on."
 GIVEN_BEFORE = "its better passages were given before"
 MAX_NAMED = 5
 
@@ -35,6 +40,16 @@ class Findings:
     """The query's terms, by which a long passage is shortened."""
     unknown_terms: tuple[str, ...] = ()
     corrections: Mapping[str, str] = field(default_factory=dict)
+    incomplete: bool = False
+    unknown_attributes: tuple[str, ...] = ()
+    """The names in the request's filters that no document has."""
+    budget: int | None = None
+    """The request's own, if it has one."""
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether it shows that the knowledge base lacks an answer."""
+        return (self.weak or not self.found) and not self.incomplete and not self.unknown_attributes
 
 
 def as_evidence(block: Block) -> Evidence:
@@ -66,6 +81,7 @@ def assemble(
         message=" ".join(_remarks(findings)) or None,
         unknown_terms=findings.unknown_terms,
         corrections=read_only(findings.corrections),
+        incomplete=findings.incomplete,
     )
     if not findings.evidence:
         return replace(outcome, trace=(*findings.trace, Step("assembly", "no evidence"))), []
@@ -87,6 +103,14 @@ def assemble(
 
 def _remarks(findings: Findings) -> Iterator[str]:
     """The sentences of the outcome's message."""
+    if findings.incomplete:
+        yield INCOMPLETE
+        if not findings.evidence:
+            return  # all the rest would say that something is not there
+    if names := findings.unknown_attributes:
+        listed = " or ".join(f'"{name:.80}"' for name in names[:MAX_NAMED])
+        yield f"No document has the attribute {listed}, so none passes the filters. {LIST_ATTRIBUTES}"
+        return
     if not findings.evidence:
         yield NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
     elif findings.weak:

@@ -10,7 +10,7 @@ from db_triggers.errors import InputError
 from pgfresh.core.store import Store
 from retrieval.outcome import SearchOutcome, Step
 from retrieval.pins import Pin
-from retrieval.search.assembly import Findings, assemble
+from retrieval.search.assembly import INCOMPLETE, Findings, assemble
 from retrieval.search.offers import Offer
 
 ALREADY_SEEN = "All the evidence for this query was given earlier in this conversation."
@@ -64,7 +64,8 @@ class History:
             for offer, _, whole in given:
                 self._seen.set(in_whole(offer) if whole else in_part(offer), True)
         if seen and not outcome.evidence:
-            return replace(outcome, already_seen=True, message=ALREADY_SEEN, trace=findings.trace)
+            message = f"{ALREADY_SEEN} {INCOMPLETE}" if findings.incomplete else ALREADY_SEEN
+            return replace(outcome, already_seen=True, message=message, trace=findings.trace)
         return outcome
 
 

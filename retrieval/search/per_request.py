@@ -117,11 +117,21 @@ class RetrievalService:
         conversation: Conversation | None = None,
         offset: int = 0,
         min_score: float | None = None,
+        context_characters: int | None = None,
     ) -> SearchOutcome:
         """As `KnowledgeBase.search`. Inside a transaction it sees that transaction's own writes."""
         top_k = self._top_k if top_k is None else top_k
         request = Request.parse(
-            query_text, body_shape, occasion, entity_types, filters, rule_boost, top_k, offset, min_score
+            query_text,
+            body_shape,
+            occasion,
+            entity_types,
+            filters,
+            rule_boost,
+            top_k,
+            offset,
+            min_score,
+            context_characters,
         ).under(self._pin)
         return await self._searcher.search(
             request, self._session, strict=strict, conversation=conversation, recorder=self._recorder

@@ -13,13 +13,13 @@ from pgfresh.core.store import Store
 from retrieval.filters import Restriction
 from retrieval.models.protocols import ModelError
 from retrieval.outcome import SearchOutcome, Step
-from retrieval.repo import passages, search
+from retrieval.repo import listing, passages, search
 from retrieval.repo.engine import Executor
 from retrieval.repo.search import Corpus
 from retrieval.request import Request
 from retrieval.schema import passage_text
 from retrieval.scoring import DEFAULT_MIN_SIMILARITY, PassageScorer, Vector, Weights
-from retrieval.search import candidates, evidence, hints, support
+from retrieval.search import candidates, evidence, hidden, hints, support
 from retrieval.search.assembly import Findings, as_evidence, assemble
 from retrieval.search.evidence import Block, Rules
 from retrieval.search.model_caches import CachedEmbedder, CachedReranker
@@ -67,7 +67,7 @@ class Pipeline:
         return await _Run(self, request).run(reading, borrowed)
 
     def result(self, findings: Findings, basis: Basis | None = None) -> Result:
-        return Result(assemble(findings, self.budget)[0], findings, basis)
+        return Result(assemble(findings, findings.budget or self.budget)[0], findings, basis)
 
 
 class _Run:
@@ -97,7 +97,12 @@ class _Run:
             pipeline.pgvector = corpus.pgvector
             if as_expected := self.embedder is None or corpus.pgvector == expected:
                 scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
+                backlog = await hidden.before_gathering(executor, request, corpus)
                 blocks, basis = await self._gather(executor, corpus, scorer)
+                withheld = await hidden.after_gathering(executor, request, corpus, backlog, basis)
+                unknown: tuple[str, ...] = ()
+                if not basis.members:
+                    unknown = await listing.unknown_attributes(executor, request.restriction, request.pin)
                 if borrowed and vector is not None:
                     await search.restore_settings(executor, corpus)
         if not as_expected:
@@ -119,11 +124,16 @@ class _Run:
             weak=weak,
             degraded=self.degraded,
             evidence=tuple(map(as_evidence, blocks)),
-            offers=make_offers(blocks, pipeline.budget, request.min_score),
+            offers=make_offers(blocks, request.budget or pipeline.budget, request.min_score),
             shares=scorer.shares,
+            incomplete=withheld.could_answer(answered=found and not weak),
+            unknown_attributes=unknown,
+            budget=request.budget,
         )
         # While passages are in several languages, the query's terms depend on which are left.
-        return pipeline.result(findings, basis if len(corpus.analyses) == 1 else None)
+        # An incomplete result has no proof either, since it must end with the sync of any hidden document.
+        provable = len(corpus.analyses) == 1 and not findings.incomplete
+        return pipeline.result(findings, basis if provable else None)
 
     async def _embed(self, *, pgvector: bool) -> Vector | None:
         if self.embedder is None:

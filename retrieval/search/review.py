@@ -16,7 +16,7 @@ from pgfresh.core.stamp import Dependency, Stamp
 from pgfresh.core.store import Entry
 from retrieval.repo.changes import Changes, read_changes
 from retrieval.schema import WATCHES
-from retrieval.search import proof
+from retrieval.search import hidden, proof
 from retrieval.search.pipeline import Result
 from retrieval.search.reading import Reader
 
@@ -87,6 +87,7 @@ class Reviewer:
         entities = set[int]().union(*(cohort.written.entities for cohort in cohorts))
         vectors = set[str]().union(*(cohort.written.vectors for cohort in cohorts))
         async with reader.open(probe=True) as executor:
+            backlog = await hidden.whole_backlog(executor)
             changes = await read_changes(executor, entities, vectors, max_rows=MAX_PASSAGES)
         if not await reader.guard.may_store(memo.feed.freshness, memo.tables):
             return
@@ -101,7 +102,7 @@ class Reviewer:
         dependencies = [Dependency(memo.feed, table, None, generation) for table in memo.tables]
         stamp = Stamp(dependencies, memo.feed.freshness, generation)
         for entry, unaffected in zip(entries, verdicts, strict=True):
-            if unaffected:
+            if unaffected and hidden.stays_complete(entry.value.outcome, backlog):
                 entry.stamp = stamp
             else:
                 entry.expires = -math.inf

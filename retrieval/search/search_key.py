@@ -24,6 +24,7 @@ class CacheKey:
     database: Hashable = None
     offset: int = 0
     min_score: float | None = None
+    context_characters: int | None = None
 
     def __post_init__(self) -> None:
         if self.entity_types is not None:

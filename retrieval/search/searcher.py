@@ -116,6 +116,7 @@ class Searcher:
             self._database,
             request.offset,
             request.min_score,
+            request.budget,
         )
         quick = isinstance(database, AsyncEngine) or (
             _pool(database) in self._familiar and drivers.idle(database)
@@ -133,11 +134,12 @@ class Searcher:
                 self._familiar.add(_pool(database))
 
         outcome = result.outcome
-        if (outcome.weak or not outcome.found) and request.text and not request.offset and self._gaps:
+        if result.findings.is_gap and request.text and not request.offset and self._gaps:
             # A weak outcome is cached, and a hit must not wait for the database.
             await self._gaps.record(request.text, wait=layer == "database")
         if conversation is not None:
-            outcome = history_of(conversation).unseen(result.findings, self.pipeline.budget, request.pin)
+            budget = request.budget or self.pipeline.budget
+            outcome = history_of(conversation).unseen(result.findings, budget, request.pin)
         if recorder is not None:
             seconds = time.perf_counter() - began
             await _record(

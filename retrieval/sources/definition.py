@@ -87,7 +87,12 @@ class Definition:
     @property
     def columns(self) -> list[str]:
         """All those whose change matters."""
-        return sorted({*self.key, *filter(None, [self.title]), *self.text, *self.attributes, *self.where})
+        return sorted({*self.columns_besides_attributes, *self.attributes})
+
+    @property
+    def columns_besides_attributes(self) -> list[str]:
+        """Those that decide whether a row has a document, and what its text is."""
+        return sorted({*self.key, *filter(None, [self.title]), *self.text, *self.where})
 
     def command(self) -> str:
         """The one that adds it."""

@@ -1,8 +1,8 @@
 """Adds and removes sources, and compares one with its table. All of this blocks."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import psycopg
@@ -31,6 +31,7 @@ NO_TIME_LIMITS = """
 # Of the source `s`: whether its table may have changed in a way that the queue does not show row by row.
 NEEDS_COMPARING = """(s.facts IS DISTINCT FROM kb_source_facts(s)
     OR s.name IN (SELECT source FROM kb_source_queue WHERE entity_id IS NULL OFFSET 0))"""
+_BODIES = "SELECT definition, prosrc FROM kb_source JOIN pg_proc ON oid = to_regproc(trigger_name)"
 
 
 def add(connection: Connection, source: Definition, *, replacing: bool, lock_timeout: float) -> bool:
@@ -76,6 +77,7 @@ def remove(connection: Connection, name: str, *, lock_timeout: float) -> int:
     with _alone(connection, name, lock_timeout):
         removed = connection.execute("DELETE FROM kb_entity WHERE source = %s", [source.label]).rowcount
         connection.execute("DELETE FROM kb_source_queue WHERE source = %s", [name])
+        connection.execute("DELETE FROM kb_source_seal WHERE source = %s", [name])
         connection.execute("DELETE FROM kb_source WHERE name = %s", [name])
         # Again, in case a worker has mended the trigger meanwhile.
         connection.execute(trigger.uninstall_sql(_trigger_of(connection, name)[1]).encode())
@@ -108,6 +110,21 @@ def compare(connection: Connection, name: str) -> None:
         raise
 
 
+def renew_triggers(connection: Connection, names: Collection[str]) -> None:
+    """Replaces the trigger functions that another release wrote, for these sources or all.
+
+    That locks no table, but calls for a comparison. If it fails, the old function goes on working.
+    """
+    for definition, body in connection.execute(_BODIES).fetchall():
+        source = Definition.from_json(definition)
+        if body != trigger.function_body(source) and (not names or source.name in names):
+            with suppress(PgfreshError), _alone(connection, source.name, MENDING_TIMEOUT):
+                source = require(connection, source.name)  # as it is now that nobody can change it
+                connection.execute(
+                    trigger.function_sql(source, *_trigger_of(connection, source.name)).encode()
+                )
+
+
 def examine(connection: Connection, source: Definition) -> Table:
     """Raises `InputError` for what only the user can put right."""
     name = _trigger_of(connection, source.name)[1]
@@ -132,12 +149,13 @@ def _mend_trigger(connection: Connection, name: str) -> None:
 def _compare(connection: Connection, name: str) -> None:
     # The facts come first. Whatever changes after this makes them untrue, and calls for another comparison.
     due = connection.execute(
-        f"SELECT definition, kb_source_facts(s) FROM kb_source s WHERE name = %s AND {NEEDS_COMPARING}",
+        "SELECT definition, kb_source_facts(s), kb_source_seal(s) FROM kb_source s "
+        f"WHERE name = %s AND {NEEDS_COMPARING}",
         [name],
     ).fetchone()
     if due is None:  # another worker has done it
         return
-    source, facts = Definition.from_json(due[0]), due[1]
+    source, facts, seal = Definition.from_json(due[0]), due[1], due[2]
     if not examine(connection, source).is_followed(source):
         raise PgfreshError(
             f"Its trigger is missing or altered. As the table's owner, run: {source.command()}"
@@ -150,6 +168,9 @@ def _compare(connection: Connection, name: str) -> None:
     connection.execute(rows.comparison_sql(source).encode())
     _limit_waits(connection, LOCK_TIMEOUT)
     connection.execute("UPDATE kb_source SET facts = %s, problem = NULL WHERE name = %s", [facts, name])
+    connection.execute("DELETE FROM kb_source_seal WHERE source = %s", [name])
+    if seal:
+        connection.execute("INSERT INTO kb_source_seal VALUES (%s, %s)", [name, seal])
 
 
 def _definition(connection: Connection, name: str) -> Definition | None:

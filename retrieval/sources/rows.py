@@ -76,15 +76,17 @@ def comparison_sql(source: Definition) -> str:
     """Queues each row that its mirror lacks or has otherwise, and each entity that has no row."""
     return f"""
         WITH theirs AS MATERIALIZED (
-            SELECT key_parts, {_key(source)} AS key, kb_hash({_fingerprint(source)}) AS input_hash
+            SELECT key_parts, attributes, {_key(source)} AS key, kb_hash({_fingerprint(source)}) AS input_hash
             FROM ({published(source)} OFFSET 0) AS r
         ), ours AS (
             SELECT e.id, e.key, d.input_hash FROM kb_entity e LEFT JOIN kb_document d ON d.entity_id = e.id
             WHERE e.source = {literal(source.label)}
         )
-        INSERT INTO kb_source_queue (source, entity_id, key_parts, bulk)
+        INSERT INTO kb_source_queue (source, entity_id, key_parts, bulk, change, attributes)
         SELECT {literal(source.name)}, coalesce(kb_source_entity(theirs.key), ours.id),
-               coalesce(key_parts, '{{}}'), true
+               coalesce(key_parts, '{{}}'), true,
+               CASE WHEN theirs.key IS NULL THEN 'withdrawal' ELSE 'text' END,
+               kb_spell_attributes(theirs.attributes::json)
         FROM theirs FULL JOIN ours ON ours.key = theirs.key COLLATE "C"
         WHERE theirs.input_hash IS DISTINCT FROM ours.input_hash OR theirs.key IS NULL"""
 

@@ -6,6 +6,7 @@ It has no WHEN clause and no column list, since those would stop the user from d
 from collections.abc import Sequence
 
 from db_triggers.names import identifier, literal
+from db_triggers.watches.ddl import matches
 from retrieval.sources.definition import Definition
 
 # Nothing is written inside a block with a handler, where each row would use up a transaction id.
@@ -13,6 +14,8 @@ _BODY = """
 DECLARE
     old_key text[];
     new_key text[];
+    change text := 'text';
+    attributes jsonb;
 BEGIN
     BEGIN
         IF TG_OP = 'UPDATE' THEN
@@ -25,6 +28,13 @@ BEGIN
         END IF;
         IF TG_OP IN ('UPDATE', 'DELETE') THEN old_key := {old_key}; END IF;
         IF TG_OP IN ('UPDATE', 'INSERT') THEN new_key := {new_key}; END IF;
+        -- For search to tell whether it is hiding a document that could have answered.
+        IF new_key IS NULL OR ({is_published}) IS NOT TRUE THEN
+            change := 'withdrawal';
+        ELSE
+            attributes := (SELECT kb_spell_attributes(chosen.*) FROM (SELECT {attributes}) AS chosen);
+            IF TG_OP = 'UPDATE' AND {same_but_for_attributes} THEN change := 'attributes'; END IF;
+        END IF;
     EXCEPTION WHEN OTHERS THEN
         -- A column is gone, or has another type than when this session planned the lines above.
         BEGIN
@@ -35,7 +45,7 @@ BEGIN
             new_key := NULL;
         END;
     END;
-    IF to_regproc('kb_enqueue') IS NULL THEN
+    IF to_regproc('kb_enqueue_change') IS NULL THEN
         -- The knowledge base's schema was renamed. It may get its name back, so the write must leave a mark.
         EXECUTE format('INSERT INTO %s.kb_source_queue (source) VALUES ($1)', (
             SELECT pronamespace::regnamespace FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
@@ -43,9 +53,9 @@ BEGIN
         RETURN NULL;
     END IF;
     -- With no key, as after a TRUNCATE, this stands for every row.
-    PERFORM kb_enqueue({name}, coalesce(new_key, old_key));
+    PERFORM kb_enqueue_change({name}, coalesce(new_key, old_key), change, attributes);
     IF old_key <> new_key THEN
-        PERFORM kb_enqueue({name}, old_key);
+        PERFORM kb_enqueue_change({name}, old_key, 'withdrawal', NULL);
     END IF;
     RETURN NULL;
 END
@@ -75,7 +85,19 @@ def function_body(source: Definition) -> str:
         unchanged_quickly=" AND ".join([_equal(others), *texts]),
         old_key=key_parts(source, "OLD"),
         new_key=key_parts(source, "NEW"),
+        is_published=matches(source.where, "NEW") or "true",
+        attributes=", ".join(f"NEW.{identifier(column)}" for column in source.attributes),
+        same_but_for_attributes=_equal(source.columns_besides_attributes),
         key_query=literal(f"SELECT {key_parts(source, '($1)')}"),
+    )
+
+
+def function_sql(source: Definition, schema: str, name: str) -> str:
+    """The function runs as its owner, so that writers need no rights on the queue."""
+    return (
+        f"CREATE OR REPLACE FUNCTION {identifier(schema)}.{name}() RETURNS trigger LANGUAGE plpgsql "
+        f"SECURITY DEFINER SET search_path = {identifier(schema)}, pg_temp "
+        f"AS {literal(function_body(source))}"
     )
 
 
@@ -83,10 +105,8 @@ def install_sql(source: Definition, schema: str, name: str) -> list[str]:
     """`schema` is the knowledge base's, and `name` is for the function and its row trigger."""
     function, table = f"{identifier(schema)}.{name}()", source.table.sql
     return [
-        # It runs as its owner, so that writers need no rights on the queue. Nobody else may attach it.
-        f"CREATE OR REPLACE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
-        f"SET search_path = {identifier(schema)}, pg_temp AS {literal(function_body(source))}",
-        f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
+        function_sql(source, schema, name),
+        f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",  # so that nobody else may attach it
         f"CREATE OR REPLACE TRIGGER {name} AFTER INSERT OR UPDATE OR DELETE ON {table} "
         f"FOR EACH ROW EXECUTE FUNCTION {function}",
         f"CREATE OR REPLACE TRIGGER {name}_truncate AFTER TRUNCATE ON {table} EXECUTE FUNCTION {function}",

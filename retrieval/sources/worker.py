@@ -86,12 +86,14 @@ class Worker:
         self._counts: Counter[str] = Counter()
         self._unembedded: dict[UUID, str] = {}
         self._sweep_at = 0.0
+        self._has_renewed = False
         self._wrote = asyncio.Event()
         self._trouble: dict[str, tuple[str, float]] = {}  # for each activity, its last error and when
 
     async def sync_once(self, progress: Progress) -> SyncReport:
         """Deals with all that was committed before the call, and tries the failed rows again."""
         preparer, problems = await self._preparer(), []
+        await self._renew_triggers()
         for name, _, _ in await self._sources():
             try:
                 await self._drain(name, preparer, progress)
@@ -149,6 +151,7 @@ class Worker:
 
     async def _one_batch_of_each(self) -> int:
         rows = 0
+        await self._renew_triggers()
         for name, needs_comparing, waits in await self._sources():
             if self._rests(activity := f"source {name}"):
                 continue
@@ -160,6 +163,11 @@ class Worker:
                     rows += outcome.rows
                     self._hand_over(outcome)
         return rows
+
+    async def _renew_triggers(self) -> None:
+        if not self._has_renewed:
+            await in_thread(self._runtime, registry.renew_triggers, self._names)
+            self._has_renewed = True
 
     def _hand_over(self, outcome: Outcome) -> None:
         for failure in outcome.failures:

@@ -69,7 +69,16 @@ async def test_views_share_the_caches_and_follow_a_move_between_tenants(kb, sql)
 
 async def test_all_that_is_not_filtered_is_closed(kb, sql):
     acme = kb.pinned(ACME)
-    filtered = {"search", "read", "semantic_cache", "pinned", "close", "listener"}
+    filtered = {
+        "search",
+        "read",
+        "list_documents",
+        "list_attributes",
+        "semantic_cache",
+        "pinned",
+        "close",
+        "listener",
+    }
     arguments = {"stats": [], "is_blocked": [1]}
 
     async def use(name):

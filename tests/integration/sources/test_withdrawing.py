@@ -151,6 +151,45 @@ async def test_what_no_trigger_sees_withholds_the_source_until_a_sync(kb, sql, c
     assert await shown(kb) == []
 
 
+REWRITES = [
+    "VACUUM FULL articles",
+    "CLUSTER articles USING articles_pkey",
+    "ALTER TABLE articles ALTER views TYPE bigint",
+    "VACUUM FULL kb_source_queue",
+]
+
+
+async def test_a_rewrite_that_changes_none_of_its_columns_withholds_nothing(kb, sql):
+    for rewrite in REWRITES:
+        sql.execute(rewrite)
+        outcome = await kb.search("wool", strict=True)
+        assert (sorted(keys(outcome)), outcome.incomplete) == (BOTH, False), rewrite
+    sql.execute("DELETE FROM articles WHERE id = 1")
+    assert await shown(kb) == [SECOND]
+    assert (await kb.sources.sync()).removed == 1
+    sql.execute(REWRITES[0])
+    assert await shown(kb) == [SECOND]
+
+
+async def test_a_rewrite_that_may_have_changed_them_withholds_the_source(kb, sql):
+    [(on_truncate,)] = sql.execute("SELECT trigger_name || '_truncate' FROM kb_source")
+    for statements in (
+        ["ALTER TABLE articles ALTER body TYPE text USING upper(body)"],
+        ["TRUNCATE kb_source_seal", "VACUUM FULL articles"],  # as a crash empties it
+        ["DELETE FROM articles WHERE id = 1", "TRUNCATE kb_source_queue"],
+        [
+            f"ALTER TABLE articles DISABLE TRIGGER {on_truncate}",
+            "TRUNCATE articles",
+            f"ALTER TABLE articles ENABLE ALWAYS TRIGGER {on_truncate}",
+        ],
+    ):
+        assert await cached(kb)
+        for statement in statements:
+            sql.execute(statement)
+        assert await shown(kb) == [], statements
+        assert (await kb.sources.sync()).ok
+
+
 async def test_swapped_labels_of_an_enum_withhold_it_too(kb, sql):
     await cached(kb)
     sql.execute("ALTER TYPE status RENAME VALUE 'published' TO 'gone'")
