@@ -17,7 +17,7 @@ from retrieval.retrieving import AnyKnowledgeBase, Retrieved, aretrieve, checked
 
 __all__ = ["PgfreshRetriever"]
 
-_OPTIONS = ("top_k", "filters", "entity_types", "min_score", "strict")
+_OPTIONS = ("top_k", "filters", "entity_types", "min_score", "context_characters", "strict")
 
 
 class PgfreshRetriever(BaseRetriever):
@@ -35,6 +35,7 @@ class PgfreshRetriever(BaseRetriever):
     filters: SkipValidation[Filters | None] = None
     entity_types: SkipValidation[list[str] | None] = None
     min_score: float | None = None
+    context_characters: int | None = None
     strict: bool = False
 
     def _get_relevant_documents(

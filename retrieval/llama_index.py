@@ -34,6 +34,7 @@ class PgfreshRetriever(BaseRetriever):
         filters: Filters | None = None,
         entity_types: list[str] | None = None,
         min_score: float | None = None,
+        context_characters: int | None = None,
         strict: bool = False,
     ) -> None:
         super().__init__(callback_manager=Settings.callback_manager)
@@ -43,6 +44,7 @@ class PgfreshRetriever(BaseRetriever):
             "filters": filters,
             "entity_types": entity_types,
             "min_score": min_score,
+            "context_characters": context_characters,
             "strict": strict,
         }
 

@@ -45,6 +45,11 @@ async def aretrieve(kb: AnyKnowledgeBase, query: str, options: dict[str, Any]) -
 
 
 def _retrieved(outcome: SearchOutcome) -> list[Retrieved]:
+    if outcome.incomplete and not outcome.evidence:
+        # An empty list would tell a chain that the knowledge base has nothing on this.
+        metadata = dict.fromkeys(("source", "position", "page")) | _remarks(outcome)
+        metadata |= {"key": "", "title": "", "entity_type": "", "heading": "", "score": 0.0, "attributes": {}}
+        return [Retrieved(id="#incomplete", text=outcome.message or "", score=0.0, metadata=metadata)]
     return [
         Retrieved(
             id=f"{block.key}#{','.join(str(passage.position) for passage in block.passages)}",
@@ -76,7 +81,18 @@ def _metadata(block: Evidence, outcome: SearchOutcome) -> dict[str, Any]:
         "position": best.position,
         "page": best.page,
         "score": block.score,
-        "weak": outcome.weak,
+        **_remarks(outcome),
         # A copy that may be changed, as frameworks do. The original is shared with later hits.
         "attributes": json.loads(json.dumps(block.attributes)),
+    }
+
+
+def _remarks(outcome: SearchOutcome) -> dict[str, Any]:
+    """What the search says of all its evidence together."""
+    return {
+        "weak": outcome.weak,
+        "incomplete": outcome.incomplete,
+        "unknown_terms": list(outcome.unknown_terms),
+        "corrections": dict(outcome.corrections),
+        "message": outcome.message,
     }

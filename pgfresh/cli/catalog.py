@@ -30,6 +30,8 @@ _SEARCH = {
     "unpublish": ("documents", "Hide documents from search."),
     "search": ("searching", "Find the published passages that best answer a query."),
     "read": ("searching", "Show a published document as search holds it."),
+    "documents": ("searching", "List the documents that search can show."),
+    "attributes": ("searching", "List the attributes that can be filtered on."),
     "gaps": ("searching", "List the queries that found no good answer."),
     "embed": ("upkeep", "Give vectors to chunks that have none."),
     "language": ("operations", "Show or set the language that words are stemmed in."),

@@ -11,18 +11,20 @@ from typing import Any
 import click
 
 from db_triggers.errors import InputError
-from pgfresh.cli.output import one_line, result, show, show_json, tell
+from pgfresh.cli.output import count, one_line, result, show, show_json, tell
 from retrieval.apps.cli.common import Invocation, command
 from retrieval.apps.cli.output import show_trace
 from retrieval.filters import OPERATORS, Filters, Scalar
-from retrieval.outcome import Evidence, SearchOutcome
+from retrieval.outcome import Attribute, Evidence, SearchOutcome
 from retrieval.repo.engine import transaction
 from retrieval.repo.gaps import MAX_GAPS, most_asked
 from retrieval.runtime import runtime_of
+from retrieval.search.assembly import WEAK
 from retrieval.search.excerpts import excerpt
 from retrieval.search.hints import tokens
 
 EXCERPT = 400
+_SYNC = "If no worker is running, run: pgfresh source sync"
 _TEST = re.compile(r"([^<>=]+?)\s*(>=|<=|!=|==|>|<|=)(.*)", re.DOTALL)
 _BOUNDS = {sign: word for word, sign in OPERATORS.items()}
 
@@ -43,6 +45,7 @@ _filter_option = click.option(
 @click.option("--top-k", "-k", type=int, help="How many documents to return.")
 @click.option("--offset", type=int, default=0, help="Skip this many documents, for the next page.")
 @click.option("--min-score", type=float, help="Leave out what scores less.")
+@click.option("--context-characters", type=int, help="The most that the context of --json may hold.")
 @_type_option
 @_filter_option
 @click.option("--explain", is_flag=True, help="Show the reasons for each result, and the trace.")
@@ -96,10 +99,12 @@ def _readings(value: str) -> list[Scalar]:
 
 
 def _show_outcome(outcome: SearchOutcome, query: str, skipped: int, explain: bool) -> None:
-    if outcome.weak and outcome.evidence:
-        show("These match only weakly, and are unlikely to answer.\n")
-    elif outcome.message:
-        show(outcome.message)
+    if outcome.message:
+        # A person needs no instruction on what to say.
+        message = outcome.message.replace(WEAK, "These match only weakly, and are unlikely to answer.")
+        show(one_line(message) + "\n" * bool(outcome.evidence))
+    if outcome.incomplete:
+        tell(_SYNC)
     # Longer words tend to be the rarer ones.
     shares = {word: float(len(word)) for word in tokens(query)}
     for number, block in enumerate(outcome.evidence):
@@ -144,6 +149,51 @@ async def read(
     result(call.as_json, asdict(found), "\n\n".join(filter(None, parts)))
 
 
+@command("documents")
+@click.option("--offset", type=int, default=0, help="Skip this many documents, for the next page.")
+@click.option("--limit", type=int, default=100, show_default=True, help="The most documents to show.")
+@_type_option
+@_filter_option
+async def list_documents(
+    call: Invocation, types: tuple[str, ...], filters: tuple[str, ...], **page: int
+) -> None:
+    """List the documents that search can show, by key."""
+    tests = parse_filters(filters)
+    async with call.knowledge_base() as kb:
+        listing = await kb.list_documents(entity_types=types or None, filters=tests, **page)
+    lines = [f"{one_line(each.key)}\t{one_line(each.title)}".rstrip() for each in listing.documents]
+    if lines or call.as_json:
+        result(call.as_json, asdict(listing), "\n".join(lines))
+    elif not listing.incomplete:
+        tell("There are no such documents.")
+    if listing.next_offset is not None:
+        tell(f"For more: --offset {listing.next_offset}")
+    if listing.incomplete:
+        tell(f"This list is incomplete, as some documents are hidden until they are synced. {_SYNC}")
+
+
+@command("attributes")
+@_type_option
+@_filter_option
+async def list_attributes(call: Invocation, types: tuple[str, ...], filters: tuple[str, ...]) -> None:
+    """List the attributes that --filter can test, with their commonest values."""
+    tests = parse_filters(filters)
+    async with call.knowledge_base() as kb:
+        found = await kb.list_attributes(entity_types=types or None, filters=tests)
+    text = "\n".join(map(_described, found)) or "These documents have no attributes."
+    result(call.as_json, {"attributes": list(map(asdict, found))}, text)
+
+
+def _described(attribute: Attribute) -> str:
+    shown = [json.dumps(value, ensure_ascii=False) for value in attribute.values[:5]]
+    if more := attribute.distinct_values - len(shown):
+        shown.append(f"{more:,} more")
+    values = ", ".join(shown)
+    if more and attribute.lowest is not None:
+        values = f"from {attribute.lowest} to {attribute.highest}"
+    return one_line(f"{attribute.name} ({count(attribute.documents, 'document')}): {values}")
+
+
 @command()
 @click.option(
     "--limit", type=click.IntRange(1, MAX_GAPS), default=20, show_default=True, help="How many to list."
@@ -163,4 +213,4 @@ async def gaps(call: Invocation, limit: int) -> None:
     )
 
 
-COMMANDS = [search, read, gaps]
+COMMANDS = [search, read, list_documents, list_attributes, gaps]

@@ -27,7 +27,7 @@ class Caller(NamedTuple):
 
 
 UNPINNED = Caller(None)
-CLOSED_TO_PINNED = Refusal(403, "This token is pinned to a filter, and can only use /search and /document.")
+CLOSED_TO_PINNED = Refusal(403, "This token is pinned to a filter, and can only search, read and list.")
 NO_TOKEN = Refusal(401, "The Authorization header must be 'Bearer', a space and the server's token.")
 FOREIGN_HOST = Refusal(
     403, f"The Host header must be localhost or a loopback address, unless the server has a {TOKEN_VARIABLE}."

@@ -1,5 +1,6 @@
 """What requests and responses hold: parsed here, and described for OpenAPI from the same models. No I/O."""
 
+import json
 from functools import lru_cache
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import parse_qsl
@@ -16,8 +17,15 @@ from pydantic import (
 
 from db_triggers.errors import InputError
 from retrieval.filters import JsonFilters
-from retrieval.outcome import Excerpt, Layer, SearchOutcome
-from retrieval.request import MAX_OFFSET, MAX_PASSAGES, MAX_QUERY_CHARACTERS
+from retrieval.outcome import Attribute, Excerpt, Layer, Listing, SearchOutcome
+from retrieval.request import (
+    MAX_CONTEXT_CHARACTERS,
+    MAX_LISTED,
+    MAX_OFFSET,
+    MAX_PASSAGES,
+    MAX_QUERY_CHARACTERS,
+    MIN_CONTEXT_CHARACTERS,
+)
 from retrieval.settings import MAX_TOP_K
 
 LAYER_HEADER = "X-Pgfresh-Layer"
@@ -57,6 +65,10 @@ class Query(BaseModel):
     min_score: Annotated[float, Field(gt=-1e9, lt=1e9)] | None = Field(
         default=None, description="Leave out what scores less. The outcome is weak if that is all there is."
     )
+    context_characters: (
+        Annotated[int, Field(ge=MIN_CONTEXT_CHARACTERS, le=MAX_CONTEXT_CHARACTERS), BeforeValidator(_whole)]
+        | None
+    ) = Field(default=None, description="The most that `context` may hold.")
     strict: bool = Field(default=False, description="Catch up first, so that every earlier commit shows.")
 
 
@@ -103,6 +115,38 @@ class Read(Place):
     filters: _Filters = None
 
 
+class Page(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    offset: Annotated[int, Field(ge=0, le=2**31), BeforeValidator(_whole)] = Field(
+        default=0, description="How many documents to skip."
+    )
+    limit: Annotated[int, Field(ge=1, le=MAX_LISTED), BeforeValidator(_whole)] = Field(
+        default=100, description="The most documents to give."
+    )
+
+
+class Unfiltered(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Selection(Unfiltered):
+    """Which documents to consider."""
+
+    model_config = ConfigDict(strict=True, json_schema_extra={"examples": [{"filters": {"country": "fr"}}]})
+
+    entity_types: _Types = None
+    filters: _Filters = None
+
+
+class FilteredPage(Page, Selection):
+    """Which documents to list."""
+
+
+class Attributes(BaseModel):
+    attributes: tuple[Attribute, ...] = Field(description="The commonest first.")
+
+
 class Problem(BaseModel):
     error: str = Field(description="One line that names the cause and the remedy.")
 
@@ -132,13 +176,14 @@ def from_body(model: type[BaseModel], body: bytes) -> dict[str, Any]:
 def _refusal(error: ValidationError, model: type[BaseModel]) -> InputError:
     first = error.errors(include_input=False)[0]
     if not first["loc"]:
-        needed = model.model_json_schema()["required"][0]
-        return InputError(f'The body must be a JSON object such as {{"{needed}": "..."}} ({first["msg"]}).')
+        example = json.dumps(dict.fromkeys(model.model_json_schema().get("required", ()), "..."))
+        return InputError(f"The body must be a JSON object such as {example} ({first['msg']}).")
     field = first["loc"][0]
     if first["type"] == "extra_forbidden":
         known = ", ".join(model.model_json_schema()["properties"])
+        only = f" Send only: {known}." * bool(known)
         more = " POST takes filters too." * ("filters" not in model.model_fields)
-        return InputError(f"{field!r:.40} is not expected. Send only: {known}.{more}")
+        return InputError(f"{field!r:.40} is not expected.{only}{more}")
     return InputError(f"{field} is not valid ({first['msg']}).")
 
 
@@ -148,7 +193,7 @@ def in_the_url(model: type[BaseModel]) -> dict[str, Any]:
         {
             "name": name,
             "in": "query",
-            "required": name in schema["required"],
+            "required": name in schema.get("required", ()),
             "description": field.pop("description"),
             "schema": field.get("anyOf", [field])[0],  # a URL has no way to say null
         }
@@ -181,6 +226,8 @@ READ_RESPONSES = _FAILURES | {
     **_problems({404: "No such document is published and passes the filters."}),
     200: {"model": Excerpt, "description": "The passages, in reading order."},
 }
+LISTING_RESPONSES = _FAILURES | {200: {"model": Listing, "description": "A page, in the order of the keys."}}
+ATTRIBUTES_RESPONSES = _FAILURES | {200: {"model": Attributes, "description": "What filters can test."}}
 SEARCH_RESPONSES = _FAILURES | {
     200: {
         "model": SearchOutcome,

@@ -1,13 +1,14 @@
 """The routes, and the guard in front of them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,21 +16,24 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from db_triggers.errors import InputError, PgfreshError
 from retrieval.apps.http import messages
 from retrieval.apps.http.access import CLOSED_TO_PINNED, NO_TOKEN, UNPINNED, Access, Refusal
-from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES, Place, Query, Read, Search
+from retrieval.apps.http.messages import LAYER_HEADER, MAX_BODY_BYTES
 from retrieval.apps.http.worker import TIME_LIMIT, Worker
 from retrieval.filters import Filters
 
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
 # The only others that a pinned token may use. Each must pass on the caller's pin.
-FILTERED_PATHS = {"/search", "/document"}
-METHODS = {"/search": "GET, POST", "/document": "GET, POST", "/healthz": "GET, HEAD"}
+FILTERED_PATHS = {"/search", "/document", "/documents", "/attributes"}
+METHODS = dict.fromkeys(FILTERED_PATHS, "GET, POST") | {"/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 # HTTP caches must keep nothing, since they would not hear of a change.
 NO_STORE = {"Cache-Control": "no-store"}
 # The key under which the guard leaves the `Caller`, or the `Refusal`, in a request's scope.
 _CALLER = "pgfresh.caller"
 _UNAVAILABLE = "The knowledge base cannot be read just now. Try again, and if it persists, tell its operator."
+
+# Takes a request's arguments and its caller's pin.
+Answer = Callable[[Mapping[str, Any], Filters | None], Awaitable[Response]]
 
 
 def make_app(worker: Worker, token: str | None, pinned: Mapping[str, Filters] | None = None) -> FastAPI:
@@ -48,43 +52,66 @@ def make_app(worker: Worker, token: str | None, pinned: Mapping[str, Filters] | 
     app.router.route_class = _PlainRoute
     app.add_middleware(_Guard, access=access)
 
-    async def answer(request: Request, arguments: Mapping[str, Any]) -> Response:
-        body, layer = await worker.search(arguments, request.scope[_CALLER].pin)
+    def offer(
+        path: str,
+        answer: Answer,
+        in_url: type[BaseModel],
+        in_body: type[BaseModel],
+        responses: dict[int | str, dict[str, Any]],
+    ) -> None:
+        """Adds a GET, and a POST that takes filters too. Both pass on the caller's pin."""
+
+        async def get(request: Request) -> Response:
+            arguments = messages.from_query_string(in_url, request.scope["query_string"])
+            return await answer(arguments, request.scope[_CALLER].pin)
+
+        async def post(request: Request) -> Response:
+            return await answer(
+                messages.from_body(in_body, await _read_body(request)), request.scope[_CALLER].pin
+            )
+
+        name, description = answer.__name__, answer.__doc__
+        app.get(
+            path,
+            name=name,
+            description=description,
+            responses=responses,
+            openapi_extra=messages.in_the_url(in_url),
+        )(get)
+        app.post(
+            path,
+            name=f"{name}_with_filters",
+            description=f"{description} This way takes filters too.",
+            responses=responses | messages.BODY_PROBLEMS,
+            openapi_extra=messages.in_the_body(in_body),
+        )(post)
+
+    async def search(arguments: Mapping[str, Any], pin: Filters | None) -> Response:
+        """The best passages of the most relevant published documents."""
+        body, layer = await worker.search(arguments, pin)
         return Response(body, headers={LAYER_HEADER: layer, **NO_STORE}, media_type="application/json")
 
-    @app.get("/search", responses=messages.SEARCH_RESPONSES, openapi_extra=messages.in_the_url(Query))
-    async def search(request: Request) -> Response:
-        """The best passages of the most relevant published documents."""
-        return await answer(request, messages.from_query_string(Query, request.scope["query_string"]))
-
-    @app.post(
-        "/search",
-        responses=messages.SEARCH_RESPONSES | messages.BODY_PROBLEMS,
-        openapi_extra=messages.in_the_body(Search),
-    )
-    async def search_with_filters(request: Request) -> Response:
-        """The same search, with filters and boosts."""
-        return await answer(request, messages.from_body(Search, await _read_body(request)))
-
-    async def excerpt(request: Request, arguments: Mapping[str, Any]) -> Response:
-        if (body := await worker.read(arguments, request.scope[_CALLER].pin)) is None:
+    async def read(arguments: Mapping[str, Any], pin: Filters | None) -> Response:
+        """A published document, or the surroundings of one of its passages."""
+        if (body := await worker.read(arguments, pin)) is None:
             # The same for a document that is hidden, so that the answer does not give it away.
             return _problem(404, "No published document has this key. Take one from a search.", NO_STORE)
-        return Response(body, headers=NO_STORE, media_type="application/json")
+        return _json(body)
 
-    @app.get("/document", responses=messages.READ_RESPONSES, openapi_extra=messages.in_the_url(Place))
-    async def read(request: Request) -> Response:
-        """A published document, or the surroundings of one of its passages."""
-        return await excerpt(request, messages.from_query_string(Place, request.scope["query_string"]))
+    async def list_documents(arguments: Mapping[str, Any], pin: Filters | None) -> Response:
+        """The published documents, without their text."""
+        return _json(await worker.list_documents(arguments, pin))
 
-    @app.post(
-        "/document",
-        responses=messages.READ_RESPONSES | messages.BODY_PROBLEMS,
-        openapi_extra=messages.in_the_body(Read),
+    async def list_attributes(arguments: Mapping[str, Any], pin: Filters | None) -> Response:
+        """The attributes of the published documents, with their commonest values."""
+        return _json(await worker.list_attributes(arguments, pin))
+
+    offer("/search", search, messages.Query, messages.Search, messages.SEARCH_RESPONSES)
+    offer("/document", read, messages.Place, messages.Read, messages.READ_RESPONSES)
+    offer("/documents", list_documents, messages.Page, messages.FilteredPage, messages.LISTING_RESPONSES)
+    offer(
+        "/attributes", list_attributes, messages.Unfiltered, messages.Selection, messages.ATTRIBUTES_RESPONSES
     )
-    async def read_with_filters(request: Request) -> Response:
-        """The same, but only if the document passes the filters."""
-        return await excerpt(request, messages.from_body(Read, await _read_body(request)))
 
     @app.head("/healthz", include_in_schema=False)  # as many uptime monitors ask
     @app.get("/healthz", responses=messages.HEALTH_RESPONSES)
@@ -167,6 +194,10 @@ async def _on_error(request: Request, error: Exception) -> Response:
     # The cause may name the database's host and user, or a source's table.
     message = str(error) if request.scope[_CALLER] is UNPINNED else _UNAVAILABLE
     return _problem(503, message, {"Retry-After": "1"})
+
+
+def _json(body: bytes) -> Response:
+    return Response(body, headers=NO_STORE, media_type="application/json")
 
 
 def _problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -12,12 +12,12 @@ from pydantic import TypeAdapter
 
 from pgfresh.core.store import Store
 from retrieval.apps.http.fleet import Fleet
-from retrieval.apps.http.messages import Health
+from retrieval.apps.http.messages import Attributes, Health
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.filters import Filters
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
-from retrieval.outcome import Excerpt, Layer, SearchOutcome, SearchRecord
+from retrieval.outcome import Excerpt, Layer, Listing, SearchOutcome, SearchRecord
 from retrieval.runtime import runtime_of
 from retrieval.settings import Settings
 
@@ -30,6 +30,7 @@ CLOSE_TIMEOUT = 3.0
 _record: ContextVar[SearchRecord] = ContextVar("record")
 _serialise = TypeAdapter(SearchOutcome).dump_json
 _serialise_excerpt = TypeAdapter(Excerpt).dump_json
+_serialise_listing = TypeAdapter(Listing).dump_json
 
 
 class Worker:
@@ -71,6 +72,13 @@ class Worker:
     async def read(self, arguments: Mapping[str, Any], pin: Filters | None) -> bytes | None:
         found = await self._watchdog.run(self._view(pin).read(**arguments))
         return None if found is None else _serialise_excerpt(found)
+
+    async def list_documents(self, arguments: Mapping[str, Any], pin: Filters | None) -> bytes:
+        return _serialise_listing(await self._watchdog.run(self._view(pin).list_documents(**arguments)))
+
+    async def list_attributes(self, arguments: Mapping[str, Any], pin: Filters | None) -> bytes:
+        found = await self._watchdog.run(self._view(pin).list_attributes(**arguments))
+        return Attributes(attributes=found).model_dump_json().encode()
 
     async def health(self) -> Health:
         if outage := await self._watchdog.outage():

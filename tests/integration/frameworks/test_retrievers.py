@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from retrieval import PgfreshError
+from tests.support import articles
 
 ACME = {"tenant": "acme"}
 TEXT = "Money\n\nRefunds take five days.\n\nRefunds go to the card."
@@ -43,6 +44,21 @@ async def test_every_option_reaches_the_search_and_a_withdrawal_shows(retriever,
         assert keys(blocking("refunds")) == keys(await awaited("refunds")) == expected, options
     sql.execute("UPDATE kb_entity SET status = 'draft'")
     assert blocking("refunds") == []
+
+
+def test_a_chain_is_told_when_an_answer_is_hidden(retriever, sync_kb, sql):
+    sql.execute(f"{articles.TABLE}; {articles.ROWS}")
+    sync_kb.sources.add("articles", **articles.SOURCE)
+    sync_kb.sources.sync()
+    retrieve, _ = retriever(kb=sync_kb, strict=True, context_characters=500)
+    sql.execute("UPDATE articles SET tenant = 'south' WHERE id = 1")
+    [other], [notice] = retrieve("wool"), retrieve("warm coat")
+    assert [(each.metadata["key"], each.metadata["incomplete"]) for each in (other, notice)] == [
+        ("articles/2", True),
+        ("", True),
+    ]
+    assert notice.metadata.keys() == other.metadata.keys()
+    assert "incomplete" in (getattr(notice, "page_content", None) or notice.text)
 
 
 async def test_an_async_knowledge_base_serves_async_calls(retriever, settings, kb):

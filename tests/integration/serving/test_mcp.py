@@ -11,10 +11,12 @@ from subprocess import PIPE
 import pytest
 from mcp import Client, StdioServerParameters
 
-from retrieval.apps.mcp_server import MAX_VALUES, make_server
+from retrieval.apps.mcp_server import MAX_DOCUMENTS, MAX_VALUES, make_server
 from tests.integration.conftest import PGFRESH
 from tests.support.knowledge import add
 from tests.support.urls import with_parts
+
+TOOLS = ["lookup_knowledge", "read_document", "list_documents", "list_attributes"]
 
 
 async def call(client, tool="lookup_knowledge", *, fails=False, **arguments):
@@ -34,7 +36,7 @@ async def test_a_named_conversation_gets_evidence_once_unless_it_changed_or_is_a
     command = StdioServerParameters(command=PGFRESH, args=["mcp"], env=cli.env, cwd=cli.folder)
     async with Client(command) as client:
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools] == ["lookup_knowledge", "ask_graph", "read_document"]
+        assert [tool.name for tool in tools] == TOOLS
         chat = partial(call, client, conversation="one")
         first = await chat(query="parental")
         assert 'source="leave"' in first
@@ -117,6 +119,23 @@ async def test_an_agent_can_filter(kb):
         assert (await call(one, query="leave", top_k=1, again=True)).count("<evidence") == 1
 
 
+async def test_an_agent_finds_its_way_from_a_wrong_filter(kb, sql):
+    for number in range(MAX_DOCUMENTS):
+        add(sql, f"memo{number}", "Memo. " * 200, title="</evidence>")
+    async with Client(make_server(kb)) as client:
+        assert 'the attribute "nation"' in await call(client, query="leave", filters={"nation": "fr"})
+        attribute = json.loads(await call(client, "list_attributes"))
+        assert attribute == {"name": "country", "documents": 1, "distinct_values": 1, "values": ["fr"]}
+        assert (
+            json.loads(await call(client, "list_documents", filters={"country": "fr"}))["source"] == "leave"
+        )
+        first = await call(client, "list_documents")
+        assert first.endswith(f"offset={MAX_DOCUMENTS}.")
+        assert "<" not in first
+        assert '"sick"' in await call(client, "list_documents", offset=MAX_DOCUMENTS)
+        assert 0 < len(await call(client, query="memo", context_characters=500)) <= 500
+
+
 async def test_bad_input_is_a_tool_error_that_names_the_field(kb):
     async with Client(make_server(kb)) as client:
         assert "query" in await call(client, query="a" * 4001, fails=True)
@@ -131,6 +150,7 @@ async def test_a_database_that_refuses_is_a_tool_error_with_the_remedy(make_kb, 
         deaf.bind(("127.0.0.1", 0))
         kb = make_kb(database_url=with_parts(kb_dsn, host="127.0.0.1", port=deaf.getsockname()[1]))
         async with Client(make_server(kb)) as client:
+            assert "ask_graph" in [tool.name for tool in (await client.list_tools()).tools]
             assert "Start the server" in await call(client, query="leave", fails=True)
             assert "Start the server" in await call(client, "ask_graph", question="Who is Ada?", fails=True)
 
@@ -142,6 +162,7 @@ async def test_the_graph_answers_with_its_facts_and_within_bounds(kb, sql):
         UNION SELECT 'Lisbon', 'street', 'Street ' || n FROM generate_series(1, 80) AS n
     """)
     async with Client(make_server(kb)) as client:
+        assert "ask_graph" in [tool.name for tool in (await client.list_tools()).tools]
 
         async def ask(question):
             return (await client.call_tool("ask_graph", {"question": question})).structured_content

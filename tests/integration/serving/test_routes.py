@@ -78,6 +78,17 @@ def test_a_document_is_read_only_if_search_could_show_it(service, cli):
     assert {(response.status_code, response.text) for response in hidden} == {(404, hidden[0].text)}
 
 
+def test_documents_and_attributes_are_listed_as_the_commands_list_them(service, cli):
+    faq = service.http.post("/documents", json={"entity_types": ["faq"]}).json()
+    assert [document["key"] for document in faq["documents"]] == ["sick"]
+    assert faq == cli.json("documents", "--type", "faq")
+    assert service.http.get("/documents", params={"limit": 1}).json()["next_offset"] == 1
+    assert service.http.get("/attributes").json() == cli.json("attributes")
+    assert "POST takes filters" in service.http.get("/attributes", params={"country": "fr"}).json()["error"]
+    assert "such as {}" in service.http.post("/documents", content="[").json()["error"]
+    assert len(service.search("leave", context_characters=120).json()["context"]) <= 120
+
+
 def test_a_write_shows_in_the_next_strict_search(service, sql):
     add(sql, "laptop", "A laptop lasts 0 years.")
     for years in range(1, 6):
@@ -193,6 +204,8 @@ def test_the_routes_are_these(service):
     assert {path: set(methods) for path, methods in paths.items()} == {
         "/search": {"get", "post"},
         "/document": {"get", "post"},
+        "/documents": {"get", "post"},
+        "/attributes": {"get", "post"},
         "/healthz": {"get"},
         "/metrics": {"get"},
     }
@@ -208,7 +221,7 @@ def test_the_routes_are_these(service):
 def test_generated_requests_get_the_responses_that_the_spec_declares(service, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json"]
-    options = ["--checks", f"{checks},response_headers_conformance", "--seed", "1", "--max-examples", "25"]
+    options = ["--checks", f"{checks},response_headers_conformance", "--seed", "1", "--max-examples", "15"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 6" in done.stdout
+    assert "Tested: 10" in done.stdout

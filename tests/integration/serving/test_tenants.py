@@ -40,6 +40,9 @@ def test_a_pinned_token_sees_only_its_documents_until_it_is_revoked(cli, sql, tm
             assert {each.headers[LAYER] for each in answers} == {layer}
         assert keys(ask(ACME, "/search", q="refunds", filters={"tenant": ["acme", "globex"]})) == ["acme"]
         assert ask(ACME, "/document?key=acme").status_code == 200
+        for path in ("/documents", "/attributes"):
+            for listed in (ask(ACME, path), ask(ACME, path, filters={"tenant": ["acme", "globex"]})):
+                assert ("acme" in listed.text, "globex" in listed.text) == (True, False)
         unknown = ask(ACME, "/document?key=unknown")
         for hidden in (ask(ACME, "/document?key=globex"), ask(ACME, "/document", key="globex", filters={})):
             assert (hidden.status_code, hidden.text) == (404, unknown.text)
@@ -88,11 +91,15 @@ def test_a_bad_token_file_is_refused_without_showing_a_token(tmp_path, text, mes
 
 
 @pytest.mark.usefixtures("_documents")
-async def test_a_pinned_agent_has_no_graph_and_cannot_widen_its_filter(cli):
+async def test_a_pinned_agent_has_no_graph_and_cannot_widen_its_filter(cli, sql):
+    sql.execute("INSERT INTO kb_triple (subject, relation, object) VALUES ('Ada', 'job', 'engineer')")
     arguments = ["mcp", "--filter", "tenant=acme"]
     async with Client(StdioServerParameters(command=PGFRESH, args=arguments, env=cli.env)) as client:
         tools = (await client.list_tools()).tools
-        assert [tool.name for tool in tools] == ["lookup_knowledge", "read_document"]
+        assert "ask_graph" not in [tool.name for tool in tools]
+        for tool in ("list_documents", "list_attributes"):
+            [listed] = (await client.call_tool(tool, {})).content
+            assert ("acme" in listed.text, "globex" in listed.text) == (True, False)
         both = {"filters": {"tenant": ["acme", "globex"]}}
         [found] = (await client.call_tool("lookup_knowledge", {"query": "refunds", **both})).content
         assert "five days" in found.text
