@@ -100,8 +100,9 @@ def constant_server(body: Path) -> Iterator[str]:
     with server.bind("127.0.0.1", 0) as listening:
         script = (
             "import socket; from retrieval.apps.http.server import supervise; "
+            "from benchmarks.service import constant_app; "
             f"listening = socket.socket(fileno={listening.fileno()}); "
-            f"supervise('benchmarks.service:constant_app', listening, {WORKERS})"
+            f"supervise(constant_app, listening, {WORKERS})"
         )
         with subprocess.Popen(
             [sys.executable, "-c", script],

@@ -44,17 +44,13 @@ class Collector(metrics.Collector):
 
     def collect(self) -> Iterator["Metric"]:
         yield from super().collect()
-        yield from self._of_sources()
-
-    def _of_sources(self) -> Iterator["Metric"]:
         if self._runtime is not None:
             from retrieval.sources.metrics import source_metrics
 
             yield from source_metrics(self._runtime)
 
     def _own_layers(self) -> dict[str, Store[Any, Any]]:
-        layers = vars(self._runtime.layers) if self._runtime else {}
-        return dict(layers)
+        return dict(vars(self._runtime.layers)) if self._runtime else {}
 
     def _is_caching(self, table: TableStatus) -> bool:
         # A function can be cached over row-level security, with vary=. A search cannot.

@@ -7,13 +7,14 @@ ordinary counters and gauges. Those live in files under PROMETHEUS_MULTIPROC_DIR
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
+from pgfresh import metrics
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.metrics import Collector
 from retrieval.runtime import runtime_of
@@ -36,16 +37,9 @@ class _Fixed(NamedTuple):
         return self.metrics
 
 
-class _OwnCounters(Collector):
-    """Without the sources' backlog, which is no worker's own and takes a query to find."""
-
-    def _of_sources(self) -> Iterator[Metric]:
-        return iter(())
-
-
 class Fleet:
     def __init__(self, kb: KnowledgeBase) -> None:
-        self._collector, self._results, self._runtime = _OwnCounters(kb), kb.cache, runtime_of(kb)
+        self._collector, self._results, self._runtime = Collector(kb), kb.cache, runtime_of(kb)
         self._metrics: dict[str, Counter | Gauge] = {}
         self._published: dict[tuple[str, ...], float] = defaultdict(float)
 
@@ -83,7 +77,8 @@ class Fleet:
             self._publish()
 
     def _publish(self) -> None:
-        for family in self._collector.collect():
+        # The base class leaves out the sources' backlog, which is no worker's own and takes a query.
+        for family in metrics.Collector.collect(self._collector):
             for sample in family.samples:
                 if family.name not in self._metrics:
                     self._metrics[family.name] = _shared(family, list(sample.labels))

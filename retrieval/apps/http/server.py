@@ -1,12 +1,10 @@
 """Binds the port, and configures the workers that serve on it."""
 
-import json
 import os
 import socket
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -23,11 +21,6 @@ from retrieval.settings import Settings
 
 # A worker is killed once it has been frozen this long. On SIGHUP, a new one has as long to get ready.
 FROZEN_SECONDS = 30
-
-# Workers get their settings through the environment, since any user can read a process's arguments.
-_SETTINGS = "_PGFRESH_WORKER"
-# Names a checked copy of the token file, so that a worker can be replaced while the file is being edited.
-_TOKENS = "_PGFRESH_WORKER_TOKENS"
 
 _LOGGING = {
     "version": 1,
@@ -54,13 +47,13 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def supervise(
-    app_factory: str,
+    app_factory: Callable[[], FastAPI],
     listening: socket.socket,
     workers: int,
     on_death: Callable[[int], object] = lambda pid: None,
     on_reload: Callable[[], object] = lambda: None,
 ) -> None:
-    """Runs until SIGINT or SIGTERM."""
+    """Runs until SIGINT or SIGTERM. `app_factory` is pickled anew for each worker, and called there."""
     config = uvicorn.Config(
         partial(load_app, app_factory),
         factory=True,
@@ -88,23 +81,11 @@ def serve(
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="pgfresh-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        os.environ[_SETTINGS] = json.dumps([settings.model_dump(), sync])
-        copy = Path(folder, "tokens.json")
-        os.environ[_TOKENS] = str(copy) if tokens else ""
-        if tokens:
-            tokens.copy_to(copy)
-
-        def reload() -> None:
-            if tokens:
-                tokens.read()
-                tokens.copy_to(copy)
-
-        supervise(f"{__name__}:worker_app", listening, workers, mark_process_dead, reload)
+        app_factory = partial(_worker_app, settings, sync, tokens)
+        supervise(app_factory, listening, workers, mark_process_dead, tokens.read if tokens else lambda: None)
 
 
-def worker_app() -> FastAPI:
-    # The settings are not read again, so that a worker's replacement is like it even if .env has changed.
-    settings, sync = json.loads(os.environ[_SETTINGS])
-    worker = Worker(Settings.model_construct(**settings), syncs=sync)
-    pinned = json.loads(Path(copy).read_text()) if (copy := os.environ[_TOKENS]) else None
-    return make_app(worker, os.environ.get(TOKEN_VARIABLE), pinned)
+def _worker_app(settings: Settings, sync: bool, tokens: TokenFile | None) -> FastAPI:
+    """Reads no file, so that a worker can be replaced while .env or the token file is being edited."""
+    pinned = tokens.pins if tokens else None
+    return make_app(Worker(settings, syncs=sync), os.environ.get(TOKEN_VARIABLE), pinned)

@@ -15,7 +15,6 @@ from collections.abc import Callable
 
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.importer import import_from_string
 from uvicorn.supervisors import Multiprocess
 
 from db_triggers.errors import PgfreshError
@@ -63,11 +62,11 @@ class Supervisor(Multiprocess):
                 self._on_death(worker.pid)
 
 
-def load_app(factory: str) -> object:
-    """Runs in each worker, and calls the function that `factory` names as "module:function"."""
+def load_app(factory: Callable[[], object]) -> object:
+    """Runs in each worker."""
     threading.Thread(target=_stop_with_the_supervisor, daemon=True).start()
     try:
-        return import_from_string(factory)()
+        return factory()
     except Exception:
         logger.exception("The application could not be made.")
         sys.exit(STARTUP_FAILURE)  # after any other status, the worker would be started again and again

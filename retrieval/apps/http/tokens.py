@@ -24,19 +24,13 @@ class TokenFile:
 
     def read(self) -> None:
         try:
-            self._pins = self._checked(json.loads(self._path.read_bytes(), object_pairs_hook=_unique))
+            self.pins = self._checked(json.loads(self._path.read_bytes(), object_pairs_hook=_unique))
         except OSError as error:
             raise InputError(f"{self._path} cannot be read ({error.strerror}). Correct --tokens.") from None
         except InputError as error:
             raise InputError(f"{self._path}: {error}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self._path} is not JSON ({error}). Write it as {_SHAPE}.") from None
-
-    def copy_to(self, path: Path) -> None:
-        """Writes what was last read, so that no reader finds half of it."""
-        draft = path.with_suffix(".draft")
-        draft.write_text(json.dumps(self._pins))
-        draft.replace(path)
 
     def _checked(self, pins: object) -> dict[str, Filters]:
         if not isinstance(pins, dict):

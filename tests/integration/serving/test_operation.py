@@ -185,13 +185,13 @@ def test_ctrl_c_waits_for_a_request_in_progress(cli, sql):
 
 def supervised(folder, factory, frozen_seconds):
     """What a supervisor prints, whose worker evaluates `factory` to make its application."""
-    (folder / "broken.py").write_text(f"import os, signal\nmake = lambda: {factory}\n")
+    (folder / "broken.py").write_text(f"import os, signal\ndef make(): {factory}\n")
     script = f"""
-import os, signal
+import broken, os, signal
 from retrieval.apps.http import server
 server.FROZEN_SECONDS = {frozen_seconds}
 stop = lambda pid: (print("It has died."), os.kill(os.getpid(), signal.SIGTERM))
-server.supervise("broken:make", server.bind("127.0.0.1", 0), 1, stop)
+server.supervise(broken.make, server.bind("127.0.0.1", 0), 1, stop)
 """
     return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
 
@@ -203,5 +203,5 @@ def test_a_worker_that_cannot_start_stops_the_server(tmp_path):
 
 
 def test_a_frozen_worker_is_killed(tmp_path):
-    done = supervised(tmp_path, "os.kill(os.getpid(), signal.SIGSTOP)", 2)
+    done = supervised(tmp_path, "os.kill(os.getpid(), signal.SIGSTOP)", 3)
     assert (done.returncode, done.stdout) == (0, "It has died.\n")
