@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from retrieval.attributes import NO_ATTRIBUTES
-from retrieval.pickling import opens_older_pickles
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,7 +21,6 @@ class Passage:
     """For the query, if it was found by one."""
 
 
-@opens_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
     """One entity. `heading`, `content`, `score` and `summary` are those of its best passage."""
@@ -107,7 +105,6 @@ class Step:
     detail: str
 
 
-@opens_older_pickles
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SearchOutcome:
     found: bool
