@@ -46,10 +46,15 @@ def whole_text(stream: io.TextIOWrapper) -> str:
 def _detected(start: bytes) -> str:
     import chardet
 
-    # Among all encodings, it takes the Windows-1252 of "Malmö" or "Bogotá" for that of HP, DOS or a Mac.
-    era = chardet.EncodingEra.MODERN_WEB
     guess = chardet.detect(
-        start, encoding_era=era, max_bytes=_SAMPLE, prefer_superset=True, compat_names=False
+        start,
+        max_bytes=_SAMPLE,
+        # Given all encodings, it takes the Windows-1252 of "Malmö" or "½" for that of HP, a Mac or Latin-9.
+        # It heeds a page's `<meta charset>` only if that is among them, and old pages declare ISO 8859.
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+        exclude_encodings=[f"iso8859-{part}" for part in (3, 4, 10, 14, 15, 16)],
+        prefer_superset=True,
+        compat_names=False,
     )
     if (encoding := guess["encoding"]) is None:
         raise InputError(

@@ -46,11 +46,12 @@ def test_a_guess_comes_with_a_note_unless_the_encoding_is_named(found, text, enc
     assert found("a.txt", text.encode(encoding), encoding=encoding) == [document]
 
 
-def test_html_declares_its_own(load):
-    assert (
-        load("a.html", '<meta charset="windows-1251"><title>Отпуск</title>'.encode("cp1251"))[0].title
-        == "Отпуск"
-    )
+@pytest.mark.parametrize(
+    ("title", "encoding"), [("Отпуск", "windows-1251"), ("Malmö", "iso-8859-1"), ("Śląsk", "iso-8859-2")]
+)
+def test_html_declares_its_own(load, title, encoding):
+    [document] = load("a.html", f'<meta charset="{encoding}"><title>{title}</title>'.encode(encoding))
+    assert document.title == title
 
 
 def test_binary_content_is_refused(load):
