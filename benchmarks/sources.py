@@ -20,8 +20,11 @@ from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.models import HashingEmbedder
 
-TABLE = "CREATE TABLE {} (id int PRIMARY KEY, title text, body text, views int NOT NULL DEFAULT 0)"
-COLUMNS = {"title": "title", "text": "body"}
+TABLE = """
+    CREATE TABLE {} (id int PRIMARY KEY, title text, body text, views int NOT NULL DEFAULT 0,
+                     tenant text NOT NULL DEFAULT 'north', updated timestamptz NOT NULL DEFAULT now())
+"""
+COLUMNS = {"title": "title", "text": "body", "attributes": ["tenant", "updated"]}
 
 
 def knowledge_base(url: str, *, embedding: bool = True) -> KnowledgeBase:
@@ -78,6 +81,18 @@ async def first_sync(report: Report, mirrored: str, ingested: str, rows: list[tu
         await ours.sources.sync()
         ratio = ingest / (time.perf_counter() - began - ingest)
     report.target(f"first sync of {len(rows):,}, against ingest", f"{ratio:.2f}×", "0.9×", met=ratio >= 0.9)
+
+
+async def attributes_alone(report: Report, url: str, name: str) -> None:
+    """Every row gets a new time. The whole call of `sync` counts."""
+    rates = []
+    async with knowledge_base(url, embedding=False) as kb:
+        for _ in range(5):
+            execute(url, "UPDATE articles SET updated = clock_timestamp()")
+            began = time.perf_counter()
+            rates.append((await kb.sources.sync()).changed / (time.perf_counter() - began))
+    rate = statistics.median(rates)
+    report.target(f"attributes alone, {name}", f"{rate:,.0f} rows a second", "5,000", met=rate >= 5000)
 
 
 async def new_text(report: Report, url: str, rows: list[tuple[str, str]]) -> None:
@@ -149,10 +164,12 @@ def main() -> int:
             series = f"SELECT n, '', 'Row ' || n FROM generate_series(1, {options.rows}) AS n"
             execute(url, f"INSERT INTO articles {series}")
             asyncio.run(memory(report, url, options.rows))
+            asyncio.run(attributes_alone(report, url, f"{options.rows:,} short rows"))
         if not (rows := list(itertools.islice(abstracts(options.folder), options.documents))):
             return report.status
         mirrored, ingested = (prepared(server.url, name, rows) for name in ("mirrored", "ingested"))
         asyncio.run(first_sync(report, mirrored, ingested, rows))
+        asyncio.run(attributes_alone(report, mirrored, f"{len(rows):,} abstracts"))
         with subprocess.Popen([sys.executable, "-m", __spec__.name, "--watch", mirrored], cwd=ROOT) as worker:
             try:
                 asyncio.run(new_text(report, mirrored, rows))

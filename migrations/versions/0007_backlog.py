@@ -1,4 +1,4 @@
-"""What search may know of the rows that wait for a sync, and rewrites of a table that withhold nothing."""
+"""Sources hide less, for less time, and search can tell when they do."""
 
 from retrieval.migrate import pinned_search_path, run_script
 
@@ -10,6 +10,7 @@ def upgrade() -> None:
     with pinned_search_path():
         run_script("0007_backlog.sql")
         run_script("0007_rewrites.sql")
+        run_script("0007_ordinals.sql")
 
 
 def downgrade() -> None:

@@ -72,7 +72,7 @@ class Document:
             raise InputError("The attributes are not a mapping; give names with their values.")
         object.__setattr__(self, "title", " ".join(storable(self.title).split()))
         object.__setattr__(self, "text", storable(self.text).replace("\r\n", "\n").replace("\r", "\n"))
-        object.__setattr__(self, "attributes", _JsonCopier().copy(self.attributes))
+        object.__setattr__(self, "attributes", storable_attributes(self.attributes))
 
 
 def digest(document: Document) -> str:
@@ -98,6 +98,10 @@ class Problem:
 def storable(text: str) -> str:
     text = text.replace("\0", "")
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def storable_attributes(attributes: Mapping[str, Any]) -> Any:
+    return _JsonCopier().copy(attributes)
 
 
 def check_name(what: str, name: str, limit: int) -> None:

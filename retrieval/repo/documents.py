@@ -13,6 +13,8 @@ from retrieval.repo.engine import Executor
 from retrieval.schema import content_hash, outline
 
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshD")
+# How many entities one transaction names in its notifications. See notify_v1.sql.
+_NOTIFIED_SCOPES = 256
 
 
 class Stored(NamedTuple):
@@ -160,6 +162,23 @@ async def replace(executor: Executor, drafts: Mapping[int, Draft]) -> set[int]:
         ],
     )
     return {entity for (entity,) in touched}
+
+
+async def replace_attributes(executor: Executor, rows: Sequence[tuple[int, UUID, Mapping[str, Any]]]) -> int:
+    """Takes each entity with its new `input_hash` and attributes, and counts those that differed."""
+    if len(rows) > _NOTIFIED_SCOPES:
+        # The watch will give up on naming them and report the whole table, so spare it the first ones.
+        await executor.execute(text(f"SELECT set_config('pgfresh.sent', '{_NOTIFIED_SCOPES} ', true)"))
+    changed = await _each(
+        executor,
+        "WITH r AS MATERIALIZED (SELECT * FROM {}), noted AS ("
+        "UPDATE kb_document d SET input_hash = r.input_hash FROM r WHERE d.entity_id = r.id) "
+        "UPDATE kb_entity e SET attributes = r.attributes FROM r "
+        "WHERE e.id = r.id AND e.attributes <> r.attributes RETURNING 1",
+        "id bigint, input_hash uuid, attributes jsonb",
+        rows,
+    )
+    return len(changed)
 
 
 Rows = list[tuple[Any, ...]]

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -15,13 +15,14 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from db_triggers.errors import InputError, first_line
-from retrieval.ingest.document import MAX_TEXT, Document, Problem
+from retrieval.ingest.document import MAX_TEXT, Document, Problem, storable_attributes
 from retrieval.ingest.preparing import Preparer, passages_of
 from retrieval.ingest.readers import UnparsedDocument
 from retrieval.ingest.readers.records import format_of
 from retrieval.ingest.sources import BATCH
 from retrieval.repo import documents, entities
 from retrieval.repo.documents import Draft
+from retrieval.schema import content_hash
 from retrieval.sources import rows
 from retrieval.sources.definition import Definition
 from retrieval.sources.registry import LOCK_SPACE, NO_TIME_LIMITS
@@ -31,12 +32,18 @@ DUE = "entity_id IS NOT NULL AND (retry_at IS NULL OR retry_at <= now())"
 # Classes of SQLSTATE that one row's values can cause.
 _ABOUT_A_ROW = ("22", "23", "54", "P0")
 
+# Rows whose attributes alone changed cost little, and so are taken many at a time.
+LARGE_BATCH = 500
+
+_NEXT = f"""
+    SELECT entity_id, change FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
+    ORDER BY bulk, queued_at
+"""
 # The lock is on the entity, not on its queued row: of two workers, the one that read first could write last.
 _CLAIM = f"""
-    SELECT entity_id FROM (
-        SELECT entity_id FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
-        ORDER BY bulk, queued_at OFFSET 0) AS waiting
-    WHERE pg_try_advisory_xact_lock(entity_id) LIMIT {BATCH}
+    SELECT entity_id FROM ({_NEXT} OFFSET 0) AS waiting WHERE pg_try_advisory_xact_lock(entity_id)
+    LIMIT (SELECT CASE WHEN bool_and(change = 'attributes') THEN {LARGE_BATCH} ELSE {BATCH} END
+           FROM ({_NEXT} LIMIT {LARGE_BATCH}) AS next)
 """
 _SEEN = """
     SELECT entity_id, array_agg(id) AS ids,
@@ -132,7 +139,9 @@ class _Batch:
         # A key that is equal but spelt otherwise, such as 1.0 for 1.00, is another entity's.
         found = {row.key: row for row in await self._read(keys) if row.entity_id in keys}
         withdrawn = list(keys.keys() - {row.entity_id for row in found.values()})
-        stored = await documents.look_up(self._connection, found)
+        retagged = await self._retag([row for row in found.values() if row.has_text])
+        found = {key: row for key, row in found.items() if not row.has_text}
+        stored = await documents.look_up(self._connection, found) if found else {}
         entries = []
         for key, row in found.items():
             entry = UnparsedDocument(key, key, None, row.fingerprint, partial(self._document, row))
@@ -152,7 +161,8 @@ class _Batch:
             if isinstance(result, Problem):
                 self.errors[found[entry.key].entity_id] = result.message
             else:
-                drafts[found[entry.key].entity_id] = result[1]
+                row = found[entry.key]
+                drafts[row.entity_id] = replace(result[1], text_hash=row.text_hash)
         new = {entity: draft for entity, draft in drafts.items() if draft.key not in stored}
         for entity in await self._insert(new):
             self.errors[entity] = "Its key hashes to another entity's id. Give the source another name."
@@ -163,8 +173,22 @@ class _Batch:
             published = [draft.key for draft in drafts.values()]
             await entities.set_status(self._connection, published, "published", was=["draft"])
         removed = await self._withdraw(withdrawn)
-        self.outcome.counts.update(added=len(new), changed=len(changed - new.keys()), removed=removed)
+        self.outcome.counts.update(
+            added=len(new), changed=len(changed - new.keys()) + retagged, removed=removed
+        )
         self.outcome.passages |= passages_of(list(drafts.values()))
+
+    async def _retag(self, found: Sequence[Row[Any]]) -> int:
+        """Stores the attributes of rows whose text the mirror has, and counts those that differed."""
+        records = []
+        for row in found:
+            try:
+                records.append(
+                    (row.entity_id, content_hash(row.fingerprint), storable_attributes(_attributes(row)))
+                )
+            except InputError as error:
+                self.errors[row.entity_id] = str(error)
+        return await documents.replace_attributes(self._connection, records)
 
     async def _read(self, keys: dict[int, str]) -> Sequence[Row[Any]]:
         execute = self._connection.exec_driver_sql
@@ -184,16 +208,12 @@ class _Batch:
     def _document(self, row: Row[Any]) -> Document:
         if row.body is None:
             raise InputError(f"The text has {row.characters:,} characters; keep it to {MAX_TEXT:,}.")
-        try:
-            attributes = json.loads(row.attributes)
-        except (RecursionError, ValueError):
-            raise InputError("An attribute nests too deeply or is too large a number; simplify it.") from None
         return Document(
             row.key,
             row.title,
             row.body,
             entity_type=self._source.entity_type,
-            attributes=attributes,
+            attributes=_attributes(row),
             format=self._source.format or format_of(row.body),
         )
 
@@ -213,3 +233,10 @@ class _Batch:
             return 0
         query = rows.withdrawal_sql(self._source)
         return int((await self._connection.exec_driver_sql(query, (withdrawn,))).scalar_one())
+
+
+def _attributes(row: Row[Any]) -> Any:
+    try:
+        return json.loads(row.attributes)
+    except (RecursionError, ValueError):
+        raise InputError("An attribute nests too deeply or is too large a number; simplify it.") from None

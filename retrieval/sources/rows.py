@@ -29,6 +29,7 @@ KEY_TYPES = """
         ON (oprname, oprleft, oprright, oprnamespace) = ('=', t.oid, t.oid, typnamespace)
     WHERE typtype <> 'd' ORDER BY place
 """
+_TEXT_HASHES = "concat(kb_hash(r.title), kb_hash(r.body))"
 
 
 def published(source: Definition, *, only: str = "true") -> str:
@@ -50,26 +51,46 @@ def _key(source: Definition) -> str:
     return f"kb_source_key({literal(source.name)}, r.key_parts)"
 
 
-def _fingerprint(source: Definition) -> str:
+def _fingerprint(source: Definition, text_hashes: str = _TEXT_HASHES) -> str:
     """Of the row `r`. Its hash is kept in `kb_document.input_hash`."""
-    options = literal(f"{source.format} {source.entity_type}")
-    return f"concat(kb_hash(r.title), kb_hash(r.body), kb_hash(r.attributes), {options})"
+    return f"concat({text_hashes}, kb_hash(r.attributes), {_options(source)})"
+
+
+def _options(source: Definition) -> str:
+    return literal(f"{source.format} {source.entity_type}")
 
 
 def batch_sql(source: Definition, key_types: Sequence[tuple[str, str]]) -> str:
-    """Takes a JSON list of keys' parts. `body` is NULL if it is too long, or the batch was already full."""
+    """Takes a JSON list of keys' parts.
+
+    `body` is NULL if the mirror `has_text` already, if it is too long, or if the batch was already full.
+    """
     is_wanted = " AND ".join(
         f"t.{identifier(column)}::{kind} OPERATOR({schema}.=) (wanted.parts ->> {n})::{kind}"
         for n, (column, (kind, schema)) in enumerate(zip(source.key, key_types, strict=True))
     )
+    # Each OFFSET 0 keeps what is beneath it from being worked out again for each use.
     return f"""
-        SELECT {_key(source)} AS key, kb_source_entity({_key(source)}) AS entity_id,
-               {_fingerprint(source)} AS fingerprint, title, attributes, length(body) AS characters,
-               CASE WHEN length(body) <= {MAX_TEXT}
-                     AND sum(length(body)) OVER (ROWS UNBOUNDED PRECEDING) - length(body) < {BATCH_SIZE}
+        WITH hashed AS (
+            SELECT r.*, {_key(source)} AS key, {_TEXT_HASHES} AS text_hashes
+            FROM jsonb_array_elements(CAST($1::text AS jsonb)) AS wanted (parts),
+                 LATERAL ({published(source, only=is_wanted)} OFFSET 0) AS r OFFSET 0
+        ), named AS (
+            SELECT *, kb_source_entity(key) AS entity_id,
+                   kb_hash(text_hashes || {_options(source)}) AS text_hash
+            FROM hashed OFFSET 0
+        ), compared AS (
+            SELECT r.*, has_text, CASE WHEN has_text THEN 0 ELSE length(body) END AS characters
+            FROM named AS r, LATERAL (SELECT EXISTS (
+                SELECT FROM kb_document d JOIN kb_entity e ON e.id = d.entity_id
+                WHERE (e.id, e.key, d.text_hash) = (r.entity_id, r.key COLLATE "default", r.text_hash)
+                  AND e.status <> 'draft' OFFSET 0) OFFSET 0) AS mirror (has_text) OFFSET 0)
+        SELECT key, entity_id, {_fingerprint(source, "text_hashes")} AS fingerprint, text_hash, has_text,
+               title, attributes, characters,
+               CASE WHEN NOT has_text AND characters <= {MAX_TEXT}
+                     AND sum(characters) OVER (ROWS UNBOUNDED PRECEDING) - characters < {BATCH_SIZE}
                     THEN body END AS body
-        FROM jsonb_array_elements(CAST($1::text AS jsonb)) AS wanted (parts),
-             LATERAL ({published(source, only=is_wanted)} OFFSET 0) AS r"""
+        FROM compared AS r"""
 
 
 def comparison_sql(source: Definition) -> str:

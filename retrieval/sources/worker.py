@@ -20,6 +20,7 @@ from pgfresh.core.advice import warn_once
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.preparing import Preparer
+from retrieval.ingest.sources import BATCH
 from retrieval.models.protocols import ModelError
 from retrieval.repo import statistics, vectors
 from retrieval.repo.engine import transaction
@@ -87,6 +88,7 @@ class Worker:
         self._unembedded: dict[UUID, str] = {}
         self._sweep_at = 0.0
         self._has_renewed = False
+        self._in_bulk: set[str] = set()
         self._wrote = asyncio.Event()
         self._trouble: dict[str, tuple[str, float]] = {}  # for each activity, its last error and when
 
@@ -128,7 +130,7 @@ class Worker:
             with suppress(NeedsComparingError):
                 while left := await self._count_waiting(name, until):
                     total = done + left
-                    while rows := (await self._batch(name, preparer, until)).rows:
+                    while rows := (await self._batches(name, preparer, until)).rows:
                         progress("rows", done := done + rows, max(done, total))
                     if done < total:  # the rest is with other workers, or the table is locked
                         await asyncio.sleep(BUSY_SECONDS)
@@ -159,7 +161,7 @@ class Worker:
                 if needs_comparing:
                     await in_thread(self._runtime, registry.compare, name)
                 if needs_comparing or waits:
-                    outcome = await self._batch(name, await self._preparer(), _EVER)
+                    outcome = await self._batches(name, await self._preparer(), _EVER)
                     rows += outcome.rows
                     self._hand_over(outcome)
         return rows
@@ -228,6 +230,25 @@ class Worker:
     async def _count_waiting(self, name: str, until: datetime) -> int:
         async with transaction(self._runtime.engine) as connection:
             return int((await connection.exec_driver_sql(_WAITING, (name, until))).scalar_one())
+
+    async def _batches(self, name: str, preparer: Preparer, until: datetime) -> Outcome:
+        """One batch, or two at once in a bulk change of attributes, which is mostly the database's work."""
+        lanes = 2 if name in self._in_bulk else 1
+        results = await asyncio.gather(
+            *(self._batch(name, preparer, until) for _ in range(lanes)), return_exceptions=True
+        )
+        total = Outcome()
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+            total.rows += result.rows
+            total.passages |= result.passages
+            total.failures += result.failures
+        if total.rows > lanes * BATCH and not total.passages:
+            self._in_bulk.add(name)
+        else:
+            self._in_bulk.discard(name)
+        return total
 
     async def _batch(self, name: str, preparer: Preparer, until: datetime) -> Outcome:
         try:

@@ -1,9 +1,10 @@
 """Ranges, nested names and long lists, which SQL and the proof must read alike."""
 
+import itertools
 from datetime import date
 from unittest import mock
 
-from retrieval import filters
+from retrieval import filters, migrate
 from retrieval.filters import Restriction
 from retrieval.repo.changes import read_changes
 from retrieval.repo.engine import transaction
@@ -55,3 +56,18 @@ async def test_the_proof_reads_a_long_filter_once_however_many_entities_change(m
     sql.execute("UPDATE kb_entity SET title = 'Wool' WHERE key <> 'allowed'")
     assert keys(await kb.search("wool", filters=allowed, strict=True)) == ["allowed"]
     assert (kb.cache.hits, json.loads.call_count) == (1, 1)
+
+
+def test_dates_are_read_as_the_release_that_indexed_them_read_them(sql):
+    released = (migrate.FOLDER / "sql" / "0004_ranges.sql").read_text()
+    start = released.index("CREATE FUNCTION kb_epoch")
+    sql.execute(released[start : released.index("$$;", start) + 2].replace("kb_epoch", "released_epoch"))
+    days = ["2026-01-31", "2026-02-30", "0000-01-01", "0001-03-00", "2026-1-1"]
+    times = ["", "T23:59", " 00:00:07", "t12:30:59.123456789", "T24:00", "T12", "T12:30:", "T12:30:01."]
+    zones = ["", " ", "Z", " z", "+01", "-00:30", "+0545", " -11:", "+01:3", "+2", "\n"]
+    written = list(map("".join, itertools.product(days, times, zones)))
+    pairs = sql.execute(
+        "SELECT w, kb_epoch(w), released_epoch(w) FROM unnest(%s::text[]) w", [written]
+    ).fetchall()
+    assert [text for text, now, before in pairs if now != before] == []
+    assert sum(now is not None for _, now, _ in pairs) > 20

@@ -9,10 +9,11 @@ import psycopg
 import pytest
 from prometheus_client import CollectorRegistry
 
+from retrieval.ingest.preparing import Preparer
 from retrieval.metrics import Collector
 from retrieval.models.protocols import ModelError
 from retrieval.sources import rows, worker
-from tests.support.articles import BOTH, ROWS, SOURCE, mirror, queued, shown
+from tests.support.articles import BOTH, ROWS, SOURCE, cached, mirror, queued, shown
 from tests.support.models import HashingEmbedder
 from tests.support.waiting import await_until
 
@@ -238,3 +239,28 @@ def test_no_function_that_forbids_scans_is_compiled_for_it(sql):
     ).fetchall()
     assert ("kb_index_chunk", False) in compiled
     assert [name for name, may in compiled if may] == []
+
+
+async def test_a_change_of_attributes_alone_parses_no_text_and_stores_the_same(kb, sql, monkeypatch):
+    sql.execute("ALTER TABLE articles ADD extra json DEFAULT '1'")
+    sql.execute("INSERT INTO articles (id, body) SELECT n, 'felt' FROM generate_series(3, 300) AS n")
+    source = SOURCE | {"attributes": ["tenant", "extra"]}
+    await kb.sources.add("articles", **source, replace=True)
+    await kb.sources.sync()
+    assert await cached(kb, filters={"tenant": "north"}, query="coat")
+    sql.execute("""UPDATE articles SET tenant = 'south', extra = '{"price": 1.50, "note": "a\\u0000b"}'""")
+    sql.execute("UPDATE articles SET extra = '1e999' WHERE id = 2")
+    with monkeypatch.context() as patch:
+        patch.delattr(Preparer, "parse")
+        report = await kb.sources.sync()
+    assert (report.changed, [problem[:10] for problem in report.problems]) == (299, ["articles/2"])
+    assert "articles/1" in await shown(kb, "coat", filters={"extra.price": {"gt": 1}})
+
+    sql.execute("DELETE FROM articles WHERE id = 2")
+    await kb.sources.sync()
+    stored = "SELECT key, attributes, d.* FROM kb_entity JOIN kb_document d ON entity_id = id ORDER BY id"
+    quickly = sql.execute(stored).fetchall()
+    sql.execute("UPDATE kb_document SET (input_hash, text_hash) = (chunking, chunking)")
+    sql.execute("INSERT INTO kb_source_queue (source) VALUES ('articles')")
+    assert (await kb.sources.sync()).changed == 0
+    assert sql.execute(stored).fetchall() == quickly
