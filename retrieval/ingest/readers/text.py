@@ -14,8 +14,8 @@ BAD_BYTES_MESSAGE = "Some bytes are not in the file's encoding; save the file as
 codecs.register_error(MARK_ERRORS, lambda error: (BAD_BYTES, getattr(error, "end", 0)))
 
 _SAMPLE = 200_000
-# Wrong guesses at a line with one accent reach 0.10. Right guesses at a paragraph start at 0.12.
-_MIN_CONFIDENCE = 0.11
+# Wrong guesses at a line with one accent stay under this, and right guesses at a paragraph start here.
+_MIN_CONFIDENCE = 0.12
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 

@@ -15,7 +15,7 @@ CHINESE = "员工每年可以享受十五天带薪年假。请提前申请。"
     [
         *((FRENCH, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
         *((CHINESE, name) for name in ("utf-8", "utf-16", "gb18030")),
-        ("Informações sobre a avaliação", "cp1252"),
+        ("Informações sobre a avaliação dos funcionários da organização", "cp1252"),
         pytest.param("The door is open.\n" * 5000 + "café", "cp1252", id="late accent"),
         pytest.param("The door is open.\n" * 20_000 + "café", "utf-8", id="accent past the sample"),
         pytest.param("a" + "é" * 150_000, "utf-8", id="sample ends within a letter"),
@@ -60,7 +60,7 @@ def test_binary_content_is_refused(load):
 
 @pytest.mark.parametrize("line", ["{}", "Ask {} about it.", "Our office near {} opens at nine on weekdays."])
 def test_a_line_with_one_accent_is_right_or_refused(load, line):
-    for word in "café naïve Malmö Bogotá São Søren señor façade £5 €20 20°C ½ 5µg".split():
+    for word in "café naïve Malmö Bogotá São Søren señor piñata façade £5 €20 20°C ½ 5µg".split():
         text = line.format(word)
         [item] = load("a.txt", text.encode("cp1252"))
         assert "ambiguous" in item.message if isinstance(item, Problem) else item.text == text

@@ -206,6 +206,14 @@ def test_an_equation_keeps_its_meaning(load, source, expected):
     assert load("a.docx", saved(document))[0].text == expected
 
 
+def test_neighbouring_equations_do_not_run_together(load):
+    document, deck = word("So "), slides(("Sums", "So "))
+    for paragraph in document.element.body[0], deck.slides[0].placeholders[1].element.find(".//{*}p"):
+        paragraph.extend(parse_xml(math(source)) for source in ('"x=1"', '"2y=3"'))
+    assert load("a.docx", saved(document))[0].text == "So x=1 2y=3"
+    assert load("a.pptx", saved(deck))[0].text == "Sums\n\nSo x=1 2y=3"
+
+
 def test_a_symbol_of_an_unknown_font_is_marked_and_reported(load):
     document = word("5")
     document.element.body[0].insert(

@@ -21,6 +21,18 @@ def test_words_that_only_their_positions_separate(chunks_of):
     assert chunks_of("a.pdf", pdf(typeset)) == [("", "Sixteen weeks of leave", 1)]
 
 
+@pytest.mark.parametrize(
+    ("drawn", "expected"),
+    [
+        ("30 Tc [(142)3000(0)] TJ", "1 4 20"),
+        ("30 Tc (YNY) Tj", "Y N Y"),
+        ("3 Tc (REPORT 2026) Tj", "REPORT 2026"),
+    ],
+)
+def test_cells_that_only_character_spacing_separates(load, drawn, expected):
+    assert load("a.pdf", raw_pdf(f"/H 10 Tf {drawn}"))[0].text.split() == expected.split()
+
+
 def test_bookmarks_become_headings_and_chunks_know_their_pages(chunks_of):
     def page(title, printed, level, canvas):
         canvas.bookmarkPage(title)

@@ -1,5 +1,6 @@
 """Writes an equation of Word or PowerPoint on one line, with the brackets that its layout implies."""
 
+from itertools import pairwise
 from xml.etree.ElementTree import Element
 
 from retrieval.ingest.readers.notation import bracketed, grouped
@@ -8,6 +9,14 @@ MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 
 _UNSEEN = ("del", "moveFrom")
 _OFF = ("0", "false", "off")
+
+
+def equation_among(equation: Element, parent: Element) -> str:
+    """An `oMath` element, kept apart from one that follows it: x=1 and 2y=3 are not x=12y=3."""
+    text = equation_text(equation)
+    if _name(parent) == "oMathPara":
+        return f"{text}\n"
+    return text + " " * any(a is equation and b.tag == a.tag for a, b in pairwise(parent))
 
 
 def equation_text(element: Element) -> str:

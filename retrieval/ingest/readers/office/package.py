@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, fromstring
 from db_triggers.errors import InputError
 from retrieval.ingest.readers.notation import LOWERED, RAISED, with_scripts, with_symbols
 from retrieval.ingest.readers.numerals import numeral
-from retrieval.ingest.readers.office.equations import MATH, equation_text
+from retrieval.ingest.readers.office.equations import MATH, equation_among
 
 DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
@@ -62,12 +62,14 @@ def drawn_text(element: Element) -> list[str]:
 
 
 def _drawn(element: Element) -> str:
-    if element.tag == f"{MATH}oMath":
-        return equation_text(element)
     if element.tag == f"{DRAWING}br":
         return "\n"
     if (text := element.findtext(f"{DRAWING}t")) is None:
-        return "".join(_drawn(child) for child in element if not str(child.tag).endswith("}Fallback"))
+        return "".join(
+            equation_among(child, element) if child.tag == f"{MATH}oMath" else _drawn(child)
+            for child in element
+            if not str(child.tag).endswith("}Fallback")
+        )
     if (looks := element.find(f"{DRAWING}rPr")) is None:
         return text
     if (font := looks.find(f"{DRAWING}sym")) is not None:

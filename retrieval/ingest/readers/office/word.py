@@ -16,7 +16,7 @@ from docx.oxml import parse_xml
 from retrieval.ingest.outline import Block, Heading, Outline, Prose, heading_or_prose, stored_title
 from retrieval.ingest.readers.grid import Cell, Grids
 from retrieval.ingest.readers.notation import LOWERED, RAISED, UNKNOWN, is_symbol_font, symbol, with_scripts
-from retrieval.ingest.readers.office.equations import equation_text
+from retrieval.ingest.readers.office.equations import equation_among
 from retrieval.ingest.readers.office.package import RELATION, diagram_text, open_package
 from retrieval.ingest.readers.office.word_styles import Styles, W, is_on, value
 
@@ -128,7 +128,7 @@ class _Reader:
             elif name == "ffData":
                 yield _choice(child)
             elif name == "oMath":
-                yield equation_text(child) + "\n" * (_name(parent) == "oMathPara")
+                yield equation_among(child, parent)
             elif name == "r":
                 yield self._run(child, paragraph, beside)
             elif name in ("footnoteReference", "endnoteReference"):

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
-from itertools import groupby
+from functools import cache, partial
+from itertools import groupby, pairwise
 from statistics import median
 from typing import Any
 
@@ -23,6 +23,7 @@ from retrieval.ingest.readers.pdf.glyphs import HYPHEN, characters, readable
 from retrieval.ingest.readers.pdf.headings import mark_headings
 from retrieval.ingest.readers.pdf.layout import Bookmark, Line, Page, mended
 from retrieval.ingest.readers.pdf.margins import remove_running_lines
+from retrieval.ingest.readers.pdf.tables import Span
 
 Box = tuple[float, float, float, float]
 
@@ -104,6 +105,7 @@ class _PageReader:
         self._bounds: Box = page.get_bbox()
         self._turns: int = page.get_rotation() // 90
         self._rectangle = pdfium.FS_RECTF()
+        self._span = cache(self._measure)
 
     def read(self, forms: Any) -> tuple[Page, list[str]]:
         """With a message for each way in which the page shows more than its lines say."""
@@ -152,7 +154,8 @@ class _PageReader:
         sampled = firsts[0], firsts[len(firsts) // 2], firsts[-1]
         size = round(median(map(self._size, sampled)), 1)
         baseline = median(map(self._baseline, sampled))
-        starts = [self._span(at)[0] for at in firsts]
+        words = [piece for word in words for piece in self._pieces(word, size)]
+        starts = [self._span(word.start())[0] for word in words]
         ends = [self._span(word.end() - 1)[1] for word in words]
         parts: list[str] = []
         gaps: list[tuple[float, float]] = []
@@ -162,6 +165,17 @@ class _PageReader:
             gaps += [(end, following)] * is_wide
         top = baseline - size * 0.8
         return Line("".join(parts[:-1]), self._number, starts[0], ends[-1], top, top + size, size, gaps)
+
+    def _pieces(self, word: re.Match[str], size: float) -> list[re.Match[str]]:
+        """PDFium sees no space in a gap that character spacing makes: cells of 1, 4 and 20 come as 1420."""
+        start, end = word.span()
+        is_stretched = self._span(end - 1)[1] - self._span(start)[0] > (end - start) * size
+        if not is_stretched and not _DIGIT.search(word[0]):
+            return [word]
+        cuts = [at for at in range(start + 1, end) if _are_apart(self._span(at - 1), self._span(at), size)]
+        return [
+            piece for span in pairwise([start, *cuts, end]) for piece in _WORD.finditer(word.string, *span)
+        ]
 
     def _word(self, word: re.Match[str]) -> str:
         """A footnote's mark or an exponent would otherwise hide its word, or change its number."""
@@ -180,7 +194,7 @@ class _PageReader:
             parts.append(character.join(RAISED if baseline < base else LOWERED) if is_script else character)
         return readable(with_scripts("".join(parts)))
 
-    def _span(self, at: int) -> tuple[float, float]:
+    def _measure(self, at: int) -> Span:
         """Where a character starts and ends on its line."""
         box = self._rectangle
         pdfium.FPDFText_GetLooseCharBox(self._text.raw, at, box)
@@ -237,6 +251,11 @@ class _PageReader:
             if not pdfium.FPDFAnnot_GetFlags(annotation) & pdfium.FPDF_ANNOT_FLAG_HIDDEN:
                 yield _annotation_text(annotation, forms)
             pdfium.FPDFPage_CloseAnnot(annotation)
+
+
+def _are_apart(first: Span, second: Span, size: float) -> bool:
+    """Whether another character would fit between these. In a heading of spaced letters, none does."""
+    return second[0] - first[1] > max(size / 2, first[1] - first[0], second[1] - second[0])
 
 
 def _annotation_text(annotation: Any, forms: Any) -> str:
