@@ -165,8 +165,9 @@ def main() -> int:
             execute(url, f"INSERT INTO articles {series}")
             asyncio.run(memory(report, url, options.rows))
             asyncio.run(attributes_alone(report, url, f"{options.rows:,} short rows"))
-        if not (rows := list(itertools.islice(abstracts(options.folder), options.documents))):
+        if options.folder is None:
             return report.status
+        rows = list(itertools.islice(abstracts(options.folder), options.documents))
         mirrored, ingested = (prepared(server.url, name, rows) for name in ("mirrored", "ingested"))
         asyncio.run(first_sync(report, mirrored, ingested, rows))
         asyncio.run(attributes_alone(report, mirrored, f"{len(rows):,} abstracts"))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from retrieval.models.protocols import Embedder, LanguageModel, Reranker
     from retrieval.outcome import (
         Attribute,
+        AttributeListing,
         Evidence,
         Excerpt,
         ListedDocument,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Attribute",
+    "AttributeListing",
     "Conversation",
     "Document",
     "Embedder",
@@ -67,6 +69,7 @@ _HOMES = {
     "retrieval.models.protocols": ["Embedder", "LanguageModel", "Reranker"],
     "retrieval.outcome": [
         "Attribute",
+        "AttributeListing",
         "Evidence",
         "Excerpt",
         "ListedDocument",

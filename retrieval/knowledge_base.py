@@ -22,7 +22,7 @@ from retrieval.ingest.run import Ingest
 from retrieval.ingest.sources import Input, sources
 from retrieval.ingest.summaries import Summarizer
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-from retrieval.outcome import Attribute, Excerpt, Listing, SearchOutcome
+from retrieval.outcome import AttributeListing, Excerpt, Listing, SearchOutcome
 from retrieval.pins import Pin, PinnedError
 from retrieval.repo import entities, listing, vectors
 from retrieval.repo.derived import BUILT_IN
@@ -192,10 +192,10 @@ class KnowledgeBase:
 
     async def list_attributes(
         self, *, entity_types: Iterable[str] | None = None, filters: Filters | None = None
-    ) -> tuple[Attribute, ...]:
+    ) -> AttributeListing:
         """What those documents can be filtered on, the commonest first. Each call reads them all."""
         async with self._reading(entity_types, filters) as (connection, restriction):
-            return await listing.list_attributes(connection, restriction)
+            return await listing.list_attributes(connection, restriction, self._pin)
 
     @asynccontextmanager
     async def _reading(

@@ -97,6 +97,16 @@ class Attribute:
     """Set if it holds numbers or dates, so that a range can test it. A date is in UTC."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AttributeListing:
+    """What some documents can be filtered on."""
+
+    attributes: tuple[Attribute, ...]
+    """The commonest first."""
+    incomplete: bool
+    """A document that may count in this list is hidden until its source is synced."""
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """One line of a trace. `detail` is for people to read, and its wording may change."""

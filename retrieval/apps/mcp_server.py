@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
@@ -19,7 +19,7 @@ from retrieval.apps.http.watchdog import Watchdog
 from retrieval.filters import Filters, JsonFilters
 from retrieval.graph import KnowledgeGraph
 from retrieval.knowledge_base import KnowledgeBase
-from retrieval.outcome import Attribute, Excerpt, Listing, SearchOutcome
+from retrieval.outcome import AttributeListing, Excerpt, Listing, SearchOutcome
 from retrieval.repo.engine import transaction
 from retrieval.request import MAX_CONTEXT_CHARACTERS, MAX_OFFSET, MAX_QUERY_CHARACTERS, MIN_CONTEXT_CHARACTERS
 from retrieval.runtime import runtime_of
@@ -47,6 +47,7 @@ MAX_CONVERSATIONS = 100
 
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _AGAIN = "If you no longer have it, call again with again=true."
+_INCOMPLETE = "This list is incomplete: some documents are being updated. Ask again shortly."
 
 _Types = Annotated[list[str] | None, Field(description="Only documents of these types.")]
 _Filters = Annotated[
@@ -201,7 +202,8 @@ def make_server(whole: KnowledgeBase, pin: Filters | None = None) -> MCPServer:
         )
         if (found := await run(reading)) is None:
             raise ToolError(
-                f"No published document is called {source!r:.80}. Find one with lookup_knowledge."
+                f"No published document is called {source!r:.80}, unless it is hidden while it is being "
+                "updated. Find one with lookup_knowledge."
             )
         return _excerpt_for_an_agent(found)
 
@@ -257,18 +259,20 @@ def _listing_for_an_agent(listing: Listing) -> str:
     if listing.next_offset is not None:
         lines.append(f"For more, pass offset={listing.next_offset}.")
     if listing.incomplete:
-        lines.append("This list is incomplete: some documents are being updated. Ask again shortly.")
+        lines.append(_INCOMPLETE)
     return "\n".join(lines) or "There are no such documents."
 
 
-def _attributes_for_an_agent(found: Sequence[Attribute]) -> str:
-    lines = []
+def _attributes_for_an_agent(listing: AttributeListing) -> str:
+    found, lines = listing.attributes, []
     for attribute in found[:MAX_ATTRIBUTES]:
         fields = {name: value for name, value in asdict(attribute).items() if value is not None}
         fields["values"] = fields.pop("values")  # last, since a long line loses its end
         lines.append(_as_json(fields, MAX_ATTRIBUTE_CHARACTERS // 2))
     if len(found) > MAX_ATTRIBUTES:
         lines.append(f"{len(found) - MAX_ATTRIBUTES} rarer ones are left out. Filter to see them.")
+    if listing.incomplete:
+        lines.append(_INCOMPLETE)
     return "\n".join(lines) or "These documents have no attributes."
 
 

@@ -1,13 +1,13 @@
 """Lists the documents that search could show, and the attributes that they can be filtered on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import text
+from sqlalchemy import Row, text
 
 from retrieval.attributes import read_attributes
 from retrieval.filters import MAX_DEPTH, Restriction
-from retrieval.outcome import Attribute, ListedDocument, Listing
+from retrieval.outcome import Attribute, AttributeListing, ListedDocument, Listing
 from retrieval.pins import Pin
 from retrieval.repo import sql
 from retrieval.repo.backlog import read_backlog
@@ -27,10 +27,7 @@ async def list_documents(
         f"FROM kb_entity e WHERE {visible(restriction, parameters)} "
         "ORDER BY e.key OFFSET CAST(:offset AS bigint) LIMIT :limit"
     )
-    # Before and after, since a row may be queued or synced in between.
-    backlog = await read_backlog(executor, restriction, pin)
-    rows = (await executor.execute(text(statement), parameters)).all()
-    incomplete = bool(backlog or await read_backlog(executor, restriction, pin))
+    rows, incomplete = await _read(executor, statement, parameters, restriction, pin)
     documents = (
         ListedDocument(
             entity_id=row.id,
@@ -46,11 +43,23 @@ async def list_documents(
     return Listing(documents=tuple(documents), next_offset=next_offset, incomplete=incomplete)
 
 
-async def list_attributes(executor: Executor, restriction: Restriction) -> tuple[Attribute, ...]:
+async def list_attributes(executor: Executor, restriction: Restriction, pin: Pin | None) -> AttributeListing:
     parameters: dict[str, Any] = {"depth": MAX_DEPTH, "values": MAX_VALUES, "length": MAX_VALUE_CHARACTERS}
-    statement = text(sql.read("attributes").format(visible=visible(restriction, parameters)))
-    found = map(read_attributes, await executor.scalars(statement, parameters))
-    return tuple(Attribute(**{**fields, "values": tuple(fields["values"])}) for fields in found)
+    statement = sql.read("attributes").format(visible=visible(restriction, parameters))
+    rows, incomplete = await _read(executor, statement, parameters, restriction, pin)
+    found = (read_attributes(fields) for (fields,) in rows)
+    attributes = (Attribute(**{**fields, "values": tuple(fields["values"])}) for fields in found)
+    return AttributeListing(attributes=tuple(attributes), incomplete=incomplete)
+
+
+async def _read(
+    executor: Executor, statement: str, parameters: dict[str, Any], restriction: Restriction, pin: Pin | None
+) -> tuple[Sequence[Row[Any]], bool]:
+    """The statement's rows, and whether a source hid any document from it."""
+    # Before and after, since a row may be queued or synced in between.
+    backlog = await read_backlog(executor, restriction, pin)
+    rows = (await executor.execute(text(statement), parameters)).all()
+    return rows, bool(backlog or await read_backlog(executor, restriction, pin))
 
 
 async def unknown_attributes(

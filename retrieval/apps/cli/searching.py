@@ -25,6 +25,7 @@ from retrieval.search.hints import tokens
 
 EXCERPT = 400
 _SYNC = "If no worker is running, run: pgfresh source sync"
+_INCOMPLETE = f"This list is incomplete, as some documents are hidden until they are synced. {_SYNC}"
 _TEST = re.compile(r"([^<>=]+?)\s*(>=|<=|!=|==|>|<|=)(.*)", re.DOTALL)
 _BOUNDS = {sign: word for word, sign in OPERATORS.items()}
 
@@ -139,7 +140,10 @@ async def read(
     async with call.knowledge_base() as kb:
         found = await kb.read(key, entity_types=types or None, filters=tests, **options)
     if found is None:
-        raise InputError(f"No published document has the key {key!r:.80}. `pgfresh search` shows keys.")
+        raise InputError(
+            f"No published document has the key {key!r:.80}, unless it is hidden until a sync. "
+            "`pgfresh documents` lists the keys."
+        )
     parts = [found.title]
     for passage in found.passages:
         page = f", page {passage.page}" if passage.page else ""
@@ -169,7 +173,7 @@ async def list_documents(
     if listing.next_offset is not None:
         tell(f"For more: --offset {listing.next_offset}")
     if listing.incomplete:
-        tell(f"This list is incomplete, as some documents are hidden until they are synced. {_SYNC}")
+        tell(_INCOMPLETE)
 
 
 @command("attributes")
@@ -179,9 +183,13 @@ async def list_attributes(call: Invocation, types: tuple[str, ...], filters: tup
     """List the attributes that --filter can test, with their commonest values."""
     tests = parse_filters(filters)
     async with call.knowledge_base() as kb:
-        found = await kb.list_attributes(entity_types=types or None, filters=tests)
-    text = "\n".join(map(_described, found)) or "These documents have no attributes."
-    result(call.as_json, {"attributes": list(map(asdict, found))}, text)
+        listing = await kb.list_attributes(entity_types=types or None, filters=tests)
+    if listing.attributes or call.as_json:
+        result(call.as_json, asdict(listing), "\n".join(map(_described, listing.attributes)))
+    elif not listing.incomplete:
+        tell("These documents have no attributes.")
+    if listing.incomplete:
+        tell(_INCOMPLETE)
 
 
 def _described(attribute: Attribute) -> str:

@@ -17,7 +17,7 @@ from pydantic import (
 
 from db_triggers.errors import InputError
 from retrieval.filters import JsonFilters
-from retrieval.outcome import Attribute, Excerpt, Layer, Listing, SearchOutcome
+from retrieval.outcome import AttributeListing, Excerpt, Layer, Listing, SearchOutcome
 from retrieval.request import (
     MAX_CONTEXT_CHARACTERS,
     MAX_LISTED,
@@ -143,10 +143,6 @@ class FilteredPage(Page, Selection):
     """Which documents to list."""
 
 
-class Attributes(BaseModel):
-    attributes: tuple[Attribute, ...] = Field(description="The commonest first.")
-
-
 class Problem(BaseModel):
     error: str = Field(description="One line that names the cause and the remedy.")
 
@@ -227,7 +223,7 @@ READ_RESPONSES = _FAILURES | {
     200: {"model": Excerpt, "description": "The passages, in reading order."},
 }
 LISTING_RESPONSES = _FAILURES | {200: {"model": Listing, "description": "A page, in the order of the keys."}}
-ATTRIBUTES_RESPONSES = _FAILURES | {200: {"model": Attributes, "description": "What filters can test."}}
+ATTRIBUTES_RESPONSES = _FAILURES | {200: {"model": AttributeListing, "description": "What filters can test."}}
 SEARCH_RESPONSES = _FAILURES | {
     200: {
         "model": SearchOutcome,

@@ -23,6 +23,7 @@ from retrieval.filters import Filters
 # Load balancers and browsers send no token, and these hold nothing from the knowledge base.
 OPEN_PATHS = {"/healthz", "/docs", "/openapi.json"}
 # The only others that a pinned token may use. Each must pass on the caller's pin.
+NO_DOCUMENT = "No published document has this key, unless it is hidden until a sync. Take one from a search."
 FILTERED_PATHS = {"/search", "/document", "/documents", "/attributes"}
 METHODS = dict.fromkeys(FILTERED_PATHS, "GET, POST") | {"/healthz": "GET, HEAD"}
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -95,7 +96,7 @@ def make_app(worker: Worker, token: str | None, pinned: Mapping[str, Filters] | 
         """A published document, or the surroundings of one of its passages."""
         if (body := await worker.read(arguments, pin)) is None:
             # The same for a document that is hidden, so that the answer does not give it away.
-            return _problem(404, "No published document has this key. Take one from a search.", NO_STORE)
+            return _problem(404, NO_DOCUMENT, NO_STORE)
         return _json(body)
 
     async def list_documents(arguments: Mapping[str, Any], pin: Filters | None) -> Response:

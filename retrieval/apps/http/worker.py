@@ -12,12 +12,12 @@ from pydantic import TypeAdapter
 
 from pgfresh.core.store import Store
 from retrieval.apps.http.fleet import Fleet
-from retrieval.apps.http.messages import Attributes, Health
+from retrieval.apps.http.messages import Health
 from retrieval.apps.http.watchdog import Watchdog
 from retrieval.filters import Filters
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import ModelError
-from retrieval.outcome import Excerpt, Layer, Listing, SearchOutcome, SearchRecord
+from retrieval.outcome import AttributeListing, Excerpt, Layer, Listing, SearchOutcome, SearchRecord
 from retrieval.runtime import runtime_of
 from retrieval.settings import Settings
 
@@ -31,6 +31,7 @@ _record: ContextVar[SearchRecord] = ContextVar("record")
 _serialise = TypeAdapter(SearchOutcome).dump_json
 _serialise_excerpt = TypeAdapter(Excerpt).dump_json
 _serialise_listing = TypeAdapter(Listing).dump_json
+_serialise_attributes = TypeAdapter(AttributeListing).dump_json
 
 
 class Worker:
@@ -78,7 +79,7 @@ class Worker:
 
     async def list_attributes(self, arguments: Mapping[str, Any], pin: Filters | None) -> bytes:
         found = await self._watchdog.run(self._view(pin).list_attributes(**arguments))
-        return Attributes(attributes=found).model_dump_json().encode()
+        return _serialise_attributes(found)
 
     async def health(self) -> Health:
         if outage := await self._watchdog.outage():

@@ -31,7 +31,7 @@ async def test_documents_are_listed_by_page_as_search_could_show_them(kb):
 
 
 async def test_each_listed_attribute_and_value_works_as_a_filter(kb):
-    found = {attribute.name: attribute for attribute in await kb.list_attributes()}
+    found = {attribute.name: attribute for attribute in (await kb.list_attributes()).attributes}
     assert list(found) == ["tenant", "made.on", "size", "tags", "note", "secret"]
     assert found["tags"] == Attribute(
         name="tags", documents=2, distinct_values=2, values=("y", "x"), lowest=None, highest=None
@@ -47,7 +47,8 @@ async def test_each_listed_attribute_and_value_works_as_a_filter(kb):
             tests += [{"lte": attribute.lowest}, {"gte": attribute.highest}]
         for test in tests:
             assert (await kb.list_documents(filters={name: test})).documents, (name, test)
-    assert "secret" not in [each.name for each in await kb.pinned({"tenant": "acme"}).list_attributes()]
+    pinned = await kb.pinned({"tenant": "acme"}).list_attributes()
+    assert "secret" not in [each.name for each in pinned.attributes]
 
 
 async def test_a_filter_on_an_attribute_that_no_document_has_is_named_and_is_no_gap(kb, sql):

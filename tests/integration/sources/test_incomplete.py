@@ -38,6 +38,7 @@ async def test_a_hidden_answer_is_neither_nothing_nor_a_gap(kb, sql, write):
     outcome = await kb.search("warm coat", strict=True)
     assert (outcome.incomplete, outcome.message, outcome.evidence) == (True, INCOMPLETE, ())
     assert (await kb.list_documents()).incomplete
+    assert (await kb.list_attributes()).incomplete
     assert gaps(sql) == []
 
     await kb.sources.sync()
@@ -118,6 +119,7 @@ async def test_a_pinned_view_learns_only_of_its_own_hidden_documents(kb, sql, so
         sql.execute(write)
         assert [await incomplete(view, "zeppelin") for view in views] == expected, write
         assert [(await view.list_documents()).incomplete for view in views] == expected, write
+        assert [(await view.list_attributes()).incomplete for view in views] == expected, write
         if "generate_series" in write:
             sql.execute("DELETE FROM articles WHERE id >= 10")
         await kb.sources.sync()
