@@ -20,6 +20,7 @@ INCOMPLETE = (
 )
 BELOW_MIN_SCORE = "Nothing in the knowledge base reaches min_score for this query."
 NO_MORE = "There are no more results for this query."
+NO_ROOM = "Passages were found, but none fits in the context. Raise context_characters."
 LIST_ATTRIBUTES = "List the attributes to see which can be filtered on."
 GIVEN_BEFORE = "its better passages were given before"
 MAX_NAMED = 5
@@ -93,6 +94,8 @@ def assemble(
         for place, block in enumerate(findings.evidence)
     ]
     context, given = pack(evidence, offers, findings.shares, budget)
+    if leading and not given:
+        outcome = replace(outcome, message=" ".join([*_remarks(findings), NO_ROOM]))
     shown = []
     for place in sorted(leading):
         chosen = {o.order: o.passage for o in (leading[place], *(g.offer for g in given)) if o.place == place}

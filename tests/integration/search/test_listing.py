@@ -4,7 +4,7 @@ import pytest
 
 from pgfresh import InputError
 from retrieval import Attribute, Conversation
-from retrieval.search.assembly import NO_EVIDENCE
+from retrieval.search.assembly import NO_EVIDENCE, NO_ROOM
 from tests.support.knowledge import add
 
 
@@ -73,5 +73,7 @@ async def test_one_call_can_have_a_budget_of_its_own(make_kb, sql):
         for budget, least in ((None, 1000), (500, 200), (20_000, 19_000)):
             outcome = await kb.search("silk", context_characters=budget, conversation=conversation)
             assert least < len(outcome.context) <= (budget or 2000)
+    cramped = await kb.search("silk", context_characters=100)
+    assert (cramped.found, cramped.context, cramped.message) == (True, "", NO_ROOM)
     with pytest.raises(InputError, match="context_characters"):
         await kb.search("silk", context_characters=5)
