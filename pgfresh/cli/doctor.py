@@ -55,13 +55,13 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
         server = list(checks.check_server(connection, listener))
         yield from server
         yield from checks.check_log(connection)
-        yield from _check_contents(call, connection, tables, pooled=checks.POOLED in server)
+        yield from _check_contents(call, connection, tables, server)
 
 
 def _check_contents(
-    call: Invocation, connection: Connection, tables: list[TableName], *, pooled: bool
+    call: Invocation, connection: Connection, tables: list[TableName], server: list[Check]
 ) -> Iterator[Check]:
-    search = None
+    search, pooled = None, checks.POOLED in server
     if connection.execute(_HAS_KNOWLEDGE_BASE).fetchone() == (True,):
         try:
             search = import_search("doctor", "Checking this database's knowledge base")
@@ -70,7 +70,8 @@ def _check_contents(
     watches = checks.check_watches(connection, tables, search.WATCHES if search else (), pooled=pooled)
     yield from watches
     if search:
-        yield from search.check_knowledge_base(call.url, connection)
+        is_delivered = any((check.name, check.status) == ("delivery", "ok") for check in server)
+        yield from search.check_knowledge_base(call.url, connection, is_notified=is_delivered and not pooled)
     elif not watches:
         advice = "Nothing is watched. Run `pgfresh install TABLE` to cache, or `pgfresh migrate` for search."
         yield Check("watches", "failed", advice)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from db_triggers.doctor import Check
-from db_triggers.watches.installation import Connection
+from db_triggers.names import TableName
+from db_triggers.watches.installation import Connection, inspect
 from pgfresh.cli.output import count
 from retrieval import migrate, schema
 from retrieval.apps.cli.common import read_settings
@@ -16,14 +17,27 @@ from retrieval.sources.doctor import check_sources
 WATCHES = (*schema.WATCHES, *graph_schema.WATCHES)
 
 
-def check_knowledge_base(url: str, connection: Connection) -> Iterator[Check]:
+def check_knowledge_base(url: str, connection: Connection, *, is_notified: bool) -> Iterator[Check]:
+    """`is_notified` tells whether notifications reach the listener."""
     revision = migrate.revision(url)
+    if not is_notified and _needs_notifications(connection):
+        yield Check(
+            "search cache",
+            "warning",
+            "Search works, but is not cached. Set LISTENER_DATABASE_URL to a direct URL of the primary, or "
+            "run: pgfresh migrate --via log",
+        )
     yield _check_indexing(connection)
     if revision == migrate.revisions()[0]:
         yield _check_language(connection)
         yield from check_sources(connection)
     yield _check_migrations(revision)
     yield _check_pgvector(connection, needed=read_settings().retrieval_embedding_model != "none")
+
+
+def _needs_notifications(connection: Connection) -> bool:
+    families = inspect(connection, [TableName.parse(watch.table) for watch in WATCHES])
+    return any(table.watch and table.watch.via == "notify" for family in families for table in family)
 
 
 def _check_indexing(connection: Connection) -> Check:

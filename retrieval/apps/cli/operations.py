@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import click
 
 from db_triggers.connect import open_psycopg
 from db_triggers.dsn import Dsn
+from db_triggers.watches.installation import install
+from db_triggers.watches.watch import Via
 from pgfresh.cli.output import count, result, show, tell
 from retrieval import migrate as migrations
 from retrieval.apps.cli.common import Invocation, command, read_settings, start_local_server
+from retrieval.apps.cli.doctor import WATCHES
 from retrieval.apps.cli.output import progress_bar
 from retrieval.apps.demo import run_demo
 from retrieval.apps.local_postgres import default_server
 from retrieval.repo import language
+from retrieval.schema import QUEUE
 
 
 @command(database=False, json=False)
@@ -23,11 +28,23 @@ def demo(call: Invocation) -> None:
 
 
 @command()
-def migrate(call: Invocation) -> None:
+@click.option(
+    "--via",
+    type=click.Choice(["notify", "log"]),
+    help="Change how the tables report their writes. With the log, search is cached behind a pooler too.",
+)
+def migrate(call: Invocation, via: Via | None) -> None:
     """Create or upgrade the knowledge base's tables, and index again what is out of date."""
     with _indexing_bar() as progress:
         before, after, indexed = migrations.upgrade(call.url, advise=tell, progress=progress)
     text = f"The database is {'already' if before == after else 'now'} at revision {after}."
+    if via:
+        with open_psycopg(Dsn.parse(call.url)) as connection:
+            for watch in WATCHES:
+                # The sources' queue stays on the log, where a write to it does not hold up other commits.
+                if via == "log" or watch != QUEUE:
+                    install(connection, replace(watch, via=via), replace=True)
+        text += f" Its tables report their writes via {via}."
     result(call.as_json, {"revision": after, "changed": before != after}, text + _indexed(indexed))
 
 

@@ -1,15 +1,12 @@
 """A knowledge base that has only the URL of a PgBouncer in transaction mode."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
 
-from db_triggers.watches.installation import install
 from retrieval import Document
 from retrieval.repo.engine import transaction
 from retrieval.runtime import runtime_of
-from retrieval.schema import WATCHES
 from tests.support.articles import BOTH, ROWS, SOURCE, TABLE, cached, shown
 from tests.support.pgbouncer import pgbouncer
 
@@ -28,20 +25,22 @@ async def test_ingest_and_concurrent_searches_work_and_doctor_says_how_to_cache(
         assert all(outcome.found for outcome in outcomes)
     advice = cli("doctor", status=1, DATABASE_URL=pooled).stdout
     assert "LISTENER_DATABASE_URL" in advice
-    assert "--via log" in advice
+    assert "pgfresh migrate --via log" in advice
 
 
-async def test_with_its_watches_on_the_log_it_caches_too(make_kb, kb_dsn, sql):
-    for watch in WATCHES:
-        install(sql, replace(watch, via="log"), replace=True)
+async def test_with_its_watches_on_the_log_it_caches_too(make_kb, kb_dsn, sql, cli):
     sql.execute(f"{TABLE}; {ROWS}")
     with pgbouncer(kb_dsn, default_pool_size=2) as pooled:
+        cli("migrate", "--via", "log", DATABASE_URL=pooled)
+        assert "not cached" not in cli("doctor", DATABASE_URL=pooled).stdout
         async with make_kb(database_url=pooled) as kb:
             await kb.sources.add("articles", **SOURCE)
             assert (await kb.sources.sync()).ok
             assert await cached(kb) == BOTH
             sql.execute("DELETE FROM articles WHERE id = 2")
             assert await shown(kb) == BOTH[:1]
+        cli("migrate", "--via", "notify", DATABASE_URL=pooled)
+        assert "pgfresh migrate --via log" in cli("doctor", status=1, DATABASE_URL=pooled).stdout
 
 
 async def test_a_direct_connection_still_keeps_its_prepared_statements(kb):
