@@ -1,6 +1,7 @@
 """Ranges, nested names and long lists, which SQL and the proof must read alike."""
 
 import itertools
+import json
 from datetime import date
 from unittest import mock
 
@@ -58,16 +59,26 @@ async def test_the_proof_reads_a_long_filter_once_however_many_entities_change(m
     assert (kb.cache.hits, json.loads.call_count) == (1, 1)
 
 
-def test_dates_are_read_as_the_release_that_indexed_them_read_them(sql):
+def test_numbers_and_dates_are_read_as_the_release_that_indexed_them_read_them(sql):
     released = (migrate.FOLDER / "sql" / "0004_ranges.sql").read_text()
-    start = released.index("CREATE FUNCTION kb_epoch")
-    sql.execute(released[start : released.index("$$;", start) + 2].replace("kb_epoch", "released_epoch"))
+    functions = released[released.index("CREATE FUNCTION kb_epoch") : released.index("GRANT EXECUTE")]
+    sql.execute(functions.replace("kb_", "released_"))
     days = ["2026-01-31", "2026-02-30", "0000-01-01", "0001-03-00", "2026-1-1"]
     times = ["", "T23:59", " 00:00:07", "t12:30:59.123456789", "T24:00", "T12", "T12:30:", "T12:30:01."]
     zones = ["", " ", "Z", " z", "+01", "-00:30", "+0545", " -11:", "+01:3", "+2", "\n"]
-    written = list(map("".join, itertools.product(days, times, zones)))
-    pairs = sql.execute(
-        "SELECT w, kb_epoch(w), released_epoch(w) FROM unnest(%s::text[]) w", [written]
-    ).fetchall()
-    assert [text for text, now, before in pairs if now != before] == []
-    assert sum(now is not None for _, now, _ in pairs) > 20
+    written = [*map("".join, itertools.product(days, times, zones)), " 1.50 ", "-.5", "1.", "1e3", "9" * 41]
+    deep = {"n": 0}
+    for depth in range(10):
+        deep = {"n": depth, "in": [deep, {"n": 7}, {"n": 7.0}]}
+    attributes = {str(place): text for place, text in enumerate(written)}
+    attributes |= {"deep": deep, "": {"": 1}, "list": [1, [2], None, True, "3", {}], "huge": 10**500}
+    now, before = (
+        set(sql.execute(f"SELECT name, is_date, value::text FROM {name}(%s)", [json.dumps(attributes)]))
+        for name in ("kb_ordinals", "released_ordinals")
+    )
+    assert now == before
+    assert len(now) > 40
+    sql.execute(
+        "INSERT INTO kb_entity (key, title, attributes) VALUES ('a', '', %s)", [json.dumps(attributes)]
+    )
+    assert sql.execute("SELECT count(*) FROM kb_ordinal").fetchone() == (len(now),)
