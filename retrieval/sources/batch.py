@@ -34,6 +34,9 @@ _ABOUT_A_ROW = ("22", "23", "54", "P0")
 
 # Rows whose attributes alone changed cost little, and so are taken many at a time.
 LARGE_BATCH = 500
+# Each row takes a slot in the lock table that the whole server shares. So of all workers' batches, only two
+# may be large at once.
+_MAY_BE_LARGE = " OR ".join(f"pg_try_advisory_xact_lock({LOCK_SPACE + 1}, {turn})" for turn in range(2))
 
 _NEXT = f"""
     SELECT entity_id, change FROM kb_source_queue WHERE source = $1 AND queued_at <= $2 AND {DUE}
@@ -42,7 +45,8 @@ _NEXT = f"""
 # The lock is on the entity, not on its queued row: of two workers, the one that read first could write last.
 _CLAIM = f"""
     SELECT entity_id FROM ({_NEXT} OFFSET 0) AS waiting WHERE pg_try_advisory_xact_lock(entity_id)
-    LIMIT (SELECT CASE WHEN bool_and(change = 'attributes') THEN {LARGE_BATCH} ELSE {BATCH} END
+    LIMIT (SELECT CASE WHEN count(*) <= {BATCH} OR bool_or(change <> 'attributes') THEN {BATCH}
+                       WHEN {_MAY_BE_LARGE} THEN {LARGE_BATCH} ELSE {BATCH} END
            FROM ({_NEXT} LIMIT {LARGE_BATCH}) AS next)
 """
 _SEEN = """

@@ -10,9 +10,11 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from retrieval.ingest.preparing import Preparer
+from retrieval.ingest.sources import BATCH
 from retrieval.metrics import Collector
 from retrieval.models.protocols import ModelError
 from retrieval.sources import rows, worker
+from retrieval.sources.registry import LOCK_SPACE
 from tests.support.articles import BOTH, ROWS, SOURCE, cached, mirror, queued, shown
 from tests.support.models import HashingEmbedder
 from tests.support.waiting import await_until
@@ -264,3 +266,15 @@ async def test_a_change_of_attributes_alone_parses_no_text_and_stores_the_same(k
     sql.execute("INSERT INTO kb_source_queue (source) VALUES ('articles')")
     assert (await kb.sources.sync()).changed == 0
     assert sql.execute(stored).fetchall() == quickly
+
+
+async def test_only_two_batches_are_large_at_once(kb, sql):
+    sql.execute("INSERT INTO articles (id, body) SELECT n, 'felt' FROM generate_series(3, 150) AS n")
+    await kb.sources.sync()
+    steps = []
+    for turn, expected in ((0, 150), (1, BATCH)):
+        sql.execute("SELECT pg_advisory_lock(%s, %s)", [LOCK_SPACE + 1, turn])  # as another worker's would
+        sql.execute("UPDATE articles SET tenant = tenant || 'x'")
+        steps.clear()
+        assert (await kb.sources.sync(progress=lambda _, done, __: steps.append(done))).changed == 150
+        assert steps[0] == expected
