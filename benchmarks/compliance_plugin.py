@@ -29,7 +29,7 @@ FEATURES = """
 Requirements = type("Requirements", (SuiteRequirements,), dict.fromkeys(FEATURES, exclusions.open()))
 
 caches: list[pgfresh.sqlalchemy.QueryCache] = []
-make_engine, admit, execute = engines.testing_engine, Statements.admit, QueryCache.execute
+make_engine, admit, execute = engines.testing_engine, Statements.admit, QueryCache.answer
 
 
 def make_attached_engine(url: Any = None, options: Any = None, **more: Any) -> Any:
@@ -41,13 +41,13 @@ def make_attached_engine(url: Any = None, options: Any = None, **more: Any) -> A
     return engine
 
 
-def execute_again_after_a_miss(cache: QueryCache, *arguments: Any) -> Any:
+async def execute_again_after_a_miss(cache: QueryCache, *arguments: Any) -> Any:
     """Most tests run each statement once. Only a pure one is loaded, and so is safe to repeat."""
     before = cache.stats()
-    replay = execute(cache, *arguments)
+    replay = await execute(cache, *arguments)
     after = cache.stats()
     loaded = after["misses"] > before["misses"] and after["bypasses"] == before["bypasses"]
-    return execute(cache, *arguments) if loaded else replay
+    return await execute(cache, *arguments) if loaded else replay
 
 
 @event.listens_for(Table, "after_create")
@@ -64,4 +64,4 @@ def save_counts() -> None:
 
 engines.testing_engine = make_attached_engine
 Statements.admit = lambda self, sql, at_once: admit(self, sql, at_once=True)
-QueryCache.execute = execute_again_after_a_miss
+QueryCache.answer = execute_again_after_a_miss

@@ -4,7 +4,7 @@ from db_triggers.errors import InputError, PgfreshError, UnavailableError
 from db_triggers.listener.api import Listener, ListenerStatus, TableStatus
 from db_triggers.watches.ddl import install_sql, uninstall_sql
 from db_triggers.watches.watch import Watch
-from pgfresh.core.context import fresh, uncached
+from pgfresh.core.blocks import fresh, uncached
 from pgfresh.core.stamp import invalidate_cache
 from pgfresh.functions.decorator import cached
 from pgfresh.middleware import ASGIMiddleware, WSGIMiddleware

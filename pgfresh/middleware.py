@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
-from pgfresh.core import context as units
+from pgfresh.core import hit
+from pgfresh.core.blocks import fresh
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -24,8 +25,8 @@ class ASGIMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        with units.fresh():
-            unit = units.current_unit()
+        with fresh():
+            unit = hit.current().unit
 
             async def respond(message: Message) -> None:
                 if unit and message["type"] == "http.response.start":
@@ -45,5 +46,5 @@ class WSGIMiddleware:
         self._app = app
 
     def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        with units.fresh():
+        with fresh():
             return self._app(environ, start_response)

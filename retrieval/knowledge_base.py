@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
-from pgfresh.core.loads import enclosing_load
+from pgfresh.core.hit import enclosing_load
 from pgfresh.core.store import Stats, Store
 from retrieval.filters import Filters, Restriction, checked_text, filter_items
 from retrieval.ingest.chunking import ChunkSettings

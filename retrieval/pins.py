@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
-from pgfresh.core.advice import warn_once
-from pgfresh.core.loads import Load, enclosing_load
+from pgfresh.core.hit import enclosing_load
+from pgfresh.core.refusals import warn_once
 from retrieval.filters import Filters, OneOf, Range, Restriction, filter_items
 
 
@@ -41,21 +40,13 @@ class Pin:
         tests = self.tests.union(restriction.filters)
         return restriction._replace(filters=tuple(sorted(tests, key=repr) if len(tests) > 1 else tests))
 
-    def note_as_key_of(self, load: Load) -> None:
-        """Says that only callers with this pin will be served what the load returns."""
-        _keyed_by[load] = self
-
     def guard_enclosing_caches(self) -> None:
         """Keeps what the caller makes of a result out of any cache whose key may not tell tenants apart."""
         enclosing = enclosing_load()
         for load in enclosing.lineage() if enclosing else ():
-            keyed_by = _keyed_by.get(load)
-            if not load.varies and not (keyed_by and keyed_by.tests >= self.tests):
+            if not load.varies and not (isinstance(load.keyed_by, Pin) and load.keyed_by.tests >= self.tests):
                 load.spoil()
                 warn_once(
                     f"Not caching {load.name}: it uses a pinned view. Give a cached function vary= with "
                     "the tenant, and take a semantic cache from the view itself."
                 )
-
-
-_keyed_by: WeakKeyDictionary[Load, Pin] = WeakKeyDictionary()

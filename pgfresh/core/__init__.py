@@ -1,1 +1,1 @@
-"""The store, keys, copies and single flight, the one lookup over them, and `@cached`."""
+"""What every cache shares: the store, the rule for a hit, and loads. It knows no driver."""

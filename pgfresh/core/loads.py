@@ -1,21 +1,20 @@
-"""A load under way: what it has read so far, who waits for it, and which load it is part of."""
+"""A load under way: what it has read so far, which load it is part of, and who waits for it. No I/O."""
 
+import math
 import threading
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from db_triggers import fork
-from db_triggers.freshness.generations import UNCHECKED, TableState
+from db_triggers.freshness.generations import UNCHECKED, TableState, tick
 from db_triggers.freshness.rounds import Waiter, new_signal
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
-from pgfresh.core import context as units
-from pgfresh.core.context import PLAIN, context, tick
+from pgfresh.core import refusals
+from pgfresh.core.refusals import Refusal
 from pgfresh.core.stamp import Dependency, Stamp
 from pgfresh.core.store import Entry
-
-T = TypeVar("T")
 
 # Limits a read to the rows in which each of these columns has one of its values.
 Pins = Mapping[str, Collection[object]]
@@ -24,116 +23,160 @@ Pins = Mapping[str, Collection[object]]
 Naming = Literal["named", "learnt"]
 
 
-def enclosing_load() -> "Load | None":
-    """The load that the caller is part of. A task that one spawned may have outlived it."""
-    load = (context.get() or PLAIN).load
-    while load is not None and load.done.done():
-        load = load.parent
-    return load
+class Varied(NamedTuple):
+    """The input that a function's `vary=` stands for."""
+
+    function: str
 
 
-def objection(table: TableState, *, varies: bool) -> str | None:
-    """Why nothing read from the table may be cached just now: "triggers" or "row_security"."""
+def refusal_for(table: TableState, *, varies: bool) -> Refusal | None:
+    """Why nothing read from the table may be cached just now."""
     verdict = table.verdict
     if verdict.problem:
-        return "triggers"
-    return "row_security" if verdict.row_security and not varies else None
+        return refusals.UNHEARD
+    if verdict.row_security and not varies:
+        return Refusal(
+            f"{table.name} has row-level security", "Give vary= the tenant or role.", "row_security"
+        )
+    return None
 
 
 class Load:
     def __init__(
         self,
         feed: Feed,
+        parent: "Load | None",
         *,
-        ttl: float,
-        strict: bool,
+        name: str,
         varies: bool,
-        name: str = "",
-        naming: Naming | None = None,
+        naming: Naming | None,
+        guard: object,
     ) -> None:
         """`varies` says that the key tells apart the roles or tenants that row security does."""
         self.feed = feed
+        self.parent = parent
         self.name = name
-        self.naming = naming
-        self.parent = enclosing_load()
-        self.ttl = ttl
-        self.strict: bool = strict or (self.parent is not None and self.parent.strict)
         self.varies = varies
-        self.caught_up: set[Feed] = set(self.parent.caught_up) if self.parent and not strict else set()
+        self.keyed_by: object = None
+        """Something in its key, for inner calls that may be cached only under a key that has it."""
+        self.naming = naming
+        self.guard = guard
+        self.expires = math.inf
+        self.arrived = self.began = tick()
+        self.due = 0.0
+        """The moment after which the catch-up for a hit of this call must have begun."""
+        self.strict = False
         self.thread = threading.get_ident()
-        self.arrived = self.began = 0
+
+        # What it has read. Threads add to these without a lock.
+        self.tables: dict[TableState, None] = {}  # those that it read itself, not through other caches
+        self.inputs: set[Hashable] = set()
+        self.dependencies: dict[Dependency, int] = {}  # each with the generation at which it was read
+        self._generation = feed.freshness.generation
+        self.had_hits = False
+
+        self.spoiled = False
+        self.keep = True
+        """The function that loads may clear this, for a sound result that is not worth storing."""
+
+        # For those who wait for it.
         self.flight: Hashable = None
         self.done = new_signal()
-        self._generation = feed.freshness.generation
-        # Ordered sets, which threads add to without a lock.
-        self.tables: dict[TableState, None] = {}  # those that it read itself, not through other caches
-        self._dependencies: dict[Dependency, None] = {}
-
-        # For the function that loads.
-        self.previous: Entry[Any] | None = None  # the outdated entry that this load replaces
-        self.vetted = False  # set if it read only through other caches, which have checked the connection
-        self.store = True  # cleared for a sound result that waiters may share, but that is not kept
-
-        # For those who waited.
         self.joined = False
         self.entry: Entry[Any] | None = None
-        self.spoiled = False
         self.cancelled = False
         self.failure: tuple[Exception, TracebackType | None] | None = None
 
-    def begin(self, previous: Entry[Any] | None) -> None:
+    def begin(self) -> None:
         """Notes the generation. A change heard after this outdates whatever the load reads."""
         self.began = tick()
-        self.previous = previous
         self._generation = self.feed.freshness.generation
-        self._dependencies = {}
+        self.dependencies = {}
 
-    def read(self, table: TableName | TableState, pins: Pins | None = None) -> None:
-        """Says that this load reads a table, before or after it does so.
+    def lineage(self) -> Iterator["Load"]:
+        load: Load | None = self
+        while load is not None:
+            yield load
+            load = load.parent
 
-        The listener tracks the table from now on, and rule 4 covers it. Unless its triggers have been
-        found sound and its row security is no objection, the load is spoiled.
+    # What it reads
+
+    def read(
+        self, table: TableName | TableState, pins: Pins | None = None, *, about_to: Feed | None = None
+    ) -> None:
+        """Says that this load reads a table. It is spoiled unless the table can be cached over.
+
+        That may have been at any time since the load began. A caller who knows that the read is still to
+        come gives the table's listener as `about_to`, so that changes heard until now do not count.
         """
-        state = table if isinstance(table, TableState) else self.feed.freshness.track(table)
+        feed = about_to or self.feed
+        generation = feed.freshness.generation if about_to else self._generation
+        state = table if isinstance(table, TableState) else feed.freshness.track(table)
         self.tables[state] = None
         if state.verdict is UNCHECKED:
-            self.feed.request_round()  # so that the next load need not wait for a regular heartbeat
+            feed.request_round()  # so that the next load need not wait for a regular heartbeat
         # A verdict that changes from here on moves the generation, which outdates the dependency.
-        if objection(state, varies=self.varies):
-            self.spoil()
-        scopes: Sequence[str | None] = (pins and state.scopes_of(pins)) or [None]
-        self.inherit([Dependency(self.feed, state, scope, self._generation) for scope in scopes])
+        if refusal := refusal_for(state, varies=self.varies):
+            self.refuse(refusal)
+        scopes: Iterable[str | None] = (pins and state.scopes_of(pins)) or [None]
+        self._depend_on({Dependency(feed, state, scope): generation for scope in scopes})
 
-    def inherit(self, dependencies: Sequence[Dependency], ttl: float = float("inf")) -> None:
-        """Takes on what another load or an entry has already checked. So do the loads around this one."""
-        self.ttl = min(self.ttl, ttl)
-        self._dependencies.update(dict.fromkeys(dependencies))
-        if self.parent is not None:
-            self.parent.inherit(dependencies, ttl)
+    def took(self, entry: Entry[Any]) -> None:
+        """Takes on all that a hit of another cache depends on."""
+        stamp, generations = entry.stamp, entry.stamp.generations
+        self._depend_on({each: generations[each.feed] for each in stamp.dependencies})
+        self.note_inputs(stamp.inputs)
+        self.expire_by(entry.expires)
+        for load in self.lineage():
+            load.had_hits = True
 
-    async def run(self, function: Callable[["Load"], Awaitable[T]]) -> T:
-        if self.parent is not None:
-            self.parent.inherit((), self.ttl)
-        token = context.set((context.get() or PLAIN)._replace(load=self))
-        try:
-            return await function(self)
-        finally:
-            context.reset(token)
-            units.saw(tick())  # whatever it read, and over whichever connection
+    def _depend_on(self, read: Mapping[Dependency, int]) -> None:
+        for load in self.lineage():
+            for dependency, generation in read.items():
+                load.dependencies[dependency] = min(generation, load.dependencies.get(dependency, generation))
 
-    def reuse(self, entry: Entry[T]) -> T:
-        """Answers with an entry that was shown to be right for this call, which makes it a hit."""
-        self.entry = entry
-        return entry.value
+    def note_inputs(self, inputs: Collection[Hashable]) -> None:
+        varied = next((each for each in inputs if isinstance(each, Varied)), None)
+        for load in self.lineage():
+            load.inputs.update(inputs)
+            if varied and not load.varies:
+                load.refuse(Refusal(f"it calls {varied.function}, which has vary=", "It needs vary= too."))
 
-    def end(self) -> None:
-        if self.flight is not None:
-            flights.land(self)
-        self.done.set_result(None)
+    def expire_by(self, time: float) -> None:
+        for load in self.lineage():
+            load.expires = min(load.expires, time)
 
-    async def catch_up(self, feed: Feed, waiter: Waiter) -> None:
-        await units.catch_up(feed, waiter)
-        self.caught_up.add(feed)
+    def spoil(self) -> None:
+        """Keeps this result, and all that are made from it, from being stored or shared."""
+        for load in self.lineage():
+            load.spoiled = True
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Spoils it, and warns if this is the first reason to."""
+        if not self.spoiled:
+            refusal.warn(self.name)
+        self.spoil()
+
+    def outdated(self) -> bool:
+        return not all(each.unchanged_since(read) for each, read in self.dependencies.copy().items())
+
+    def stamp(self) -> Stamp:
+        dependencies = tuple(self.dependencies)
+        generations = {each.feed: each.feed.freshness.generation for each in dependencies}
+        if self.outdated():
+            generations = dict.fromkeys(generations, -1)
+        return Stamp(dependencies, generations, frozenset(self.inputs))
+
+    # The calls inside it
+
+    def due_inside(self, feed: Feed) -> float:
+        """The moment after which a catch-up must have begun, for a hit that this load is to build on."""
+        # Another listener may lag behind this load's, and serve what this one has already outdated.
+        return max(
+            max(load.due * load.strict, load.began * (load.feed is not feed)) for load in self.lineage()
+        )
+
+    # Those who wait for it
 
     def may_wait_for(self, leader: "Load", waiter: Waiter) -> bool:
         """A recursive call must not wait for itself, nor a blocked thread for a task on its own loop."""
@@ -143,27 +186,15 @@ class Load:
         """A load that began after this call did is as good as its own, whatever was written since.
 
         So a caller waits for two at most, and steady writes cannot form a queue. But the leader may have
-        had hits from other listeners, with which a strict caller had not caught up by then.
+        had hits that were fresh enough for it, and would not have been for this caller.
         """
-        return leader.began > self.arrived and not (self.strict and leader.stamp().feeds() - {self.feed})
+        fresh_enough = leader.due >= self.due and not self.strict
+        return leader.began > self.arrived and (fresh_enough or not leader.had_hits)
 
-    def worth_joining(self) -> bool:
-        """Whether nothing so far keeps its result from being shared."""
-        return not self.spoiled and (not self._dependencies or self.stamp().renewed() is not None)
-
-    def lineage(self) -> Iterable["Load"]:
-        load: Load | None = self
-        while load is not None:
-            yield load
-            load = load.parent
-
-    def spoil(self) -> None:
-        """Keeps this result, and all that are made from it, from being stored or shared."""
-        for load in self.lineage():
-            load.spoiled = True
-
-    def stamp(self) -> Stamp:
-        return Stamp(list(self._dependencies), self.feed.freshness)
+    def end(self) -> None:
+        if self.flight is not None:
+            flights.land(self)
+        self.done.set_result(None)
 
 
 class Flights:
@@ -184,7 +215,7 @@ class Flights:
         """The load to wait for; or `load`, which others may then join; or `None` if one has just landed."""
         with self._lock:
             leader = self._loads.get(key)
-            if leader is not None and leader.worth_joining():
+            if leader is not None and not leader.spoiled and not leader.outdated():
                 leader.joined = True
                 return leader
             if stored():

@@ -3,37 +3,48 @@
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from db_triggers.freshness import waiting
-from db_triggers.freshness.generations import TableState
+from db_triggers.freshness.generations import TableState, tick
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
 from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.watches.watch import Watch
-from pgfresh.core import context as units
-from pgfresh.core.advice import warn_once
-from pgfresh.core.context import tick
-from pgfresh.core.guard import Guard
-from pgfresh.core.hit import HitTest
-from pgfresh.core.loads import Load, Naming, flights, objection
+from pgfresh.core import hit, refusals
+from pgfresh.core.loads import Load, Naming, flights, refusal_for
+from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.core.stamp import UNSTAMPED
 from pgfresh.core.store import Entry, Store
 from pgfresh.values.copies import Keeper, UncopyableError, share
 
+T = TypeVar("T")
 V = TypeVar("V")
 
 # A leader may be waiting for a lock or a pooled connection that its followers hold.
 JOIN_TIMEOUT = 20.0
 MAX_JOINS = 2
 # After a failed load, those who waited try in turn, since the fault may lie with one caller's connection.
-# A caller that has watched loads fail for this many seconds takes the last error instead of queueing on.
+# A caller that has watched loads fail for this many seconds stops queueing.
 FAILURE_PATIENCE = 1.0
+# The memory that an entry's stamp takes for each table or scope.
+BYTES_PER_DEPENDENCY = 180
 
-_enclosing = units.context.get
+_AWAITABLE = Refusal("it returned an awaitable, not a result", "Put @cached directly on the async function.")
+_NO_TABLE = Refusal("it names no table, and read none on an attached engine", "Name its tables.")
+
+
+class Guard(Protocol):
+    """Knows the database sessions of one call. Either method may raise `RefusedError`."""
+
+    async def complete(self, key: Hashable, tables: Sequence[TableState]) -> Hashable:
+        """Adds the sessions' state to the key."""
+
+    async def approve(self, load: Load) -> Hashable:
+        """The key to store the result under, if the load read only committed data, in that key's state."""
 
 
 @dataclass(slots=True)
@@ -50,8 +61,10 @@ class Call(Generic[V]):
     bypass: bool = False
     joins: bool = True
     """Whether it may wait for another caller's load."""
-    due: int | None = None
-    """The moment after which a hit's catch-up must have begun, if not the one that its unit of work sets."""
+    due: float | None = None
+    """The moment after which a hit's catch-up must have begun, if not the one that its context sets."""
+    revalidate: Callable[[Entry[V], Load], Awaitable[bool]] | None = None
+    """Tries to show that an outdated entry is right after all. It runs as a load, ahead of `load`."""
 
 
 class Memo(Generic[V]):
@@ -74,15 +87,16 @@ class Memo(Generic[V]):
 
         A call's scope does not apply to the `unscoped` tables, whatever their watches say.
 
-        `sizer` gives the bytes of a key with what `keeper` kept, for the store's `max_bytes`. With one, dead
-        entries are also freed in the background, so a load cannot count on `Load.previous`.
+        `sizer` gives the bytes of a key with what `keeper` kept, for the store's `max_bytes`. With one,
+        outdated entries are also freed in the background, which leaves few to revalidate.
         """
         self.store = store
         self.feed = feed
+        self.name = name
+        self.naming = naming
+        self.varies = varies
         self.tables = [feed.freshness.track(table) for table in tables]
-        self._name = name
-        self._naming = naming
-        self._varies = varies
+        self.rule = hit.compile_rule(store, feed)
         self._keeper = keeper
         self._sizer = sizer
         self._unscoped = unscoped
@@ -90,31 +104,26 @@ class Memo(Generic[V]):
         # the next, even if no entry depends on them yet.
         self._added: dict[TableState, float] = {}
         self._latest = UNSTAMPED
-        self.hit_test = HitTest(store, feed.freshness, units.horizon_of(feed), _enclosing)
-        self._peek = self.hit_test.as_function()
         if sizer:
             chores.register(feed.freshness, self._sweep)
 
     def peek(self, key: Hashable) -> Entry[V] | None:
-        """The usual hit, with no wait: for a caller that is not strict and is outside a transaction.
+        """A hit that needs no waiting. `None` is not yet a miss; it means that `fetch` must decide."""
+        context = hit.current()
+        entry: Entry[V] | None = self.rule(self.store.glance(key), context.due(self.feed), context)
+        return entry
 
-        `None` is not yet a miss; it means that `fetch` must decide.
-        """
-        return self._peek(key)
+    async def find(self, call: Call[V]) -> Entry[V] | None:
+        """A hit, after any round trips that it takes. It never loads."""
+        call = replace(call)
+        load = self._arrive(call)
+        return None if await self._admit(call) else await self._serve(self.store.find(call.key), call, load)
 
     async def fetch(self, call: Call[V]) -> V:
-        load = Load(
-            self.feed,
-            ttl=self.store.ttl,
-            strict=call.strict,
-            varies=self._varies,
-            name=self._name,
-            naming=self._naming,
-        )
-        call.bypass |= (units.context.get() or units.PLAIN).uncached
+        load = self._arrive(call)
         try:
-            admitted = await self._admit(call, load)
-            return await (self._serve_or_load(call, load) if admitted else self._bypass(call, load))
+            refusal = await self._admit(call)
+            return await (self._bypass(call, load, refusal) if refusal else self._serve_or_load(call, load))
         except BaseException as error:
             if not isinstance(error, Exception):  # a cancelled task, or a greenlet's timeout
                 load.cancelled = True
@@ -127,64 +136,86 @@ class Memo(Generic[V]):
         finally:
             load.end()
 
-    async def _admit(self, call: Call[V], load: Load) -> bool:
-        """Whether this caller may use the cache at all."""
-        for outer in load.lineage():
-            if self._varies and not outer.varies:
-                self.warn("it has vary=, so a cached function that calls it needs vary= too.")
-                outer.spoiled = True
-        if call.bypass:
-            return False
-        if self._objection(self.tables):
-            await waiting.warm_up(self.feed, self.tables, call.waiter)
-            if self._objection(self.tables):
-                return False
-        foreign = load.parent is not None and load.parent.feed is not self.feed
-        if call.strict or ((load.strict or foreign) and self.feed not in load.caught_up):
-            await load.catch_up(self.feed, call.waiter)
-        tables = [*self.tables, *self._added]
-        return call.guard is None or await call.guard.may_hit(self.feed.freshness, tables)
+    def _arrive(self, call: Call[V]) -> Load:
+        context = hit.current()
+        call.bypass |= context.uncached
+        load = Load(
+            self.feed,
+            context.open_load(),
+            name=self.name,
+            varies=self.varies,
+            naming=self.naming,
+            guard=call.guard,
+        )
+        load.strict = call.strict
+        load.due = load.arrived if call.strict else context.due(self.feed) if call.due is None else call.due
+        return load
 
-    def _objection(self, tables: Iterable[TableState]) -> str | None:
-        """Why nothing read from `tables` may be cached just now."""
-        if not self.feed.freshness.leased():
-            return "listener"
-        for table in tables:
-            if reason := objection(table, varies=self._varies):
-                if reason == "row_security":
-                    self.warn(f"{table.name} has row-level security. Give vary= the tenant or role.")
-                return reason
+    async def _admit(self, call: Call[V]) -> Refusal | None:
+        """Why this caller may not use the cache at all."""
+        if call.bypass:
+            return refusals.REQUESTED
+        if self.refusal(self.tables):
+            await waiting.warm_up(self.feed, self.tables, call.waiter)
+            if refusal := self.refusal(self.tables):
+                return refusal
+        if call.guard:
+            try:
+                call.key = await call.guard.complete(call.key, self.tables)
+            except RefusedError as error:
+                return error.refusal
         return None
 
+    def refusal(self, tables: Iterable[TableState]) -> Refusal | None:
+        """Why nothing read from `tables` may be cached just now."""
+        if not self.feed.freshness.leased():
+            return refusals.LISTENER_DOWN
+        return next(filter(None, (refusal_for(table, varies=self.varies) for table in tables)), None)
+
+    async def _serve(self, entry: Entry[V] | None, call: Call[V], load: Load) -> Entry[V] | None:
+        """Applies the rule, after the catch-up that it may need."""
+        if entry is None or (entry.stamp.outdated() and not call.revalidate):
+            return None  # no round trip could save it
+        for feed in entry.stamp.generations:
+            if feed.freshness.caught_up < load.due:
+                await waiting.catch_up(feed, call.waiter)
+        served: Entry[V] | None = self.rule(entry, load.due, hit.current())
+        return served
+
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
-        flight, joins = (id(self.store), self.store.clears, call.key), 0
-        load.arrived, failing_since = tick(), None
+        flight, joins, failing_since = (id(self.store), self.store.clears, call.key), 0, None
         pins = {call.scope[0]: [call.scope[1]]} if call.scope else None
         while True:
             entry = self.store.find(call.key)
-            if entry is not None and await self._stands(entry, call, load):
-                return self._serve(entry, load)
+            if served := await self._serve(entry, call, load):
+                return served.read()
 
-            load.begin(previous=entry)
+            load.begin()
             for table in self.tables:
                 load.read(table, None if table.name in self._unscoped else pins)
             if load.spoiled or not self.feed.freshness.leased():
-                return await self._bypass(call, load)
+                return await self._bypass(call, load, self.refusal(self.tables) or refusals.UNHEARD)
             leader: Load | None = load
             if joins < MAX_JOINS:
                 leader = flights.join_or_lead(flight, load, partial(self._stored_since, call.key, entry))
             if leader is None:
                 continue
             if leader is load or not call.joins or not load.may_wait_for(leader, call.waiter):
-                return await self._lead(call, load)
+                return await self._lead(call, load, entry)
 
             landed = await call.waiter.wait(leader.done, JOIN_TIMEOUT)
-            if leader.entry and (await self._stands(leader.entry, call, load) or load.may_take(leader)):
-                return self._serve(leader.entry, load)
+            if leader.entry and load.may_take(leader):
+                return self._take(leader.entry)
+            if served := await self._serve(leader.entry, call, load):
+                return served.read()
             if leader.failure:
                 now = time.monotonic()
                 failing_since = now if failing_since is None else failing_since
-                if now - failing_since > FAILURE_PATIENCE and load.may_take(leader):
+                if now - failing_since <= FAILURE_PATIENCE:
+                    continue
+                if leader.spoiled:  # its error may hold data that is not this caller's
+                    joins = MAX_JOINS
+                elif load.may_take(leader):
                     self.store.count_miss()
                     error, traceback = leader.failure
                     raise error.with_traceback(traceback)
@@ -194,111 +225,91 @@ class Memo(Generic[V]):
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
         return self.store.find(key) not in (None, seen)
 
-    async def _stands(self, entry: Entry[V], call: Call[V], load: Load) -> bool:
-        if load.strict:
-            for feed in entry.stamp.feeds() - load.caught_up:
-                await load.catch_up(feed, call.waiter)
-        for feed in entry.stamp.feeds():
-            horizon = units.horizon_of(feed)
-            if horizon.caught_up < (units.due(strict=horizon.strict) if call.due is None else call.due):
-                if entry.stamp.renewed() is None:
-                    return False  # no round trip could save it
-                await units.catch_up(feed, call.waiter)
-        stamp = entry.stamp.renewed()
-        if stamp is not None:
-            entry.stamp = stamp
-        return stamp is not None
-
-    def _serve(self, entry: Entry[V], load: Load) -> V:
+    def _take(self, entry: Entry[V]) -> V:
+        """For an entry that was read after the call began, and so is as good as the caller's own load."""
         self.store.count_hit(entry)
-        units.saw(entry.loaded)
-        if load.parent is not None:
-            load.parent.inherit(entry.stamp.dependencies, entry.expires - self.store.clock())
+        hit.current().took(entry)
         return entry.read()
 
-    async def _bypass(self, call: Call[V], load: Load) -> V:
-        reason = "requested" if call.bypass else self._objection(self.tables) or "transaction"
-        self.store.count_miss(bypassed=reason)
-        load.previous = None
-        load.spoil()
-        return await load.run(call.load)
+    async def _bypass(self, call: Call[V], load: Load, refusal: Refusal) -> V:
+        self.store.count_miss(bypassed=refusal.label)
+        load.refuse(refusal)
+        return await _run(load, call.load)
 
-    async def _lead(self, call: Call[V], load: Load) -> V:
-        began, clears = self.store.clock(), self.store.clears
+    async def _lead(self, call: Call[V], load: Load, outdated: Entry[V] | None) -> V:
+        clears = self.store.clears
+        load.expire_by(self.store.clock() + self.store.ttl)
+        if outdated and call.revalidate:
+            stands: bool = await _run(load, partial(call.revalidate, outdated))
+            if stands and await self._approve(call, load):
+                load.expire_by(outdated.expires)
+                return self._take(self._keep(call, load, outdated.value, outdated.copy, clears))
+
         try:
-            value = await load.run(call.load)
+            value = await _run(load, call.load)
         finally:
-            added = [table for table in list(load.tables) if table not in self.tables]
-            if added:
-                self._hold(added)
-            if load.entry is None:
-                self.store.count_miss(bypassed=self._objection(added) if added else None)
-        if load.entry is not None:
-            return self._serve(load.entry, load)
-        if load.spoiled:
-            return value
-
-        stamp = load.stamp()
-        if not await self._is_sound(value, call, load):
-            load.spoil()
-            return value
-        try:
-            kept, copy = self._keeper(value)
-        except UncopyableError as error:
-            self.warn(str(error))
-            return value
-
-        load.entry = Entry(kept, began + load.ttl, stamp, copy)
-        load.entry.loaded = tick()
-        if load.store and (renewed := stamp.renewed()):
-            # Most entries of one generation were read from the same tables, and can share a stamp.
-            latest = self._latest
-            same = latest.dependencies == renewed.dependencies
-            load.entry.stamp = self._latest = latest if same else renewed
-            self._put(call.key, load.entry, clears)
+            added = self._hold([table for table in list(load.tables) if table not in self.tables])
+            refusal = self.refusal(added) if added else None
+            self.store.count_miss(bypassed=refusal.label if refusal else None)
+        if inspect.isawaitable(value):
+            load.refuse(_AWAITABLE)
+        if await self._approve(call, load):
+            try:
+                self._keep(call, load, *self._keeper(value), clears)
+            except UncopyableError as error:
+                refusals.warn_once(f"Not caching {self.name}: {error}")
         return value
 
-    def _put(self, key: Hashable, entry: Entry[V], clears: int) -> None:
-        entry.size = self._sizer(key, entry.value) if self._sizer else 0
+    async def _approve(self, call: Call[V], load: Load) -> bool:
+        """Whether what the load read may be stored, and shared with those who wait."""
+        if not load.dependencies:
+            load.refuse(_NO_TABLE)
+        if call.guard and not load.spoiled:
+            try:
+                call.key = await call.guard.approve(load)
+            except RefusedError as error:
+                load.refuse(error.refusal)
+        return not load.spoiled
+
+    def _keep(self, call: Call[V], load: Load, kept: V, copy: Any, clears: int) -> Entry[V]:
+        stamp, latest = load.stamp(), self._latest
+        entry = load.entry = Entry(kept, load.expires, stamp, copy)
+        entry.loaded = tick()
+        if not load.keep or stamp.outdated():
+            return entry
+        # Most entries were read from the same tables as the last, and then one renewal serves them all.
+        if (latest.dependencies, latest.inputs) == (stamp.dependencies, stamp.inputs) and (
+            latest.generation == stamp.generation
+        ):
+            entry.stamp = latest
+        self._latest = entry.stamp
+        if self._sizer:
+            entry.size = self._sizer(call.key, kept)
+            if entry.stamp is stamp:
+                entry.size += BYTES_PER_DEPENDENCY * len(stamp.dependencies)
         if entry.size > self.store.max_bytes:
-            self.warn(f"a result is larger than its max_bytes of {self.store.max_bytes:,}. Raise that.")
-        self.store.put(key, entry, clears=clears)
+            reason = f"a result is larger than its max_bytes of {self.store.max_bytes:,}"
+            Refusal(reason, "Raise that.").warn(self.name)
+        self.store.put(call.key, entry, clears=clears)
+        return entry
 
     def _sweep(self) -> Iterator[None]:
         return self.store.sweep(lambda entry: entry.stamp.outdated())
 
-    async def _is_sound(self, value: V, call: Call[V], load: Load) -> bool:
-        """Rule 4, for every table that the load read; and that the value is a result at all."""
-        guard = None if load.vetted else call.guard
-        if self._naming == "learnt" and not load.stamp().dependencies:
-            self.warn("it names no table, and read none on an attached engine. Name its tables.")
-            return False
-        if self._naming == "learnt" and guard and guard.holds_objects:
-            self.warn(
-                "its session already held objects, which it may have used with no statement to show it. "
-                "Call it before loading those, or name its tables."
-            )
-            return False
-        if guard and not await guard.may_store(
-            self.feed.freshness, list(load.tables), load.stamp().dependencies
-        ):
-            if guard.lagging:
-                self.feed.request_round()  # which reads the position that the standby has to reach
-            if guard.advice:
-                self.warn(guard.advice)
-            return False
-        if inspect.isawaitable(value):
-            self.warn("it returned an awaitable, not a result. Put @cached directly on the async function.")
-            return False
-        return True
-
-    def _hold(self, tables: Collection[TableState]) -> None:
+    def _hold(self, tables: list[TableState]) -> list[TableState]:
         now, ttl = self.store.clock(), self.store.ttl
         # For twice as long as an entry lives, so that most loads find nothing to do.
         if any(self._added.get(table, now) < now + ttl for table in tables):
             held = {table: until for table, until in self._added.items() if until > now}
             self._added = held | dict.fromkeys(tables, now + 2 * ttl)
+        return tables
 
-    def warn(self, reason: str) -> None:
-        """Says once why something is not cached."""
-        warn_once(f"Not caching {self._name}: {reason}")
+
+async def _run(load: Load, function: Callable[[Load], Awaitable[T]]) -> T:
+    outer = hit.current()
+    token = hit.context.set(hit.Context(load, outer.unit, outer.uncached))
+    try:
+        return await function(load)
+    finally:
+        hit.context.reset(token)
+        outer.saw(tick())  # whatever it read, and over whichever connection

@@ -1,6 +1,7 @@
 """What a cached value was read from, and whether that still stands. No I/O."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from db_triggers.freshness.generations import Freshness, TableState, flush_all
@@ -8,55 +9,72 @@ from db_triggers.freshness.waiting import Feed
 
 
 class Dependency(NamedTuple):
-    """A table, or one scope of it, as it was at a generation."""
+    """A table, or one scope of it."""
 
     feed: Feed
     table: TableState
     scope: str | None
-    generation: int
+
+    def unchanged_since(self, generation: int) -> bool:
+        return self.feed.freshness.unchanged(self.table, self.scope, generation)
+
+
+class _Several:
+    """Makes several listeners look like one, which is as far behind as the last of them."""
+
+    def __init__(self, feeds: Collection[Feed]) -> None:
+        self._each = [feed.freshness for feed in feeds]
+
+    @property
+    def caught_up(self) -> int:
+        return min((each.caught_up for each in self._each), default=0)
+
+    @property
+    def lease(self) -> float:
+        return min((each.lease for each in self._each), default=-math.inf)
+
+    @property
+    def generation(self) -> int:
+        return sum(each.generation for each in self._each)
 
 
 class Stamp:
-    """A value's dependencies, plus a shortcut: while `freshness` is still at `generation`, they all stand."""
+    """A value's dependencies, which all stand for as long as `heard.generation` equals `generation`."""
 
-    __slots__ = ("dependencies", "freshness", "generation")
+    __slots__ = ("dependencies", "generation", "generations", "heard", "inputs")
 
     def __init__(
-        self, dependencies: Iterable[Dependency], freshness: Freshness, generation: int = -1
+        self,
+        dependencies: tuple[Dependency, ...],
+        generations: Mapping[Feed, int],
+        inputs: frozenset[Hashable] = frozenset(),
     ) -> None:
-        self.dependencies = tuple(dependencies)
-        self.freshness = freshness
-        self.generation = generation
-
-    def renewed(self) -> "Stamp | None":
-        """The same dependencies at today's generations, or `None` unless all are known to stand."""
-        if not self.dependencies:
-            return None
-        if self.freshness.leased() and self.generation == self.freshness.generation:
-            return self
-        generations = {}
-        for feed in self.feeds():
-            # The lease first: it vouches only for changes that were counted before it was renewed.
-            if not feed.freshness.leased():
-                return None
-            generations[feed] = feed.freshness.generation
-        if not all(d.feed.freshness.unchanged(d.table, d.scope, d.generation) for d in self.dependencies):
-            return None
-        renewed = [Dependency(d.feed, d.table, d.scope, generations[d.feed]) for d in self.dependencies]
-        alone = len(generations) == 1 and renewed[0].feed.freshness is self.freshness
-        return Stamp(dict.fromkeys(renewed), self.freshness, renewed[0].generation if alone else -1)
-
-    def outdated(self) -> bool:
-        """Whether it can never stand again. A lapsed lease may yet be renewed, so that does not count."""
-        return self.generation != self.freshness.generation and not all(
-            d.feed.freshness.unchanged(d.table, d.scope, d.generation) for d in self.dependencies
+        """`inputs` is what else the value depends on. The key of any result made from it must cover that."""
+        self.dependencies = dependencies
+        self.inputs = inputs
+        self.generations = generations
+        self.generation = sum(generations.values())
+        self.heard: Freshness | _Several = (
+            next(iter(generations)).freshness if len(generations) == 1 else _Several(generations)
         )
 
-    def feeds(self) -> set[Feed]:
-        return {dependency.feed for dependency in self.dependencies}
+    def renew(self) -> bool:
+        """Moves on to the present generations, unless a dependency has changed."""
+        present = {feed: feed.freshness.generation for feed in self.generations}
+        if self.outdated():
+            return False
+        self.generations, self.generation = present, sum(present.values())
+        return True
+
+    def outdated(self) -> bool:
+        """Whether a dependency has changed. A lapsed lease may yet be renewed, so that does not count."""
+        generations = self.generations
+        return self.generation != self.heard.generation and not all(
+            dependency.unchanged_since(generations[dependency.feed]) for dependency in self.dependencies
+        )
 
 
-UNSTAMPED = Stamp((), Freshness(max_staleness=0))
+UNSTAMPED = Stamp((), {})
 
 
 def invalidate_cache() -> None:

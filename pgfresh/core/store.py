@@ -70,6 +70,8 @@ class Store(Generic[K, V]):
         self.ttl = ttl
         self.clock = clock
         self.clears = 0
+        self.beside: Store[Any, Any] | None = None
+        """Another store, whose bytes count towards the `max_bytes` of this one."""
         self._entries: dict[K, Entry[V]] = {}
         # A hit has no time for a lock or a method call, so it uses these two directly. It marks its entry
         # with the next tick, which both counts the hit and records the order of use.
@@ -129,7 +131,15 @@ class Store(Generic[K, V]):
             replaced, self._entries[key] = self._entries.get(key), entry
             self._bytes += entry.size - (replaced.size if replaced else 0)
             heapq.heappush(self._by_use, (entry.used, key))
-            while len(self._entries) > self.max_entries or self._bytes > self.max_bytes:
+            self.trim()
+
+    @property
+    def bytes(self) -> int:
+        return self._bytes + (self.beside.bytes if self.beside else 0)
+
+    def trim(self) -> None:
+        with self._lock:
+            while self._entries and (len(self._entries) > self.max_entries or self.bytes > self.max_bytes):
                 self._evict_if_oldest(*heapq.heappop(self._by_use))
             self._compact()
 
@@ -176,7 +186,7 @@ class Store(Generic[K, V]):
 
     def sized_stats(self) -> SizedStats:
         with self._lock:
-            return SizedStats(**self.stats(), bytes=self._bytes, max_bytes=self.max_bytes)
+            return SizedStats(**self.stats(), bytes=self.bytes, max_bytes=self.max_bytes)
 
     def bypasses(self) -> dict[str, int]:
         """The count for each reason."""

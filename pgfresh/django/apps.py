@@ -11,8 +11,10 @@ from django.core.signals import setting_changed
 from django.db import connections
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
+from django.utils import timezone, translation
 
-from pgfresh.core import context as units
+from pgfresh.connections.usage import ambient
+from pgfresh.core.blocks import fresh
 from pgfresh.django import connecting, databases, hooks, migrating
 from pgfresh.django.checks import check_deployment, check_project
 
@@ -37,6 +39,7 @@ class PgfreshConfig(AppConfig):  # type: ignore[misc]
 
 @cache  # tests that change INSTALLED_APPS run `ready` again
 def _wrap_django() -> None:
+    ambient.extend([translation.get_language, timezone.get_current_timezone])
     connecting.note_set_up()
     connecting.observe_psycopg2()
     _make_requests_units()
@@ -49,12 +52,12 @@ def _make_requests_units() -> None:
 
     @wraps(respond)
     def get_response(handler: object, request: object) -> Any:
-        with units.fresh():
+        with fresh():
             return respond(handler, request)
 
     @wraps(respond_async)
     async def get_response_async(handler: object, request: object) -> Any:
-        with units.fresh():
+        with fresh():
             return await respond_async(handler, request)
 
     BaseHandler.get_response, BaseHandler.get_response_async = get_response, get_response_async

@@ -6,7 +6,7 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.postgresql import base
 
-from pgfresh.django.hooks import session_of
+from pgfresh.django.sessions import session_of
 
 
 def note_set_up() -> None:
@@ -26,7 +26,7 @@ def observe_psycopg2() -> None:
     """Only a connection of our own class shows the traffic of cursors with another `cursor_factory`."""
     if base.Database.__name__ != "psycopg2":
         return
-    from pgfresh.queries.wires.psycopg2 import connect_observed  # the driver is optional
+    from pgfresh.connections.psycopg2 import connect_observed  # the driver is optional
 
     connect = base.DatabaseWrapper.get_new_connection
 

@@ -4,156 +4,137 @@ The cursor changes its class, and is not wrapped, since psycopg2's C functions a
 Django's own wrapper stays on top, so its query log and `execute_wrapper` see a hit as they see any query.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+import logging
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pgfresh.core.loads import enclosing_load
+from pgfresh.connections.guard import notice_statement
+from pgfresh.connections.session import Effect, complete
+from pgfresh.core.hit import enclosing_load
+from pgfresh.core.refusals import STANDBY, UNUSABLE, Refusal
 from pgfresh.django.sessions import DjangoSession
-from pgfresh.queries import refusals
-from pgfresh.queries.discovery import Uncacheable
+from pgfresh.queries import learning, refusals
+from pgfresh.queries.cache import QueryCache, Replay
+from pgfresh.queries.execution import Execution
 
-SERVER_SIDE = Uncacheable("it uses a server-side cursor", "Leave out iterator() if the result is small.")
-DRIVER_FEATURE = Uncacheable("it is not sent as plain text and parameters")
+logger = logging.getLogger("pgfresh.queries")
+
+SERVER_SIDE = Refusal("it uses a server-side cursor", "Leave out iterator() if the result is small.")
+DRIVER_FEATURE = Refusal("it is not sent as plain text and parameters")
 # The other methods that send a statement, in either driver.
 _SENDING = ("executemany", "callproc", "copy", "stream", "copy_from", "copy_to", "copy_expert")
+# What a `Replay` answers in the cursor's place.
+_READING = ("fetchone", "fetchmany", "fetchall", "__iter__", "__next__")
+_DESCRIBING = ("description", "rowcount", "rownumber")
 
 _Driver: Any = Any if TYPE_CHECKING else object
 
 
-class Answer:
-    """A result in memory, and how far it has been read."""
-
-    __slots__ = ("description", "position", "rows", "statement")
-
-    def __init__(self, statement: tuple[Any, ...], description: Any, rows: list[Any]) -> None:
-        self.statement = statement
-        self.description = description
-        self.rows = rows
-        self.position = 0
-
-    def take(self, count: int) -> list[Any]:
-        rows = self.rows[self.position : self.position + count]
-        self.position += len(rows)
-        return rows
-
-    def __iter__(self) -> "Answer":
-        return self
-
-    def __next__(self) -> Any:
-        return next(iter(self.take(1)))
-
-
 class CachingCursor(_Driver):  # type: ignore[misc]
-    """Comes before the driver's class. With no `pgfresh_answer`, the rows are in the driver's cursor."""
+    """Comes before the driver's class. With no `pgfresh_replay`, the rows are in the driver's cursor."""
 
+    pgfresh_cache: QueryCache
     pgfresh_session: DjangoSession
     pgfresh_variant: Hashable
-    pgfresh_answer: Answer | None = None
+    pgfresh_statement: tuple[Any, ...]
+    pgfresh_replay: Replay | None = None
 
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Any:
-        session, run = self.pgfresh_session, partial(super().execute, query, *args, **kwargs)
-        self.pgfresh_answer = None
-        if session.refusal or getattr(self, "name", None):
-            return session.pass_on(run, query, session.refusal or SERVER_SIDE)
+        cache, session = self.pgfresh_cache, self.pgfresh_session
+        send, self.pgfresh_replay = partial(super().execute, query, *args, **kwargs), None
+        if session.never or getattr(self, "name", None):
+            return pass_on(cache, session, send, query, session.never or SERVER_SIDE)
         if self.closed:
-            return session.pass_on(run, query, refusals.UNUSABLE)
+            return pass_on(cache, session, send, query, UNUSABLE)
         if kwargs or len(args) > 1 or type(query) is not str:
-            return session.pass_on(run, query, DRIVER_FEATURE)
+            return pass_on(cache, session, send, query, DRIVER_FEATURE)
 
         modern = hasattr(self, "format")  # psycopg 3
         # Its cursors keep the loaders that they were made with, while psycopg2's follow the connection.
         variant = self.pgfresh_variant, (self.row_factory, self.format) if modern else session.variant()
         with session.turn:
-            session.vet(enclosing_load())
-            replay = session.cache.execute(session, query, args[0] if args else None, self, run, variant)
-        if replay:
-            self.pgfresh_answer = Answer((query, *args), replay.description, replay.fetchall())
+            if load := enclosing_load():
+                session.before_statement()
+                complete(notice_statement(load, session, query))
+            run = Execution(session, send, query, args[0] if args else None, self, variant)
+            self.pgfresh_statement, self.pgfresh_replay = (query, *args), complete(cache.answer(run))
         return self if modern else None
 
-    def fetchone(self) -> Any:
-        if (answer := self.pgfresh_answer) is None:
-            return super().fetchone()
-        return next(answer, None)
-
-    def fetchmany(self, size: int | None = None) -> Any:
-        size = size or self.arraysize
-        return super().fetchmany(size) if (answer := self.pgfresh_answer) is None else answer.take(size)
-
-    def fetchall(self) -> Any:
-        return (
-            super().fetchall() if (answer := self.pgfresh_answer) is None else answer.take(len(answer.rows))
-        )
-
-    def __iter__(self) -> Iterator[Any]:
-        rows: Iterator[Any] = self.pgfresh_answer or super().__iter__()
-        return rows
-
-    def __next__(self) -> Any:
-        return next(self.pgfresh_answer) if self.pgfresh_answer else super().__next__()
-
     def scroll(self, value: int, mode: str = "relative") -> Any:
-        if (answer := self.pgfresh_answer) is None:
+        if (replay := self.pgfresh_replay) is None:
             return super().scroll(value, mode)
-        position = value if mode == "absolute" else answer.position + value
-        if not 0 <= position < len(answer.rows):
+        position = value if mode == "absolute" else replay.rownumber + value
+        if not 0 <= position < replay.rowcount:
             raise IndexError("position out of bound")
-        answer.position = position
+        replay.rownumber = position
         return None
 
     def nextset(self) -> Any:
-        return None if self.pgfresh_answer else super().nextset()
+        return None if self.pgfresh_replay else super().nextset()
 
     def results(self) -> Any:
-        return iter([self]) if self.pgfresh_answer else super().results()
+        return iter([self]) if self.pgfresh_replay else super().results()
 
     def close(self) -> None:
-        self.pgfresh_answer = None
+        self.pgfresh_replay = None
         super().close()
 
     @property
-    def description(self) -> Any:
-        return self.pgfresh_answer.description if self.pgfresh_answer else super().description
-
-    @property
-    def rowcount(self) -> Any:
-        return len(self.pgfresh_answer.rows) if self.pgfresh_answer else super().rowcount
-
-    @property
-    def rownumber(self) -> Any:
-        return self.pgfresh_answer.position if self.pgfresh_answer else super().rownumber
-
-    @property
     def statusmessage(self) -> Any:
-        return f"SELECT {self.rowcount}" if self.pgfresh_answer else super().statusmessage
+        return f"SELECT {self.rowcount}" if self.pgfresh_replay else super().statusmessage
 
 
-def follow(cursor: Any, session: DjangoSession, variant: Hashable) -> None:
+def pass_on(
+    cache: QueryCache, session: DjangoSession, send: Callable[[], Any], sql: object, refusal: Refusal
+) -> Any:
+    """Runs what the cache is not even asked about."""
+    logger.debug("uncached, as %s: %s", refusal.reason, sql if isinstance(sql, str) else "(not text)")
+    with session.turn:
+        if load := enclosing_load():
+            learning.tell_refusal(load, refusal)
+            if session.never:  # naming a function's tables does not vouch for a replica's rows
+                load.spoil()
+            session.before_statement()
+            complete(notice_statement(load, session, str(sql)))
+        effect = Effect.READ if session.never is STANDBY else Effect.UNKNOWN
+        return complete(cache.pass_through(Execution(session, send), effect))
+
+
+def follow(cursor: Any, cache: QueryCache, session: DjangoSession, variant: Hashable) -> None:
     """`variant` is whatever else decides how the cursor turns rows into Python values."""
     base = type(cursor)
     # Kept on the class, which with psycopg2 lives only as long as its connection.
     if "pgfresh_caching" not in vars(base):
         base.pgfresh_caching = _caching(base)
     cursor.__class__ = base.pgfresh_caching
-    cursor.pgfresh_session, cursor.pgfresh_variant = session, variant
+    cursor.pgfresh_cache, cursor.pgfresh_session, cursor.pgfresh_variant = cache, session, variant
 
 
 def _caching(base: type) -> type:
     def passed_on(method: Callable[..., Any]) -> Callable[..., Any]:
         def send(cursor: CachingCursor, *args: Any, **kwargs: Any) -> Any:
-            cursor.pgfresh_answer = None
-            run = partial(method, cursor, *args, **kwargs)
-            return cursor.pgfresh_session.pass_on(run, args[0] if args else None, refusals.NOT_A_READ)
+            cursor.pgfresh_replay = None
+            run, sql = partial(method, cursor, *args, **kwargs), args[0] if args else None
+            return pass_on(cursor.pgfresh_cache, cursor.pgfresh_session, run, sql, refusals.NOT_A_READ)
 
         return send
 
+    def member(cursor: Any, name: str) -> Any:
+        return getattr(cursor.pgfresh_replay or super(CachingCursor, cursor), name)
+
+    def reading(name: str) -> Callable[..., Any]:
+        return lambda cursor, *args, **kwargs: member(cursor, name)(*args, **kwargs)
+
     def query(cursor: Any) -> Any:
-        answer = cursor.pgfresh_answer
-        return cursor.mogrify(*answer.statement) if answer else super(CachingCursor, cursor).query
+        hit = cursor.pgfresh_replay
+        return cursor.mogrify(*cursor.pgfresh_statement) if hit else super(CachingCursor, cursor).query
 
     members: dict[str, Any] = {
         name: passed_on(getattr(base, name)) for name in _SENDING if hasattr(base, name)
     }
+    members |= {name: reading(name) for name in _READING}
+    members |= {name: property(partial(member, name=name)) for name in _DESCRIBING}
     if hasattr(base, "query"):  # psycopg2's record of what it sent
         members["query"] = property(query)
     return type(base.__name__, (CachingCursor, base), members)

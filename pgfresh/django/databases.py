@@ -14,12 +14,12 @@ from db_triggers.errors import InputError
 from db_triggers.freshness.tables import TableState
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
-from pgfresh.core.advice import warn_once
+from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django.options import Options, read_options
+from pgfresh.django.sessions import AliasOrigin
 from pgfresh.django.tables import reasons_by_name
 from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache
-from pgfresh.queries.discovery import Uncacheable
 
 INSTALL = "Run: manage.py pgfresh install"
 
@@ -42,11 +42,13 @@ class Database:
     def __init__(self, alias: str) -> None:
         self.alias = alias
         self.listener = _Listener(self.listener_url)
+        self.origin = AliasOrigin(alias)
         self._listening_to: tuple[object, ...] | None = None
         self.configure()
 
     def configure(self) -> None:
         options = current_options()
+        self.listener.feed.freshness.max_staleness = options.max_staleness
         chosen = options.databases is None or self.alias in options.databases
         self.enabled = chosen and connections[self.alias].vendor == "postgresql"
         self.cache = _Cache(
@@ -57,7 +59,7 @@ class Database:
             ttl=options.ttl,
             pure=options.pure,
         )
-        self.cache.planner.unwatched = _unwatched
+        self.cache.follow(self.origin)
 
     def listener_url(self) -> str:
         """Asked for each new connection, as tests rename the database and some backends renew passwords."""
@@ -91,15 +93,14 @@ class _Cache(QueryCache):
         self._database.enabled = False
         self._database.disconnect()
 
-
-def _unwatched(table: TableName) -> Uncacheable:
-    reasons = reasons_by_name(current_options())
-    if table.name not in reasons:  # no model's, so `migrate` will never watch it
-        return refusals.unwatched(table)
-    if left_out := reasons[table.name]:
-        remedy = "The PGFRESH setting chooses the models that are cached."
-        return Uncacheable(f"it reads {table}, which is left out ({left_out})", remedy)
-    return replace(refusals.unwatched(table), remedy=INSTALL)
+    def _unwatched(self, table: TableName) -> Refusal:
+        reasons = reasons_by_name(current_options())
+        if table.name not in reasons:  # no model's, so `migrate` will never watch it
+            return refusals.unwatched(table)
+        if left_out := reasons[table.name]:
+            remedy = "The PGFRESH setting chooses the models that are cached."
+            return Refusal(f"it reads {table}, which is left out ({left_out})", remedy)
+        return replace(refusals.unwatched(table), remedy=INSTALL)
 
 
 def database_named(alias: str) -> Database:

@@ -8,7 +8,6 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from db_triggers.errors import InputError
 from pgfresh.django.databases import database_named
-from pgfresh.drivers import session_states
 from pgfresh.functions import decorator
 from pgfresh.functions.decorator import CachedFunction
 
@@ -44,8 +43,6 @@ def cached(*tables: Any, using: str = DEFAULT_DB_ALIAS, **options: Any) -> Any:
         raise InputError("With a schema for each tenant, @cached needs vary=lambda: connection.schema_name.")
 
     def bypass() -> object:
-        # A function that learns its tables has the sessions in its key, and needs no second look at them.
-        unsettled = bool(tables) and session_states(None) is None
-        return not database.enabled or unsettled or (theirs is not None and theirs())
+        return not database.enabled or (theirs is not None and theirs())
 
     return decorator.cached(database.listener, *tables, bypass=bypass, **options)

@@ -3,7 +3,6 @@
 The hooks are attributes of the object, so they come before the methods of any backend's subclass.
 """
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,17 +10,15 @@ from typing import Any
 from django.db import connections
 from django.db.backends.base.base import NO_DB_ALIAS
 
-from db_triggers.errors import InputError
-from pgfresh.core.advice import warn_once
-from pgfresh.core.loads import enclosing_load
+from pgfresh.connections.handles import wire_for
+from pgfresh.core.hit import enclosing_load
+from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
 from pgfresh.django.sessions import DjangoSession, is_standby
 from pgfresh.queries import learning
-from pgfresh.queries.discovery import Uncacheable
-from pgfresh.queries.session import Effect
 
-UNFOLLOWED = Uncacheable("it runs on a database whose queries pgfresh does not follow")
+UNFOLLOWED = Refusal("it runs on a database whose queries pgfresh does not follow")
 
 
 def on_connection(connection: Any, **_: object) -> None:
@@ -32,11 +29,6 @@ def on_connection(connection: Any, **_: object) -> None:
         database_named(connection.alias).follow_settings()
         if "pgfresh_hooks" not in vars(connection):
             connection.pgfresh_hooks = Hooks(connection)
-
-
-def session_of(wrapper: Any) -> DjangoSession | None:
-    hooks: Hooks | None = getattr(wrapper, "pgfresh_hooks", None)
-    return hooks.session() if hooks else None
 
 
 class Hooks:
@@ -56,37 +48,36 @@ class Hooks:
     def session(self) -> DjangoSession | None:
         """That of the wrapper's present connection, if its queries are followed."""
         connection, database, session = self._wrapper.connection, self._database, self._session
-        if session and session.connection is connection and session.cache is database.cache:
-            return session if database.enabled else None
-        if session:
-            session.abandon()
-        followed = database.enabled and connection is not None and not connection.closed
-        self._session = self._adopt(connection) if followed else None
+        if not database.enabled:
+            self._session = None
+        elif session is None or session.connection is not connection:
+            if session:
+                session.released()
+            self._session = (
+                self._adopt(connection) if connection is not None and not connection.closed else None
+            )
         return self._session
 
     def _adopt(self, connection: Any) -> DjangoSession | None:
         session: DjangoSession | None = getattr(connection, "pgfresh_session", None)
-        if session is None or session.cache is not self._database.cache:
-            try:
-                session = DjangoSession(connection, self._database.cache)
-            except InputError as error:
-                warn_once(f"Not caching the queries of {self._wrapper.alias!r}: {error}")
+        if session is None:
+            if (wire := wire_for(connection)) is None:
+                alias, kind = self._wrapper.alias, type(connection).__name__
+                warn_once(f"Not caching the queries of {alias!r}: a {kind} is not psycopg's connection.")
                 return None
-            if (
-                not connection.cursor_factory.__dictoffset__
-            ):  # psycopg's own classes have no room for our state
+            session = DjangoSession(connection, wire, self._database.origin)
+            if not connection.cursor_factory.__dictoffset__:  # psycopg's classes have no room for our state
                 connection.cursor_factory = type("Cursor", (connection.cursor_factory,), {})
             if getattr(self._wrapper, "pool", None):  # what is known of it goes along to its next user
                 connection.pgfresh_session = session
-        session.thread = threading.get_ident()
         return session
 
     def _create_cursor(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        session, cursor = self.session(), create(*args, **kwargs)
+        session, cursor, cache = self.session(), create(*args, **kwargs), self._database.cache
         if session and hasattr(cursor, "__dict__"):
-            cursors.follow(cursor, session, (self._wrapper.timezone, session.variant()))
+            cursors.follow(cursor, cache, session, (self._wrapper.timezone, session.variant()))
         elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
-            session.pass_on(lambda: None, None, cursors.SERVER_SIDE)
+            cursors.pass_on(cache, session, lambda: None, None, cursors.SERVER_SIDE)
         elif outer := enclosing_load():
             learning.tell_refusal(outer, UNFOLLOWED)
             wrapper = self._wrapper
@@ -106,18 +97,13 @@ class Hooks:
         if session is None or self._wrapper.in_atomic_block:  # there, Django only raises an error
             return end()
         with session.turn:
-            session.notice_other_traffic()
-            try:
-                return end()
-            finally:
-                session.after_transaction(committed=committed)
+            return session.end_transaction(end, commits=committed)
 
     def _is_usable(self, ping: Callable[[], bool]) -> bool:
         if (session := self.session()) is None:
             return ping()
         with session.turn:
-            session.notice_other_traffic()
-            return session.run(ping, Effect.NOTHING)
+            return session.ping(ping)
 
     def _close(self, close: Callable[[], None]) -> None:
         # First, as a pool may hand the connection to another thread at once.
@@ -129,10 +115,9 @@ class Hooks:
 
 def _last_executed_query(describe: Callable[..., Any], cursor: Any, sql: str, params: Any) -> Any:
     """Django's query log asks the cursor what it sent, which for a hit is nothing."""
-    answer = getattr(cursor, "pgfresh_answer", None)
-    if answer is None or not hasattr(cursor, "mogrify"):
+    if getattr(cursor, "pgfresh_replay", None) is None or not hasattr(cursor, "mogrify"):
         return describe(cursor, sql, params)
-    text = cursor.mogrify(*answer.statement)  # not `sql`, which an execute_wrapper may have changed
+    text = cursor.mogrify(*cursor.pgfresh_statement)  # not `sql`, which an execute_wrapper may have changed
     return text if isinstance(text, str) else text.decode()
 
 

@@ -9,13 +9,12 @@ from django.db import connections
 from db_triggers.watches.models import Outcome
 from pgfresh.django import watches
 from pgfresh.django.databases import current_options, database_named
-from pgfresh.django.hooks import session_of
-from pgfresh.django.sessions import MIGRATING
+from pgfresh.django.sessions import MIGRATING, session_of
 
 
 def before(using: str, **_: object) -> None:
     if session := session_of(connections[using]):
-        session.refusal = session.refusal or MIGRATING
+        session.never = session.never or MIGRATING
         database_named(using).disconnect()  # or it would warn of each table that is yet to get its watch
 
 
@@ -26,8 +25,8 @@ def after(using: str, verbosity: int = 1, stdout: Any = None, **details: object)
     try:
         outcome = watches.install(connections[using], current_options())
     finally:
-        if (session := session_of(connections[using])) and session.refusal is MIGRATING:
-            session.refusal = None
+        if (session := session_of(connections[using])) and session.never is MIGRATING:
+            session.never = None
     if verbosity:
         for line in changes(outcome):
             (stdout or sys.stdout).write(f"  pgfresh: {line}\n")

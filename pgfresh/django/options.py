@@ -24,6 +24,7 @@ class Options:
     exclude: Sequence[str] = ()
     databases: Sequence[str] | None = None
     listeners: Mapping[str, str | Callable[[], str]] = field(default_factory=dict)
+    max_staleness: float = 1.0
     strict: bool = True
     audit: float = 0.0
     max_bytes: int = DEFAULT_MAX_BYTES
@@ -44,6 +45,7 @@ def _mapping_to(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 _LABELS = _names, 'a list of apps and models, such as ["shop", "blog.Post"]'
+_SECONDS = lambda value: _number(value) and 0 < value < math.inf, "a positive number of seconds"
 _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "INCLUDE": _LABELS,
     "EXCLUDE": _LABELS,
@@ -55,7 +57,8 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "STRICT": (lambda value: isinstance(value, bool), "True or False"),
     "AUDIT": (lambda value: _number(value) and 0 <= value <= 1, "a share of hits, from 0 to 1"),
     "MAX_BYTES": (lambda value: type(value) is int and value > 0, "a positive whole number of bytes"),
-    "TTL": (lambda value: _number(value) and 0 < value < math.inf, "a positive number of seconds"),
+    "MAX_STALENESS": _SECONDS,
+    "TTL": _SECONDS,
     "PURE": (_mapping_to(_names), 'the tables that each function reads, such as {"tax": ["tax_rates"]}'),
 }
 

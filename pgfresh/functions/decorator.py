@@ -8,6 +8,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, o
 from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
+from pgfresh.connections.guard import notice_engines
+from pgfresh.connections.usage import Usage
 from pgfresh.core.memo import Memo
 from pgfresh.core.store import SizedStats, Store
 from pgfresh.functions.wrapper import build_wrapper, function_name, parameters_of
@@ -66,7 +68,7 @@ def cached(
         max_entries: Entries kept; the least recently used goes first.
         max_bytes: Memory that the entries may hold, by an estimate.
         connection: The argument that holds its SQLAlchemy, asyncpg or psycopg connection, or a path such as
-            `self.session`. It is left out of the key, and checked so that only committed data is cached.
+            `self.session`. Its session's state takes its place in the key, and only committed data is cached.
         ignore: Other arguments to leave out of the key, such as `self`.
         scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
             It holds for every table, unless it is `id`, which means the first's, or written `table.column`.
@@ -92,6 +94,7 @@ def cached(
 
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
         _check(function, unkeyed, holder, scope)
+        notice_engines()
         store: Store[Hashable, Any] = Store(
             max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=feed.freshness.clock
         )
@@ -109,13 +112,13 @@ def cached(
                 unscoped=unscoped,
                 naming="named" if tables else "learnt",
             ),
+            Usage(feed, varies=bool(vary)),
             strict=strict,
             unkeyed=unkeyed,
             connection=connection,
             scope=scope,
             vary=vary,
             bypass=bypass,
-            learns=not tables,
         )
         vars(wrapper).update(stats=store.sized_stats, clear=store.clear)
         return cast(CachedFunction[P, R], wrapper)

@@ -4,33 +4,39 @@ Python then binds the arguments, so `f(5)` and `f(n=5)` share a key at no cost, 
 no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 
     def wrapper(session, sku):
-        key = sku if type(sku) in PLAIN else freeze(sku, ...)
-        if idle(session) and <the test in hit.py>:
+        bare = sku if type(sku) in PLAIN else freeze(sku, ...)
+        key = with_state(bare, session)
+        if <the rule in hit.py>:
             return entry.value if entry.copy is None else entry.read()
-        return fetch(key, partial(function, session, sku), session, None, False)
+        return fetch(bare, partial(function, session, sku), session, None)
 """
 
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Hashable
+from importlib import import_module
 from typing import Any
 
 from db_triggers.freshness import waiting
-from pgfresh.core.guard import Guard
-from pgfresh.core.loads import Load
+from db_triggers.freshness.rounds import Waiter
+from pgfresh.connections.guard import Guard
+from pgfresh.connections.handles import first_handle
+from pgfresh.connections.session import complete
+from pgfresh.connections.usage import NO_KEY, Usage
+from pgfresh.core import hit
+from pgfresh.core.loads import Load, Varied
 from pgfresh.core.memo import Call, Memo
-from pgfresh.drivers import first_handle, idle, session_states, sync_waiter
+from pgfresh.core.refusals import warn_once
 from pgfresh.values.keys import PLAIN, UnkeyableError, freeze_argument, freeze_holder
 
 _P = inspect.Parameter
-# The key of a call that runs uncached, under which nothing is ever stored.
-_NO_KEY = object()
 
 
 def build_wrapper(
     function: Callable[..., Any],
     memo: Memo[Any],
+    usage: Usage,
     *,
     strict: bool = False,
     unkeyed: Collection[str] = (),
@@ -38,66 +44,59 @@ def build_wrapper(
     scope: str | None = None,
     vary: Callable[[], object] | None = None,
     bypass: Callable[[], object] | None = None,
-    learns: bool = False,
 ) -> Callable[..., Any]:
     """Only identifiers reach the source text: the parameters' names, and those that `connection` joins.
 
-    A function that `learns` its tables takes any argument that holds a connection for its `connection`,
-    and has the state of the sessions that it may use in its key.
+    A function that learns its tables takes any argument that holds a connection for its `connection`.
     """
     parameters = parameters_of(function)
     defaults = {p.name: p.default for p in parameters if p.default is not _P.empty}
     bare = inspect.Signature([p.replace(default=_P.empty, annotation=_P.empty) for p in parameters])
 
     keyed = {p.name: _key_part(p, connection) for p in parameters if p.name not in unkeyed}
-    if learns and not connection:
+    if memo.naming == "learnt" and not connection:
         names = [p.name for p in parameters if p.kind not in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)]
         connection = f"_pg_first_handle({', '.join(names)})"
         for name in keyed.keys() & names:
             keyed[name] = f"_pg_type({name}) if {name} is _pg_handle else {keyed[name]}"
-    parts = [*keyed.values(), *["_pg_states"] * learns]
-    skips = ["_pg_states is None"] * learns + ["_pg_bypass()"] * bool(bypass)
-    if vary:
-        parts.append("_pg_freeze(_pg_vary(), 'the result of its vary=')")
+    parts = [*keyed.values(), *['_pg_freeze(_pg_vary(), "the result of its vary=")'] * bool(vary)]
     handle = "_pg_handle" if connection else "None"
-    checks = ["not _pg_skip"] * bool(skips) + [f"_pg_idle({handle})"] * bool(connection)
     is_async = inspect.iscoroutinefunction(function)
     call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
+    result = "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()"
 
     lines = [f"{'async ' * is_async}def _pg_defined{bare}:"]
     if connection:
         lines.append(f"    _pg_handle = {connection}")
-    if learns:
-        lines.append("    _pg_states = _pg_session_states(_pg_handle)")
-    if skips:
-        lines.append(f"    _pg_skip = {' or '.join(skips)}")
     lines += [
         "    try:",
         # A lone part is its own key, since a string remembers its hash and a tuple does not.
-        f"        _pg_key = ({', '.join(parts)})",
+        f"        _pg_key = {'_pg_no_key if _pg_bypass() else ' * bool(bypass)}({', '.join(parts)})",
         "    except _pg_unkeyable as _pg_error:",
         "        _pg_key = _pg_refuse(_pg_error)",
     ]
     if not strict:
-        result = "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()"
-        lines += memo.hit_test.lines(result, checks)
-    skip = "_pg_skip" if skips else "False"
-    lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {handle}, {scope}, {skip})")
+        if not connection:  # a result that used no session is stored under its arguments alone
+            lines.append(hit.rule_for_key("_pg_key", result))
+        lines.append(hit.rule_for_key(f"_pg_with_state(_pg_key, {handle})", result))
+    lines.append(f"    return {'await ' * is_async}_pg_fetch(_pg_key, {call}, {handle}, {scope})\n")
 
     def refuse(error: UnkeyableError) -> object:
-        memo.warn(str(error))
-        return _NO_KEY
+        warn_once(f"Not caching {memo.name}: {error}")
+        return NO_KEY
 
-    wrapper: Any = memo.hit_test.define(
+    wrapper: Any = hit.define(
         function_name(function),
-        lines,
+        "\n".join(lines),
+        memo.store,
+        memo.feed,
         function=function,
-        fetch=_fetcher(memo, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
+        fetch=_fetcher(memo, usage, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
+        with_state=usage.quick_key,
+        no_key=NO_KEY,
         vary=vary,
         bypass=bypass,
-        idle=idle,
         first_handle=first_handle,
-        session_states=session_states,
         freeze=freeze_argument,
         freeze_holder=freeze_holder,
         unkeyable=UnkeyableError,
@@ -117,30 +116,48 @@ def build_wrapper(
 
 
 def _fetcher(
-    memo: Memo[Any], *, is_async: bool, strict: bool, scope: str | None, bypass: Callable[[], object] | None
+    memo: Memo[Any],
+    usage: Usage,
+    *,
+    is_async: bool,
+    strict: bool,
+    scope: str | None,
+    bypass: Callable[[], object] | None,
 ) -> Callable[..., Any]:
-    """What the wrapper calls when its own test finds no hit."""
+    """What the wrapper calls when it finds no hit at once."""
 
-    def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object, skip: object) -> Any:
+    def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object) -> Any:
         async def load(loading: Load) -> Any:
+            if "flask" in sys.modules:
+                import_module("pgfresh.functions.flask_requests").notice_requests()
+            if memo.varies:
+                loading.note_inputs([Varied(memo.name)])
             if is_async and bypass and not loading.spoiled and await _holds_for_sync_caller(bypass):
                 loading.spoil()
             return await call() if is_async else call()
 
+        waiter = waiting.ASYNCIO if is_async else _sync_waiter()
         lookup = memo.fetch(
             Call(
                 key,
                 load,
-                waiter=waiting.ASYNCIO if is_async else sync_waiter(),
-                guard=None if handle is None else Guard(handle),
+                waiter=waiter,
+                guard=Guard(usage, handle, waiter),
                 scope=(scope, value) if scope else None,
                 strict=strict,
-                bypass=key is _NO_KEY or bool(skip),
+                bypass=key is NO_KEY,
             )
         )
-        return lookup if is_async else waiting.run_blocking(lookup)
+        return lookup if is_async else complete(lookup)
 
     return fetch
+
+
+def _sync_waiter() -> Waiter:
+    """In a greenlet of SQLAlchemy's, synchronous code can wait without blocking the event loop."""
+    concurrency = sys.modules.get("sqlalchemy.util.concurrency")
+    in_greenlet = concurrency is not None and "greenlet" in sys.modules and concurrency.in_greenlet()
+    return waiting.ASYNCIO if in_greenlet else waiting.THREAD
 
 
 async def _holds_for_sync_caller(bypass: Callable[[], object]) -> bool:

@@ -1,4 +1,4 @@
-"""Whether two results of one statement differ in a way that the database itself could not explain. No I/O."""
+"""Whether two results of one statement differ in a way that the database itself could not explain."""
 
 import re
 from collections import Counter
@@ -6,9 +6,35 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from pgfresh.queries.discovery import Param, Reads
+from db_triggers.freshness import waiting
+from db_triggers.freshness.waiting import Feed
+from pgfresh.connections.session import Session
+from pgfresh.core.store import Entry
+from pgfresh.interruptions import suppress_own
+from pgfresh.queries.discovery import WITNESS, Param, Reads
+from pgfresh.queries.plans import Plan
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+async def finds_mismatch(
+    entry: Entry[Any], actual: list[Any], plan: Plan, values: Sequence[object], session: Session, feed: Feed
+) -> bool:
+    """A difference is none if a write, or a change to the catalog, came between the hit and the audit."""
+    assert isinstance(plan.finding, Reads)
+    if not differ(entry.read(), actual, plan.finding, values):
+        return False
+    witnessed = None
+    with suppress_own():
+        [(witnessed,)] = await session.wire.rows(WITNESS)
+    session.overlook_traffic()
+    await waiting.catch_up(feed, session.wire.waiter)
+    return (
+        witnessed == plan.witnessed
+        and plan.holds()
+        and feed.freshness.leased()
+        and not entry.stamp.outdated()
+    )
 
 
 def differ(cached: list[Any], actual: list[Any], reads: Reads, values: Sequence[object]) -> bool:

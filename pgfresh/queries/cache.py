@@ -1,37 +1,41 @@
 """The cache of one database's queries, as a hook at the cursor sees it. It knows no ORM."""
 
+import logging
 import math
-import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+import random
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
-from pgfresh.core import context as units
-from pgfresh.core.hit import HitTest
-from pgfresh.core.loads import enclosing_load
-from pgfresh.core.memo import Memo
+from pgfresh.connections.session import Effect, Origin
+from pgfresh.connections.state import State
+from pgfresh.connections.wire import Status
+from pgfresh.core import hit
+from pgfresh.core.loads import Load
+from pgfresh.core.memo import Call, Memo
+from pgfresh.core.refusals import REQUESTED, Refusal, RefusedError
 from pgfresh.core.store import SizedStats, Store
-from pgfresh.queries import learning, refusals
-from pgfresh.queries.discovery import first_look
-from pgfresh.queries.lookup import Lookup
-from pgfresh.queries.plans import Plan, Planner
-from pgfresh.queries.replay import Replay
-from pgfresh.queries.session import Effect, Session
-from pgfresh.queries.statements import StatementReport, Statements
-from pgfresh.tables import tables_of
+from pgfresh.queries import audit, learning, refusals
+from pgfresh.queries.discovery import Reads, mentions_clock
+from pgfresh.queries.execution import Execution, Fetched
+from pgfresh.queries.parameters import MISMATCH, describe
+from pgfresh.queries.planner import Planner
+from pgfresh.queries.plans import Plan
+from pgfresh.queries.statements import Statement, StatementReport, Statements, cost_of_miss, effect_of
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
 
+# Its debug level has a line for each read. Statements appear with their placeholders, never with values.
+logger = logging.getLogger("pgfresh.queries")
+
 DEFAULT_MAX_BYTES = 128 * 2**20
 DEFAULT_TTL = 600.0
-MAX_PLANS = 20_000
-MAX_PLAN_BYTES = 64 * 2**20
-
-_WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
-_COMMIT = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
-_SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
+# A statement that rests is still identified, to know that it leaves the session as it is. After this many
+# in a row, reading its state again when it is next needed is cheaper.
+MAX_RESTED = 16
 
 
 class QueryStats(SizedStats):
@@ -41,8 +45,53 @@ class QueryStats(SizedStats):
     """Those of them that turned out to be wrong."""
 
 
+class Query(NamedTuple):
+    """A statement as one session runs it, with one set of values."""
+
+    key: tuple[Hashable, ...]
+    plan: Plan
+    state: State
+    values: Sequence[object]
+
+
+class Replay:
+    """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
+
+    __slots__ = ("_cursor", "description", "rowcount", "rownumber", "rows")
+
+    def __init__(self, cursor: Any, description: Any, rows: list[Any]) -> None:
+        self.description = description
+        self.rows = rows
+        self.rowcount = len(rows)
+        self.rownumber = 0
+        self._cursor = cursor
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
+        self.rownumber += len(rows)
+        return rows
+
+    def fetchone(self) -> Any:
+        return next(iter(self.fetchmany(1)), None)
+
+    def fetchall(self) -> list[Any]:
+        return self.fetchmany(self.rowcount + 1)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(iter(self.fetchmany(1)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cursor, name)
+
+
 class QueryCache:
-    """The arguments are those of `pgfresh.sqlalchemy.attach`."""
+    """One database's cached queries in this process. The arguments are those of `sqlalchemy.attach`."""
+
+    listener: Listener
+    """Pass it to `@cached`."""
 
     def __init__(
         self,
@@ -56,73 +105,23 @@ class QueryCache:
     ) -> None:
         if not isinstance(audit, int | float) or not 0 <= audit <= 1:
             raise InputError(f"audit is the share of hits to check, from 0 to 1, not {audit!r}.")
-        self.listener = listener
-        self.feed = listener.feed
-        self.strict = strict
-        self.audit = audit
+        self.listener, self._feed = listener, listener.feed
+        self._strict = strict
+        self._audit = audit
         self._audited = self._mismatches = 0
-        freshness = self.feed.freshness
+        self._clock = self._feed.freshness.clock
         self.store: Store[Hashable, Any] = Store(
-            max_entries=2**31, max_bytes=max_bytes, ttl=ttl, clock=freshness.clock
+            max_entries=2**31, max_bytes=max_bytes, ttl=ttl, clock=self._clock
         )
+        self.statements = Statements(self.store)
+        self._planner = Planner(self._feed, self.statements, pure, self._unwatched)
         # The key holds the session's state, which is all that row security can depend on.
-        self.memo = Memo(self.store, self.feed, (), name="a query", varies=True, keeper=isolate, sizer=_size)
-        self.planner = Planner(self.feed, _declared({} if pure is None else pure))
-        self.plans: Store[Hashable, Plan] = Store(
-            max_entries=MAX_PLANS, max_bytes=MAX_PLAN_BYTES, ttl=math.inf, clock=freshness.clock
+        self._memo = Memo(
+            self.store, self._feed, (), name="a query", varies=True, keeper=isolate, sizer=_size
         )
-        self.statements = Statements(freshness.clock)
-        self.settings: tuple[str, ...] = ()
-        """Every setting that some statement reads by name."""
-        self.horizon = units.horizon_of(self.feed)
-        self.horizon.strict = strict
-        # A lookup applies the rule of units and tells the enclosing load by itself, so no context hinders it.
-        self.peek = HitTest(self.store, freshness, self.horizon, lambda: None).as_function()
-
-    def execute(
-        self,
-        session: Session,
-        sql: object,
-        parameters: Any,
-        cursor: Any,
-        run: Callable[[], object],
-        variant: Hashable = None,
-    ) -> Replay | None:
-        """Answers a statement from memory, or calls `run` to execute it on `cursor`.
-
-        Args:
-            variant: Whatever else decides how this cursor turns rows into Python values.
-
-        Returns:
-            What to read the rows from, or `None` to read them from `cursor`.
-        """
-        if type(sql) is not str:
-            self.pass_through(session, run)
-            return None
-        statement = self.statements.find(sql)
-        if statement is None:
-            if (effect := _effect(sql)) is not None:
-                self.pass_through(session, run, effect)
-                # After COMMIT AND CHAIN, or COMMIT and BEGIN together, the connection's status shows no end.
-                if effect is Effect.UNKNOWN and _COMMIT.search(sql):
-                    units.committed()
-                return None
-            outer = enclosing_load()
-            statement = self.statements.admit(sql, at_once=outer is not None and outer.naming is not None)
-        return Lookup(self, session, sql, statement, cursor, run).answer(parameters, variant)
-
-    def pass_through(self, session: Session, run: Callable[[], Any], effect: Effect = Effect.UNKNOWN) -> Any:
-        """For whatever is never cached, such as a write, a batch or a server-side cursor."""
-        session.before_statement()
-        if effect is not Effect.NOTHING and (outer := enclosing_load()):
-            learning.tell_refusal(outer, refusals.NOT_A_READ)
-        return session.run(run, effect)
-
-    def count_audit(self, *, mismatch: bool) -> None:
-        self._audited += 1
-        self._mismatches += mismatch
 
     def stats(self) -> QueryStats:
+        """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache."""
         return QueryStats(**self.store.sized_stats(), audited=self._audited, mismatches=self._mismatches)
 
     def report(self, limit: int = 20) -> list[StatementReport]:
@@ -135,26 +134,171 @@ class QueryCache:
     def detach(self) -> None:
         """From now on statements go unseen, so what cached functions learnt from them no longer holds."""
         self.store.clear()
-        self.feed.freshness.flush()
+        self._feed.freshness.flush()
 
+    def _unwatched(self, table: TableName) -> Refusal:
+        """What to say of a table with no watch. A framework may know better."""
+        return refusals.unwatched(table)
 
-def _effect(sql: str) -> Effect | None:
-    """`None` for a statement that may be a pure read."""
-    if _WRITE.match(sql):
-        return Effect.WRITE
-    kind = first_look(sql)
-    if kind == "read":
+    # What hooks call
+
+    def follow(self, origin: Origin) -> None:
+        """The caller undertakes to pass on every statement of the origin's connections."""
+        origin.witnesses, origin.feed = self._planner.witnesses, self._feed
+
+    async def pass_through(self, run: Execution, effect: Effect = Effect.UNKNOWN) -> Any:
+        """For whatever is never cached, such as a write, a batch or a server-side cursor."""
+        run.session.before_statement()
+        if effect is not Effect.NOTHING and (outer := hit.enclosing_load()):
+            learning.tell_refusal(outer, refusals.NOT_A_READ)
+        if effect is Effect.WRITE and self._feed.freshness.leased():
+            await run.session.identify_server()
+        return await run.run(effect)
+
+    async def answer(self, run: Execution) -> Replay | None:
+        """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
+        session, sql, context = run.session, run.sql, hit.current()
+        statement = self.statements.find(sql)
+        if statement is None and (effect := effect_of(sql)) is not None:
+            await self.pass_through(run, effect)
+            return None
+        session.before_statement()
+        outer = context.open_load()
+        statement = statement or self.statements.admit(sql, at_once=bool(outer and outer.naming))
+        if statement is None:
+            return await self._pass_on(run, None, refusals.FIRST_RUN)
+
+        resting = outer is None and statement.rests(self._clock())
+        session.rested = session.rested + 1 if resting else 0
+        if session.rested > MAX_RESTED and self._strict:
+            return await self._pass_on(run, statement, refusals.SELDOM_HITS)
+        excuse = REQUESTED if context.uncached else refusals.SELDOM_HITS if resting else None
+        due = context.due(self._feed, self._strict, session.began)
+        try:
+            query = await self._identify(run, statement, excuse)
+        except RefusedError as error:
+            if outer:
+                learning.tell_refusal(outer, error.refusal)
+            harmless = error.refusal is refusals.CLOCK_PARAMETER
+            return await self._pass_on(run, statement, error.refusal, harmless)
+        plan = query.plan
+        if outer:
+            learning.tell_reads(outer, self._feed, plan, query.values)
+        if refusal := excuse or plan.refusal:
+            return await self._pass_on(run, statement, refusal, plan.harmless)
+
+        if entry := self._memo.rule(self.store.glance(query.key), due, context):
+            rows = entry.value if entry.copy is None else entry.copy(entry.value)
+        else:
+            rows, fetched = await self._fetch(run, statement, query, due)
+            if fetched:
+                return fetched[0] and Replay(run.cursor, *fetched[0])
+        # A catch-up may have brought news of a view or a grant.
+        if rows is None or not (plan.held_at == self._feed.freshness.generation or plan.holds()):
+            return await self._pass_on(run, statement, refusals.BEING_EXAMINED)
+        statement.count_hit()
+        logger.debug("hit: %s", sql)
+        if self._audit and random.random() < self._audit:
+            return await self._run_audit(run, query)
+        return Replay(run.cursor, plan.description, rows)
+
+    async def _identify(self, run: Execution, statement: Statement, excuse: Refusal | None) -> Query:
+        """Raises `RefusedError` if the statement has no key. Its plan may still be a refusal.
+
+        With an `excuse` for not using the cache, nothing is asked of the server. A plan that is at hand still
+        helps then, as it may show that the statement leaves the session's state as it is.
+        """
+        session, wire, freshness = run.session, run.session.wire, self._feed.freshness
+        state = session.known_state()
+        usual = (
+            state
+            and state.server == freshness.server
+            and state.standard_strings
+            and not session.refusal(state)
+        )
+        if state is None or not usual or self._clock() >= freshness.lease:
+            state = await self._planner.state_of(session, statement, excuse)
+
+        has_values = bool(run.parameters) if wire.EMPTY_PARAMETERS_ARE_NONE else run.parameters is not None
+        template = statement.template(wire.binding(run.cursor), has_values)
+        values = template.values(run.parameters)
+        shapes, tokens = describe(values)
+        plan = self.statements.plan((template, shapes, state.meaning))
+        if plan is None or not (plan.held_at == freshness.generation or plan.holds()):
+            plan = await self._planner.plan(run, statement, state, (template, shapes), values, plan, excuse)
+        statement.note_plan(plan)
+        if len(values) < plan.arity:
+            raise RefusedError(MISMATCH)
+
+        settings: tuple[str | None, ...] = ()
+        if isinstance(reads := plan.finding, Reads):
+            if reads.clock_parameters and any(
+                mentions_clock(values[index]) for index in reads.clock_parameters
+            ):
+                raise RefusedError(refusals.CLOCK_PARAMETER)
+            if reads.settings:
+                state = await self._planner.with_settings(session, state, reads.settings)
+                settings = tuple(state.settings[name] for name in sorted(reads.settings))
+        return Query((plan.number, state.looks, run.variant, (settings, tokens)), plan, state, values)
+
+    async def _pass_on(
+        self, run: Execution, statement: Statement | None, refusal: Refusal, harmless: bool = False
+    ) -> Replay | None:
+        self.store.count_miss(bypassed=refusal.label)
+        if statement:
+            statement.count_refusal(refusal)
+        logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
+        await run.run(Effect.READ if harmless else Effect.UNKNOWN)
         return None
-    return Effect.NOTHING if kind == "transaction" and _SAVEPOINT.match(sql) else Effect.UNKNOWN
+
+    async def _fetch(
+        self, run: Execution, statement: Statement, query: Query, due: float
+    ) -> tuple[list[Any] | None, list[Fetched | None]]:
+        """The rows of a hit; or else, in a list, what running the statement gave."""
+        wire, fetched = run.session.wire, list[Fetched | None]()
+        wasteful = self._feed.freshness.caught_up < due and query.key in self.store
+
+        async def load(load: Load) -> list[Any] | None:
+            began = time.perf_counter()
+            for table, pins in query.plan.reads(query.values):
+                load.read(table, pins)
+            try:
+                sure = await run.run_in(query.state)
+            except Exception:  # the error may be this connection's own, so those who wait must not get it
+                load.spoil()
+                raise
+            if not sure:
+                load.spoil()
+            fetched.append(result := await run.fetch())
+            cost = cost_of_miss(futile=wasteful or not (sure and result), pooled=query.state.pooled)
+            statement.count_miss(time.perf_counter() - began, cost, self._clock())
+            logger.debug("miss: %s", run.sql)
+            if result is None:
+                load.keep, statement.refusal = False, refusals.MANY_ROWS
+                return None
+            query.plan.description = result.description
+            return result.rows
+
+        # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
+        # Nor with a timeout, which the server can enforce only on our own statement.
+        joins = wire.status() is Status.IDLE and not query.state.has_timeout
+        return await self._memo.fetch(Call(query.key, load, wire.waiter, due=due, joins=joins)), fetched
+
+    async def _run_audit(self, run: Execution, query: Query) -> Replay | None:
+        """Runs the statement after all, and answers with what the database said."""
+        entry = self.store.glance(query.key)
+        sure, actual = await run.run_in(query.state), await run.fetch()
+        if entry and actual and sure:
+            wrong = await audit.finds_mismatch(
+                entry, actual.rows, query.plan, query.values, run.session, self._feed
+            )
+            self._audited += 1
+            self._mismatches += wrong
+            if wrong:
+                entry.expires = -math.inf
+                logger.error("The audit found a cached result that the database does not give: %s", run.sql)
+        return actual and Replay(run.cursor, *actual)
 
 
 def _size(key: tuple[Any, ...], rows: object) -> int:
-    return size_of(key[-1], rows)  # the rest of the key is shared by all of a statement's entries
-
-
-def _declared(pure: Mapping[str, Iterable[object]]) -> dict[str, list[TableName]]:
-    if not isinstance(pure, Mapping) or not all(
-        isinstance(name, str) and isinstance(tables, list | tuple | set) for name, tables in pure.items()
-    ):
-        raise InputError('pure maps functions to the tables that they read, as in {"tax": ["tax_rates"]}.')
-    return {name: [found for table in tables for found in tables_of(table)] for name, tables in pure.items()}
+    return size_of(key[-1], rows) + 400  # with the entry, and the rest of its key

@@ -9,11 +9,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from pgfresh.connections.wire import Binding
+from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.queries.discovery.lexing import placeholders_in
-from pgfresh.queries.wires import Binding
 
 MAX_DEPTH = 32
-MISMATCH = "its parameters do not match its placeholders"
+MISMATCH = Refusal("its parameters do not match its placeholders")
 
 _PERCENT = re.compile(r"%(?:\((?P<name>[^)]+)\))?(?P<format>.?)", re.DOTALL)
 # Equal values of these types are sent alike.
@@ -21,8 +22,8 @@ _EXACT = frozenset({str, bool, type(None), bytes, UUID, datetime.date, datetime.
 _ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
 
 
-class UnusableError(Exception):
-    """The statement cannot be keyed or examined with these parameters. The message is the reason."""
+def _unusable(reason: str) -> RefusedError:
+    return RefusedError(Refusal(reason))
 
 
 class Template(NamedTuple):
@@ -45,7 +46,7 @@ class Template(NamedTuple):
             if match["format"] == "%" and name is None:
                 return "%"
             if match["format"] != "s":
-                raise UnusableError("it has a placeholder other than %s")
+                raise _unusable("it has a placeholder other than %s")
             if binding is Binding.SERVER and name in sources:  # psycopg sends a repeated name once
                 return f"${sources.index(name) + 1}"
             sources.append(len(sources) if name is None else name)
@@ -54,7 +55,7 @@ class Template(NamedTuple):
         numbered = _PERCENT.sub(number, sql)
         # A literal that lands inside a string or a name becomes part of it, which a parameter would not.
         if binding is Binding.CLIENT and placeholders_in(numbered) != len(sources):
-            raise UnusableError("it has a placeholder inside a string, a name or a comment")
+            raise _unusable("it has a placeholder inside a string, a name or a comment")
         return cls(numbered, tuple(sources))
 
     def values(self, given: Any) -> Sequence[object]:
@@ -70,7 +71,7 @@ class Template(NamedTuple):
                 return [given[source] for source in self.sources]
         elif isinstance(given, tuple | list) and self.sources == tuple(range(len(given))):
             return given
-        raise UnusableError(MISMATCH)
+        raise RefusedError(MISMATCH)
 
 
 def describe(values: Sequence[object], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
@@ -102,7 +103,7 @@ def _width(number: int | Decimal) -> int:
 def _describe_other(value: Any, depth: int) -> tuple[Any, Any]:
     kind = type(value)
     if depth > MAX_DEPTH:
-        raise UnusableError("it has a parameter that is nested too deeply")
+        raise _unusable("it has a parameter that is nested too deeply")
     if kind is list or kind is tuple:
         shapes, tokens = describe(value, depth + 1)
         return (kind, frozenset(shapes)), (shapes, tokens)
@@ -124,7 +125,7 @@ def _describe_other(value: Any, depth: int) -> tuple[Any, Any]:
             return kind, _json(value)
         if kind.__name__ == "Binary":
             return kind, bytes(value.obj if hasattr(value, "obj") else value.adapted)
-    raise UnusableError(f"it has a parameter of type {kind.__name__}")
+    raise _unusable(f"it has a parameter of type {kind.__name__}")
 
 
 def _json(wrapper: Any) -> Hashable:
@@ -134,12 +135,12 @@ def _json(wrapper: Any) -> Hashable:
             return str(wrapper.dumps(wrapper.adapted))
         return wrapper.dumps(wrapper.obj) if wrapper.dumps else _document(wrapper.obj, 0)
     except (TypeError, ValueError, RecursionError):
-        raise UnusableError("it has a parameter that is not valid JSON") from None
+        raise _unusable("it has a parameter that is not valid JSON") from None
 
 
 def _document(part: object, depth: int) -> Hashable:
     if depth > MAX_DEPTH:
-        raise UnusableError("it has a parameter that is nested too deeply")
+        raise _unusable("it has a parameter that is nested too deeply")
     if type(part) is dict:
         return dict, tuple(_document(item, depth + 1) for item in part.items())
     if type(part) is list or type(part) is tuple:

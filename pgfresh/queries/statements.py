@@ -1,19 +1,24 @@
 """Each recurring statement's record: its counts for the report, and whether it is worth trying. No I/O."""
 
 import math
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
-from db_triggers.freshness.generations import Clock
+from pgfresh.connections.session import WRITE, Effect
+from pgfresh.connections.wire import Binding
+from pgfresh.core.refusals import Refusal
 from pgfresh.core.store import Entry, Store
-from pgfresh.queries.discovery import Uncacheable
+from pgfresh.queries.discovery import first_look
 from pgfresh.queries.parameters import Template
 from pgfresh.queries.plans import Plan
-from pgfresh.queries.wires import Binding
+from pgfresh.values.sizes import size_of
 
-MAX_STATEMENTS = 10_000
-MAX_STATEMENT_BYTES = 32 * 2**20
-MAX_SEEN_ONCE = 50_000
+# Statements and plans may take this share of `max_bytes`, and results have whatever they leave.
+SHARE_OF_BYTES = 1 / 3
+# What a record or a plan takes besides its text and findings, and what a text takes that was seen once.
+BYTES_OF_A_RECORD, BYTES_OF_A_SIGHTING = 1500, 100
 # Each combination of parameter types is examined by itself. A list of small and large ids has countless.
 MAX_SHAPES = 16
 
@@ -24,6 +29,9 @@ SECONDS_ADDED_BY_A_MISS = 0.0001
 MIN_HIT_CREDIT, MAX_HIT_CREDIT = 4, 64
 REST_SECONDS = 10.0
 CREDIT_AFTER_REST = 256
+
+_COMMIT = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
+_SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +47,19 @@ class StatementReport:
     remedy: str | None
 
 
+def effect_of(sql: object) -> Effect | None:
+    """As far as its text tells. `None` for a statement that may be a pure read."""
+    if type(sql) is not str:
+        return Effect.UNKNOWN
+    if WRITE.match(sql):
+        return Effect.WRITE
+    if (kind := first_look(sql)) == "read":
+        return None
+    if kind == "transaction" and _SAVEPOINT.match(sql):
+        return Effect.NOTHING
+    return Effect.COMMIT if _COMMIT.search(sql) else Effect.UNKNOWN
+
+
 def cost_of_miss(*, futile: bool, pooled: bool) -> int:
     """A miss is futile if it first caught up for an entry that was outdated, or if it cannot be stored."""
     return 1 + 16 * futile + 4 * pooled
@@ -49,7 +70,7 @@ class Statement:
         self.sql = sql
         self.hits = self.misses = self.uncached = 0
         self.load_seconds = 0.0
-        self.refusal: Uncacheable | None = None
+        self.refusal: Refusal | None = None
         self.refused_by: Plan | None = None
         """Its latest plan, as long as no session has had a plan that could be followed."""
         self._was_followed = False
@@ -89,7 +110,7 @@ class Statement:
         if self._credit <= 0:
             self._credit, self._rests_until = CREDIT_AFTER_REST, now + REST_SECONDS
 
-    def count_refusal(self, refusal: Uncacheable) -> None:
+    def count_refusal(self, refusal: Refusal) -> None:
         self.uncached += 1
         self.refusal = refusal
 
@@ -111,32 +132,53 @@ class Statement:
 class Statements:
     """Keeps the text of a statement only once it recurs, so that one-off texts push nothing out."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._known: Store[str, Statement] = Store(
-            max_entries=MAX_STATEMENTS, max_bytes=MAX_STATEMENT_BYTES, ttl=math.inf, clock=clock
+    def __init__(self, results: Store[Any, Any]) -> None:
+        self._results = results
+        self.known: Store[Hashable, Any] = Store(
+            max_entries=2**31,
+            max_bytes=math.ceil(results.max_bytes * SHARE_OF_BYTES),
+            ttl=math.inf,
+            clock=results.clock,
         )
+        """A `Statement` under each text, and a `Plan` under each form that one has for some sessions."""
+        results.beside = self.known
         self._seen_once: set[int] = set()
+        self._most_seen_once = max(256, results.max_bytes // 25 // BYTES_OF_A_SIGHTING)
 
-    def find(self, sql: str) -> Statement | None:
-        entry = self._known.glance(sql)
-        if entry is None:
+    def find(self, sql: object) -> Statement | None:
+        return self._use(sql) if type(sql) is str else None
+
+    def plan(self, key: tuple[Hashable, ...]) -> Plan | None:
+        return self._use(key)  # type: ignore[no-any-return]
+
+    def _use(self, key: Hashable) -> Any:
+        if (entry := self.known.glance(key)) is None:
             return None
-        self._known.count_hit(entry)
+        entry.used = next(self.known.ticks)
         return entry.value
 
     def admit(self, sql: str, *, at_once: bool) -> Statement | None:
         """For a read that `find` does not know. `None` the first time, unless `at_once`."""
         if not at_once and hash(sql) not in self._seen_once:
-            if len(self._seen_once) >= MAX_SEEN_ONCE:
+            if len(self._seen_once) >= self._most_seen_once:
                 self._seen_once = set()
             self._seen_once.add(hash(sql))
             return None
-        entry = Entry(Statement(sql), math.inf)
-        entry.value.uncached = int(hash(sql) in self._seen_once)
-        entry.size = 3 * len(sql)  # with its templates
-        self._known.put(sql, entry)
-        return entry.value
+        statement = Statement(sql)
+        statement.uncached = int(hash(sql) in self._seen_once)
+        self._keep(sql, statement, 3 * len(sql))  # with its templates
+        return statement
+
+    def keep_plan(self, key: tuple[Hashable, ...], plan: Plan) -> None:
+        self._keep(key, plan, size_of(key[:2], plan.finding))
+
+    def _keep(self, key: Hashable, value: object, size: int) -> None:
+        entry = Entry(value, math.inf)
+        entry.size = size + BYTES_OF_A_RECORD
+        self.known.put(key, entry)
+        self._results.trim()
 
     def busiest(self, limit: int) -> list[StatementReport]:
-        reports = [entry.value.report() for entry in self._known.snapshot().values()]
+        known = [entry.value for entry in self.known.snapshot().values()]
+        reports = [each.report() for each in known if isinstance(each, Statement)]
         return sorted(reports, key=lambda report: report.calls, reverse=True)[:limit]

@@ -7,6 +7,7 @@ change is shared, a tree of plain containers and objects is rebuilt, and anythin
 from collections.abc import Callable
 from typing import Any
 
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.values import pickling, rebuilding
 from pgfresh.values.kinds import ATOMS, UncopyableError, attributes, refuse_lazy
 from pgfresh.values.rebuilding import Copy
@@ -32,6 +33,7 @@ def isolate(value: Any) -> tuple[Any, Copy | None]:
     except UncopyableError:
         raise
     except Exception as error:  # an object's own methods may raise anything
+        raise_if_signalled(error)
         raise UncopyableError(
             f"its result, a {type(value).__name__}, cannot be copied ({type(error).__name__}). "
             "Return plain data, or pass copy=False if callers never change it."

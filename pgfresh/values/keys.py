@@ -19,6 +19,7 @@ from uuid import UUID
 import asyncpg
 
 from db_triggers.errors import PgfreshError
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.values.kinds import ancestry, attributes, native_base, per_class
 
 # These are their own keys. Everything else becomes a tuple that starts with its type.
@@ -43,6 +44,7 @@ def freeze_argument(value: object, name: str, default: object = _NO_DEFAULT) -> 
     try:
         return _freeze(value, ())
     except Exception as error:  # an object's own methods may raise anything
+        raise_if_signalled(error)
         if value is default:  # a sentinel
             return ()
         raise _refusal(name, error) from None
@@ -56,6 +58,7 @@ def freeze_holder(chain: Sequence[object], name: str) -> object:
     try:
         return _freeze_holder(chain[0], chain[1:])
     except Exception as error:
+        raise_if_signalled(error)
         raise _refusal(name, error) from None
 
 

@@ -13,7 +13,7 @@ from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
 from pgfresh.core.store import Store
 from retrieval.repo.search import is_blocked
-from retrieval.search.reading import Reader
+from retrieval.search.reading import Reader, guard_for
 
 
 class Blocklist:
@@ -28,13 +28,13 @@ class Blocklist:
         if entry := self._memo.peek(entity_id):
             return entry.value
         async with AsyncSession(self._engine) as session:
-            reader = Reader(session, self._memo.tables, timeout=self._timeout)
+            reader = Reader(session, timeout=self._timeout)
 
             async def load(_: Load) -> bool:
-                async with reader.open(probe=True) as executor:
+                async with reader.open() as executor:
                     return await is_blocked(executor, entity_id)
 
             scope = ("entity_id", entity_id)
             return await self._memo.fetch(
-                Call(entity_id, load, guard=reader.guard, scope=scope, bypass=bypass)
+                Call(entity_id, load, guard=guard_for(self._memo.feed), scope=scope, bypass=bypass)
             )

@@ -1,7 +1,6 @@
-"""After a write, moves the cached searches that it provably left alone to the new generation."""
+"""After a write, finds the cached searches that it provably left alone."""
 
 import asyncio
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,8 +10,9 @@ from uuid import UUID
 from db_triggers import fork
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Signal, new_signal
-from pgfresh.core.memo import Memo
-from pgfresh.core.stamp import Dependency, Stamp
+from pgfresh.core.loads import Load
+from pgfresh.core.memo import Guard, Memo
+from pgfresh.core.refusals import RefusedError
 from pgfresh.core.store import Entry
 from retrieval.repo.changes import Changes, read_changes
 from retrieval.schema import WATCHES
@@ -45,6 +45,9 @@ class Reviewer:
 
     def __init__(self, memo: Memo[Result]) -> None:
         self._memo = memo
+        # By the moment at which an entry was loaded: the generation up to which it was proved right, or
+        # `None` if it may be wrong.
+        self._proved: dict[int, int | None] = {}
         self._after_fork()
         fork.register(self._after_fork)
 
@@ -52,12 +55,12 @@ class Reviewer:
         self._lock = threading.Lock()
         self._under_way: Signal | None = None
 
-    async def clears(self, entry: Entry[Result], reader: Reader) -> bool:
+    async def clears(self, reader: Reader, guard: Guard, entry: Entry[Result], load: Load) -> bool:
         """Whether an outdated entry is proved right for every change heard so far."""
         needed = self._memo.feed.freshness.generation
         # Twice, as a review that is under way may have begun before the change that we heard.
         for _ in range(2):
-            if not self._provable(entry) or _generation(entry) >= needed:
+            if (right_at := self._right_at(entry)) is None or right_at >= needed:
                 break
             with self._lock:
                 theirs = self._under_way
@@ -66,60 +69,58 @@ class Reviewer:
                 await waiting.ASYNCIO.wait(theirs, PATIENCE)
                 continue
             try:
-                await self._review(reader)
+                await self._review(reader, guard, load)
             finally:
                 self._under_way = None
                 signal.set_result(None)
             break
-        return self._provable(entry) and _generation(entry) >= needed
+        return (right_at := self._right_at(entry)) is not None and right_at >= needed
 
-    def _provable(self, entry: Entry[Result]) -> bool:
-        ours = entry.stamp.freshness is self._memo.feed.freshness
-        return ours and entry.value.basis is not None and entry.expires > -math.inf
+    def _right_at(self, entry: Entry[Result]) -> int | None:
+        """The last generation at which it is known to have been right, or `None` if no proof can follow."""
+        if entry.stamp.heard is not self._memo.feed.freshness or entry.value.basis is None:
+            return None
+        return self._proved.get(entry.loaded, entry.stamp.generation)
 
-    async def _review(self, reader: Reader) -> None:
-        memo = self._memo
+    async def _review(self, reader: Reader, guard: Guard, load: Load) -> None:
         # Read first. Changes after it may show in what follows, and will be judged again next time.
-        generation = memo.feed.freshness.generation
-        cohorts = self._cohorts()
-        if not cohorts:
-            return
-        entities = set[int]().union(*(cohort.written.entities for cohort in cohorts))
-        vectors = set[str]().union(*(cohort.written.vectors for cohort in cohorts))
-        async with reader.open(probe=True) as executor:
-            backlog = await hidden.whole_backlog(executor)
-            changes = await read_changes(executor, entities, vectors, max_rows=MAX_PASSAGES)
-        if not await reader.guard.may_store(memo.feed.freshness, memo.tables):
-            return
+        generation = self._memo.feed.freshness.generation
+        stored = list(self._memo.store.snapshot().values())
+        proved: dict[int, int | None] = dict.fromkeys(entry.loaded for entry in stored)
+        if cohorts := self._cohorts(stored):
+            entities = set[int]().union(*(cohort.written.entities for cohort in cohorts))
+            vectors = set[str]().union(*(cohort.written.vectors for cohort in cohorts))
+            async with reader.open() as executor:
+                backlog = await hidden.whole_backlog(executor)
+                changes = await read_changes(executor, entities, vectors, max_rows=MAX_PASSAGES)
+            try:  # the other entries' callers will rely on this caller's session
+                await guard.approve(load)
+            except RefusedError:
+                return
+            if load.spoiled:
+                return
 
-        entries = [entry for cohort in cohorts for entry in cohort.entries]
-        if changes is None or len(changes.changed) > MAX_ENTITIES:
-            verdicts = [False] * len(entries)
-        elif len(entries) * len(changes.visible) <= INLINE_COMPARISONS:
-            verdicts = _judge(cohorts, changes)
-        else:
-            verdicts = await asyncio.to_thread(_judge, cohorts, changes)
-        dependencies = [Dependency(memo.feed, table, None, generation) for table in memo.tables]
-        stamp = Stamp(dependencies, memo.feed.freshness, generation)
-        for entry, unaffected in zip(entries, verdicts, strict=True):
-            if unaffected and hidden.stays_complete(entry.value.outcome, backlog):
-                entry.stamp = stamp
+            entries = [entry for cohort in cohorts for entry in cohort.entries]
+            if changes is None or len(changes.changed) > MAX_ENTITIES:
+                verdicts = [False] * len(entries)
+            elif len(entries) * len(changes.visible) <= INLINE_COMPARISONS:
+                verdicts = _judge(cohorts, changes)
             else:
-                entry.expires = -math.inf
+                verdicts = await asyncio.to_thread(_judge, cohorts, changes)
+            for entry, unaffected in zip(entries, verdicts, strict=True):
+                if unaffected and hidden.stays_complete(entry.value.outcome, backlog):
+                    proved[entry.loaded] = generation
+        self._proved = proved
 
-    def _cohorts(self) -> list[Cohort]:
+    def _cohorts(self, stored: Sequence[Entry[Result]]) -> list[Cohort]:
         by_generation = defaultdict(list)
-        for entry in self._memo.store.snapshot().values():
-            if self._provable(entry):
-                by_generation[_generation(entry)].append(entry)
-        cohorts = []
-        for generation, entries in by_generation.items():
-            if (written := self._written_since(generation)) is not None:
-                cohorts.append(Cohort(entries, written))
-            else:
-                for entry in entries:
-                    entry.expires = -math.inf
-        return cohorts
+        for entry in stored:
+            if (right_at := self._right_at(entry)) is not None:
+                by_generation[right_at].append(entry)
+        since = {generation: self._written_since(generation) for generation in by_generation}
+        return [
+            Cohort(by_generation[generation], written) for generation, written in since.items() if written
+        ]
 
     def _written_since(self, generation: int) -> Written | None:
         """`None` if the notifications do not say which entities, or name too many."""
@@ -144,10 +145,6 @@ def _bigint(text: str) -> int:
     if not -(2**63) <= (number := int(text)) < 2**63:
         raise ValueError(text)
     return number
-
-
-def _generation(entry: Entry[Result]) -> int:
-    return entry.stamp.dependencies[0].generation
 
 
 def _judge(cohorts: Sequence[Cohort], changes: Changes) -> list[bool]:

@@ -6,16 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import replace
 from functools import partial
-from weakref import WeakSet
 
-from sqlalchemy import Pool
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
 from db_triggers.freshness.waiting import Feed
-from pgfresh import drivers
-from pgfresh.core.loads import Load, enclosing_load
+from pgfresh.connections.guard import Guard
+from pgfresh.connections.usage import Usage
+from pgfresh.core.hit import enclosing_load
+from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
-from pgfresh.core.store import Entry
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
 from retrieval.repo.gaps import GapRecorder
@@ -27,7 +26,7 @@ from retrieval.search.conversation import Conversation, history_of
 from retrieval.search.layers import Layers
 from retrieval.search.model_caches import CachedEmbedder, CachedReranker
 from retrieval.search.pipeline import Pipeline, Result
-from retrieval.search.reading import Reader
+from retrieval.search.reading import Reader, guard_for
 from retrieval.search.review import Reviewer
 from retrieval.search.search_key import CacheKey, hash_rule_boost
 from retrieval.search.semantic import Key, SemanticStore
@@ -67,8 +66,6 @@ class Searcher:
         self._gaps = gaps
         self._database = database
         self._timeout = settings.retrieval_search_timeout_seconds
-        # Engines with one URL may differ in their search_path. These were seen to read the watched tables.
-        self._familiar: WeakSet[Pool] = WeakSet()
         self._semantic_search = settings.retrieval_semantic_search
         self._memo: Memo[Result] | None = None
         self._reviewer: Reviewer | None = None
@@ -77,6 +74,7 @@ class Searcher:
             # Kept, so that the listener goes on asking it.
             self._sources = feed.freshness.track_witness(SOURCES_WITNESS, outdates=True, exact=True)
             self._memo = Memo(layers.results, feed, WATCHES, name="search")
+            self._callers = Usage(feed, varies=True, raw=True)
             self._reviewer = Reviewer(self._memo) if settings.retrieval_selective_invalidation else None
             self.semantic = SemanticStore(
                 layers.semantic,
@@ -85,7 +83,6 @@ class Searcher:
                 self._embed,
                 threshold=settings.retrieval_semantic_threshold,
             )
-        self._tables = self._memo.tables if self._memo else ()
 
     async def search(
         self,
@@ -118,20 +115,18 @@ class Searcher:
             request.min_score,
             request.budget,
         )
-        quick = isinstance(database, AsyncEngine) or (
-            _pool(database) in self._familiar and drivers.idle(database)
-        )
-        if self._memo and quick and not strict and (entry := self._memo.peek(key)):
+        session = None if isinstance(database, AsyncEngine) else database
+        if entry := self._memo and not strict and self._memo.peek(self._with_state(key, session)):
             result = entry.value
         elif isinstance(database, AsyncEngine):
-            async with AsyncSession(database) as session:
-                reader = Reader(session, self._tables, timeout=self._timeout)
-                result, layer = await self._look_up(key, request, reader, strict)
+            async with AsyncSession(database) as own:
+                result, layer = await self._look_up(
+                    key, request, Reader(own, timeout=self._timeout), None, strict
+                )
         else:
-            reader = Reader(database, self._tables, familiar=_pool(database) in self._familiar)
-            result, layer = await self._look_up(key, request, reader, strict)
-            if reader.guard.familiar:
-                self._familiar.add(_pool(database))
+            reader = Reader(database)
+            result, layer = await self._look_up(key, request, reader, session, strict)
+            await reader.end()
 
         outcome = result.outcome
         if result.findings.is_gap and request.text and not request.offset and self._gaps:
@@ -147,32 +142,35 @@ class Searcher:
             )
         return outcome
 
+    def _with_state(self, key: CacheKey, session: AsyncSession | None) -> Hashable:
+        """A caller's session may have another role or search_path than the next one's."""
+        return key if session is None else self._callers.quick_key(key, session)
+
     async def _look_up(
-        self, key: CacheKey, request: Request, reader: Reader, strict: bool
+        self, key: CacheKey, request: Request, reader: Reader, session: AsyncSession | None, strict: bool
     ) -> tuple[Result, Layer]:
+        """`session` is the reader's, if it is the caller's."""
         if not request.text:
             return self.pipeline.result(Findings(trace=(Step("hints", "the query is empty"),))), "database"
         if self._memo is None:
             if outer := enclosing_load():
                 outer.spoil()  # nobody would tell it that this result had changed
-            return await self._run(request, reader, probe=False), "database"
+            return await self.pipeline.run(request, reader.open, borrowed=reader.borrowed), "database"
 
         layer: Layer = "cache"
+        guard = guard_for(self._memo.feed) if session is None else Guard(self._callers, session)
 
         async def from_database(load: Load) -> Result:
             nonlocal layer
             layer = "database"
-            result = await self._run(request, reader, probe=not load.spoiled)
-            load.store = result.outcome.found
+            result = await self.pipeline.run(request, reader.open, borrowed=reader.borrowed)
+            load.keep = result.outcome.found
             if result.outcome.degraded:
                 load.spoil()
             return result
 
         async def on_miss(load: Load) -> Result:
             nonlocal layer
-            previous: Entry[Result] | None = load.previous
-            if self._reviewer and previous and await self._reviewer.clears(previous, reader):
-                return load.reuse(previous)
             if self.semantic is None or not self._semantic_search or load.spoiled:
                 return await from_database(load)
 
@@ -180,22 +178,22 @@ class Searcher:
 
             async def first_of_its_kind(inner: Load) -> tuple[str, Findings]:
                 nonlocal own
-                inner.ttl = min(inner.ttl, load.ttl)
+                inner.expire_by(load.expires)
                 own = await from_database(inner)
                 return request.text, own.findings
 
             layer = "semantic"
-            similar = Key((replace(key, query_text=""), self.layers.results.clears), request.text)
-            text, findings = await self.semantic.fetch(Call(similar, first_of_its_kind, guard=reader.guard))
-            load.store, load.vetted = own is not None and findings.found, True
+            partition = replace(key, query_text=""), guard.state, self.layers.results.clears
+            call = Call(Key(partition, request.text), first_of_its_kind, guard=guard_for(load.feed, session))
+            text, findings = await self.semantic.fetch(call)
+            load.keep = own is not None and findings.found
             step = Step("semantic cache", f"answered with the result for a similar query: {text}")
             return own or self.pipeline.result(replace(findings, trace=(step, *findings.trace)))
 
-        result = await self._memo.fetch(Call(key, on_miss, guard=reader.guard, strict=strict))
-        return result, layer
-
-    async def _run(self, request: Request, reader: Reader, *, probe: bool) -> Result:
-        return await self.pipeline.run(request, partial(reader.open, probe=probe), borrowed=reader.borrowed)
+        review = partial(self._reviewer.clears, reader, guard) if self._reviewer else None
+        return await self._memo.fetch(
+            Call(key, on_miss, guard=guard, strict=strict, revalidate=review)
+        ), layer
 
     async def _embed(self, text: str) -> Vector | None:
         if self.pipeline.embedder is None:
@@ -205,10 +203,6 @@ class Searcher:
         except ModelError:
             return None
         return vector if vector.any() else None
-
-
-def _pool(session: AsyncSession) -> Pool:
-    return session.get_bind().engine.pool
 
 
 async def _record(recorder: Recorder, record: SearchRecord) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from db_triggers.errors import InputError
 from db_triggers.freshness.waiting import Feed
 from db_triggers.watches.watch import Watch
+from pgfresh.core.hit import current
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
 from pgfresh.core.store import Entry, Store
@@ -60,27 +61,26 @@ class SemanticStore:
 
     async def fetch(self, call: Call[T]) -> T:
         """`call.key` is a `Key`."""
-        key, vector = call.key, None
+        key, memo, vector = call.key, self._memo, None
         assert isinstance(key, Key)
-
-        async def load(load: Load) -> T:
-            nonlocal vector
-            if not load.spoiled and len(key.text) <= MAX_SIMILAR_CHARACTERS:
-                vector = await self._embed(key.text)
-            if vector is not None and (entry := self.similar(key, vector)):
-                return load.reuse(entry)  # type: ignore[no-any-return]
-            return await call.load(load)
-
-        value: T = await self._memo.fetch(replace(call, load=load))
-        if vector is not None and key in self._memo.store:
+        entry: Entry[T] | None = await memo.find(call)
+        usable = not (current().uncached or memo.refusal(memo.tables))
+        if entry is None and usable and len(key.text) <= MAX_SIMILAR_CHARACTERS:
+            vector = await self._embed(key.text)
+            if vector is not None and (other := self.similar(key, vector)):
+                entry = await memo.find(replace(call, key=other))
+        if entry is not None:
+            return entry.read()
+        value: T = await memo.fetch(call)
+        if vector is not None and key in memo.store:
             self._index.add(key, vector)
         return value
 
-    def similar(self, key: Key, vector: NDArray[np.float32]) -> Entry[Any] | None:
+    def similar(self, key: Key, vector: NDArray[np.float32]) -> Key | None:
         for _, other in self._index.near(vector, self._threshold):
             entry = self._memo.store.find(other) if other.partition == key.partition else None
-            if entry and entry.stamp.renewed() and interchangeable(key.text, other.text):
-                return entry
+            if entry and not entry.stamp.outdated() and interchangeable(key.text, other.text):
+                return other
         return None
 
 
@@ -113,7 +113,7 @@ class SemanticCache:
 
         def load_under_pin(running: Load) -> Awaitable[T]:
             if self._pin:
-                self._pin.note_as_key_of(running)
+                running.keyed_by = self._pin
             return load()
 
         return await self._store.fetch(Call(Key((self._name, self._pin, partition), text), load_under_pin))

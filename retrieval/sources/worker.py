@@ -16,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.freshness import waiting
-from pgfresh.core.advice import warn_once
+from pgfresh.core.refusals import warn_once
 from retrieval.ingest.chunking import ChunkSettings
 from retrieval.ingest.embedding import Embedding
 from retrieval.ingest.preparing import Preparer

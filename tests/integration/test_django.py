@@ -1,68 +1,62 @@
-"""Runs the checks in `support/django_project` in processes of their own, and that project's test suite."""
+"""Runs each test in `support/django_project/checks`, and that project's own suite. Select one with `-k`."""
 
-import os
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.support.remote import PYTEST, environment, names_in, remote
 from tests.support.standby import standby
 
 PROJECT = Path(__file__).parents[1] / "support" / "django_project"
-PYTEST = ["pytest", "-c", os.devnull, "--rootdir", ".", "-q", "-p", "no:cacheprovider"]
+USAGE = ["queries", "connections", "requests", "functions"]
 
 
-def run(*command, **variables):
-    variables |= {
-        "DJANGO_SETTINGS_MODULE": "settings",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTHONPATH": str(PROJECT.parents[2]),
-    }
-    done = subprocess.run(
-        [sys.executable, "-m", *command],
-        cwd=PROJECT,
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
+def files(*modules):
+    return [PROJECT / "checks" / f"{module}.py" for module in modules]
 
 
-def check(*names, **variables):
-    files = [f"checks/{name}.py" for name in names]
-    return run(
-        *PYTEST,
-        "--import-mode=importlib",
-        "--confcutdir=checks",
-        "-p",
-        "checks.fixtures",
-        "--tb=short",
-        *files,
-        **variables,
-    )
+def project(*modules, **variables):
+    arguments = ["-p", "checks.fixtures", *files(*modules)]
+    return remote(PROJECT, *arguments, DJANGO_SETTINGS_MODULE="settings", **variables)
 
 
-@pytest.fixture
-def other(databases):
-    url = databases.create()
-    yield url
-    databases.drop(url)
+@pytest.fixture(scope="module")
+def shared(databases):
+    """Gives the process for some modules and a driver, on databases that its tests share."""
+    with ExitStack() as stack:
+
+        @cache
+        def process(*modules, driver="psycopg"):
+            urls = {name: databases.create() for name in ("DATABASE_URL", "OTHER_URL")}
+            for url in urls.values():
+                stack.callback(databases.drop, url)
+            return stack.enter_context(project(*modules, DRIVER=driver, **urls))
+
+        yield process
 
 
+@pytest.mark.parametrize("name", names_in(*files(*USAGE)))
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
-def test_queries_requests_and_functions(driver, dsn, other):
-    check("queries", "connections", "requests", "functions", DRIVER=driver, DATABASE_URL=dsn, OTHER_URL=other)
+def test_usage(shared, driver, name):
+    shared(*USAGE, driver=driver)(name)
 
 
-def test_commands(dsn, other):
-    check("commands", DATABASE_URL=dsn, OTHER_URL=other)
+@pytest.mark.parametrize("name", names_in(*files("commands")))
+def test_commands(shared, name):
+    shared("commands")(name)
 
 
-def test_replicas(own_server):
-    with standby(own_server) as replica:
-        check("replicas", DATABASE_URL=own_server.url, REPLICA_URL=replica.url)
+@pytest.mark.parametrize("name", names_in(*files("replicas")))
+def test_replicas(own_server, name):
+    with (
+        standby(own_server) as replica,
+        project("replicas", DATABASE_URL=own_server.url, REPLICA_URL=replica.url) as run,
+    ):
+        run(name)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +68,12 @@ def test_replicas(own_server):
     ids=["parallel", "pytest-django"],
 )
 def test_a_users_suite_passes_and_its_databases_are_dropped(runner, superuser_dsn, db):
-    shown = run(*runner, DATABASE_URL=superuser_dsn)
+    variables = environment(DJANGO_SETTINGS_MODULE="settings", DATABASE_URL=superuser_dsn)
+    done = subprocess.run(
+        [sys.executable, "-m", *runner], cwd=PROJECT, env=variables, capture_output=True, text=True
+    )
+    shown = done.stdout + done.stderr
+    assert done.returncode == 0, shown
     assert "Ran 4 tests" in shown or "4 passed in" in shown
     assert "Not " not in shown  # no warning of the listener's
     left = db.execute("SELECT FROM pg_database WHERE starts_with(datname, 'test_' || current_database())")

@@ -234,9 +234,12 @@ def in_a_session(engine, call):
         return call(session)
 
 
-def in_an_async_session(dsn, call):
+def async_engine(dsn):
+    return create_async_engine(dsn.replace("postgresql:", "postgresql+asyncpg:"), poolclass=NullPool)
+
+
+def in_an_async_session(engine, call):
     async def run():
-        engine = create_async_engine(dsn.replace("postgresql:", "postgresql+asyncpg:"), poolclass=NullPool)
         async with AsyncSession(engine) as session:
             return await call(session)
 
@@ -254,7 +257,8 @@ def assert_hits_with(expected, function, call):
 @after("how-to/cache/functions.md")
 def each_function_is_cached(engine, dsn, menu, price, shop_menu):
     assert_hits_with(["tea"], menu, lambda: in_a_session(engine, menu))
-    assert_hits_with(450, price, lambda: in_an_async_session(dsn, lambda session: price(session, "tea")))
+    other = async_engine(dsn)
+    assert_hits_with(450, price, lambda: in_an_async_session(other, lambda session: price(session, "tea")))
     assert_hits_with(["tea"], shop_menu, lambda: in_a_session(engine, lambda session: shop_menu(session, 1)))
 
 
@@ -292,7 +296,9 @@ def the_passage_is_found(outcome):
 
 @after("how-to/search/sessions.md")
 def the_session_is_searched(dsn, answer):
-    assert keys(in_an_async_session(dsn, lambda session: answer(session, "hotels"))) == ["expenses.md"]
+    assert keys(in_an_async_session(async_engine(dsn), lambda session: answer(session, "hotels"))) == [
+        "expenses.md"
+    ]
 
 
 @after("how-to/search/files.md")

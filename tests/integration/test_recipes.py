@@ -177,9 +177,6 @@ def test_a_suite_that_rolls_back(tmp_path, dsn, db):
     def suite(conftest):
         return run(tmp_path, files | {"conftest.py": conftest}, dsn, "-m", "pytest", "-q").stdout
 
-    caching = suite(BLOCKS["conftest.py"])
-    assert "1 failed, 4 passed" in caching
-    assert "FAILED test_rolls_back.py::test_ambient[2]" in caching  # the leak that the recipe warns of
-
-    uncached = suite(BLOCKS["conftest.py"] + BLOCKS["conftest.py, continued"])
-    assert re.search(r"^5 passed", uncached, re.MULTILINE), uncached
+    for conftest in (BLOCKS["conftest.py"], BLOCKS["conftest.py"] + BLOCKS["conftest.py, continued"]):
+        shown = suite(conftest)
+        assert re.search(r"^5 passed", shown, re.MULTILINE), shown

@@ -116,7 +116,7 @@ class Promise(RuleBasedStateMachine):
     def call(self, pick, scope, steps):
         self.world.start(self.function(pick), scope).step(steps)
 
-    @event(pick=picks, option=["strict", "strict_inside"], replies=either, late=either)
+    @event(pick=picks, option=["strict", "strict_inside", "in_unit"], replies=either, late=either)
     def call_strictly(self, pick, option, replies, late):
         if late:
             self.send_heartbeat(pick, then_write=True)
@@ -153,7 +153,7 @@ class Promise(RuleBasedStateMachine):
         check = self.world.expectation(strict=False)
         for function in self.world.memos.values():
             for scope in SCOPES:
-                if entry := function.peek((scope,)):
+                if entry := function.peek(scope):
                     check(entry.read())
 
     def teardown(self):

@@ -64,6 +64,15 @@ class PgBouncer:
         self._configure()
         self._process.send_signal(signal.SIGHUP)
 
+    @contextmanager
+    def paused(self):
+        """Closes its connections to the server, and has clients wait."""
+        self._process.send_signal(signal.SIGUSR1)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGUSR2)
+
     def _kill(self):
         if self._process is not None:
             self._process.kill()

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import psycopg
 
 from db_triggers.names import TableName
+from pgfresh.connections.psycopg import make_wire
+from pgfresh.connections.session import complete
 from pgfresh.queries.discovery import TREE_SETTINGS, Param, Reads, discover, mentions_clock
-from tests.support.query_channel import PsycopgChannel
 from tests.support.query_generator import Generator
 from tests.support.query_schema import DECLARED, SCHEMA, TABLES, TENANT
 
@@ -27,23 +28,23 @@ class Case(NamedTuple):
     spared_by: list
 
 
-class _Remembering(PsycopgChannel):
+class _Remembering:
     """The catalog stays as it is during a trial, so each question goes to the server once."""
 
     def __init__(self, connection):
-        super().__init__(connection)
+        self._connection, self._wire = connection, make_wire(connection)
         self._answers = {}
 
-    def parse(self, sql, types):
+    async def parse(self, sql, types):
         if sql not in self._answers:
-            with self.connection.transaction(force_rollback=True):
-                self.connection.execute(f"{TREE_SETTINGS}; SET LOCAL debug_print_rewritten = on")
-                self._answers[sql] = super().parse(sql, types)
+            with self._connection.transaction(force_rollback=True):
+                self._connection.execute(f"{TREE_SETTINGS}; SET LOCAL debug_print_rewritten = on")
+                self._answers[sql] = await self._wire.parse(sql, types)
         return self._answers[sql]
 
-    def rows(self, sql):
+    async def rows(self, sql):
         if sql not in self._answers:
-            self._answers[sql] = super().rows(sql)
+            self._answers[sql] = await self._wire.rows(sql)
         return self._answers[sql]
 
 
@@ -93,7 +94,7 @@ class Trial:
         return [Counter(cursor.fetchall()) for cursor in cursors]
 
     def discover(self, case):
-        return discover(self._channel, case.sql, (), _DECLARED)
+        return complete(discover(self._channel, case.sql, (), _DECLARED))
 
     def misses(self, cases):
         """Each query that a cache would have served stale, with the change that it would have missed."""

@@ -117,4 +117,4 @@ def listener(listen):
 @pytest.fixture(autouse=True)
 def fresh_warnings(monkeypatch):
     """A process gives each piece of advice once, and tests share function names."""
-    monkeypatch.setattr("pgfresh.core.advice._warned", set())
+    monkeypatch.setattr("pgfresh.core.refusals._warned", set())

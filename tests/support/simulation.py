@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from db_triggers.freshness import replicas
+from db_triggers.freshness import replicas, waiting
 from db_triggers.freshness.generations import Freshness, Server
 from db_triggers.freshness.rounds import Rounds
 from db_triggers.listener import payload
@@ -17,8 +17,10 @@ from db_triggers.listener.link import Pulse
 from db_triggers.listener.tripwire import Fingerprint
 from db_triggers.watches import catalog, ddl, log_ddl
 from db_triggers.watches.watch import encode_filter
-from pgfresh import Watch, drivers
-from pgfresh.drivers.base import Driver
+from pgfresh import Watch
+from pgfresh.connections import handles, settings
+from pgfresh.connections.session import Session
+from pgfresh.connections.wire import Status, Wire
 
 BOUND = 1.0
 RECORD = 64  # a commit's bytes in the WAL
@@ -252,7 +254,13 @@ class Connection:
     writes_as_it_reads: bool = False
     wal: Wal = field(default_factory=Wal)
 
+    def __post_init__(self):
+        self.statements = 0
+        self.session = Session(_Wire(self))
+        waiting.run_blocking(self.session.read_state())  # or no call on it could take the quick path
+
     def read(self, database, row):
+        self.statements += 1
         self.written |= self.writes_as_it_reads
         if self.written:
             return None
@@ -265,15 +273,31 @@ class Connection:
         return not (self.written or self.old_snapshot)
 
 
-class _Driver(Driver):
-    def idle(self, connection):
-        return connection.idle
+class _Wire(Wire):
+    def __init__(self, connection):
+        self._connection = connection
+        self.waiter = waiting.ASYNCIO
 
-    async def ask(self, connection, sql):
+    def status(self):
+        return Status.IDLE if self._connection.idle else Status.OPEN
+
+    def isolation(self):
+        return "repeatable read" if self._connection.old_snapshot else None
+
+    def backend_pid(self):
+        return 1
+
+    def traffic(self):
+        return self._connection.statements
+
+    async def rows(self, sql):
+        connection = self._connection
         if replicas.REPLAYED in sql:
-            return [(*SERVER, f"1 1 {connection.wal.replayed * RECORD}")]
-        return [(connection.written, connection.old_snapshot, connection.standby, *SERVER, [])]
+            return [(f"1 1 {connection.wal.replayed * RECORD}",)]
+        levels = [self.isolation() or "read committed", "read committed"]
+        configured = [["on"], "role", "role", ["public"], [], [None] * len(settings.names), [], levels, []]
+        return [(json.dumps([*configured, connection.written, 0, False, 1, 1, connection.standby, *SERVER]),)]
 
 
-DRIVERS = {"Connection": _Driver()}
-drivers.LIBRARIES["tests"] = __name__
+HANDLES = {"Connection": lambda connection: handles.Handle([connection.session])}
+handles.LIBRARIES["tests"] = __name__

@@ -1,12 +1,15 @@
 """Cached functions over two simulated databases, with every result checked against the promise."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from unittest import mock
 
 from db_triggers.freshness import waiting
 from db_triggers.names import TableName
-from pgfresh.core.loads import enclosing_load
+from pgfresh import fresh
+from pgfresh.connections.usage import Usage
+from pgfresh.core.hit import enclosing_load
 from pgfresh.core.memo import Memo
 from pgfresh.core.store import Store
 from pgfresh.functions.wrapper import build_wrapper
@@ -34,6 +37,7 @@ class Read(NamedTuple):
 class Caller:
     strict: bool = False
     strict_inside: bool = False
+    in_unit: bool = False
     connection: Connection = field(default_factory=Connection)
 
 
@@ -101,8 +105,10 @@ class World:
 
     async def call(self, name, scope, caller, *, inside=False):
         connection, strict = caller.connection, caller.strict_inside if inside else caller.strict
-        check, idle = self.expectation(strict=strict), connection.idle
-        reads = await self._wrapper(name, strict)(connection, caller, scope)
+        begins_unit = caller.in_unit and not inside
+        check, idle = self.expectation(strict=strict or begins_unit), connection.idle
+        with fresh() if begins_unit else nullcontext():
+            reads = await self._wrapper(name, strict)(connection, caller, scope)
         borrowed = [read for read in reads if read.connection is not connection]
         if borrowed and not idle:
             raise BrokenPromiseError(f"{connection} was served {borrowed}.")
@@ -129,5 +135,7 @@ class World:
 
         if (name, strict) not in self._wrappers:
             options = {"unkeyed": ["connection", "caller"], "connection": "connection", "scope": "id"}
-            self._wrappers[name, strict] = build_wrapper(function, self.memos[name], strict=strict, **options)
+            memo = self.memos[name]
+            usage = Usage(memo.feed, varies=False, keyed=False)
+            self._wrappers[name, strict] = build_wrapper(function, memo, usage, strict=strict, **options)
         return self._wrappers[name, strict]

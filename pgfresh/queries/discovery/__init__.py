@@ -10,7 +10,7 @@ The witness is one text, `WITNESS`, for all statements, roles and search paths. 
 check however many statements it follows, and any DDL that the witness sees outdates them all.
 """
 
-from pgfresh.queries.discovery.channel import TREE_SETTINGS, WITNESS, Channel, Parsed
+from pgfresh.queries.discovery.channel import TREE_SETTINGS, WITNESS, Channel
 from pgfresh.queries.discovery.clock import mentions_clock
 from pgfresh.queries.discovery.findings import Occurrence, Param, Reads, Uncacheable
 from pgfresh.queries.discovery.lexing import first_look
@@ -22,7 +22,6 @@ __all__ = [
     "Channel",
     "Occurrence",
     "Param",
-    "Parsed",
     "Reads",
     "Uncacheable",
     "discover",

@@ -127,7 +127,7 @@ class Catalog:
             if oid not in needless and oid not in self._known[kind]:
                 self._wanted.setdefault(kind, set()).add(oid)
 
-    def fetch(self) -> list[Entry]:
+    async def fetch(self) -> list[Entry]:
         """The entries wanted since the last call."""
         wanted, self._wanted = list(self._wanted.items()), {}
         if not wanted:
@@ -138,7 +138,7 @@ class Catalog:
         )
         entries = [
             wanted[int(position or 0)][0](**json.loads(fields or ""))
-            for position, fields in self._channel.rows(query)
+            for position, fields in await self._channel.rows(query)
         ]
         if len(entries) != sum(len(oids) for _, oids in wanted):
             raise UnreadableError("it uses an object that was just created or dropped")
@@ -146,10 +146,10 @@ class Catalog:
             self._known[type(entry)][entry.oid] = entry
         return sorted(entries, key=lambda entry: int(entry.oid))
 
-    def resolve(self, table: TableName) -> str | None:
+    async def resolve(self, table: TableName) -> str | None:
         """The oid of the relation that has this name for the application."""
         values = {":name": literal(table.name), ":schema": literal(table.schema) if table.schema else "NULL"}
-        rows = self._channel.rows(re.sub(":name|:schema", lambda found: values[found[0]], _RESOLVE))
+        rows = await self._channel.rows(re.sub(":name|:schema", lambda found: values[found[0]], _RESOLVE))
         return rows[0][0] if rows else None
 
     def is_deterministic(self, collation: str) -> bool:

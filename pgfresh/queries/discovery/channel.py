@@ -18,18 +18,13 @@ _START_PRINTING = sql.read("start_printing")
 _STOP_PRINTING = "SELECT pg_catalog.set_config('debug_print_rewritten', 'off', true)"
 
 
-class Parsed(NamedTuple):
-    notices: list[tuple[str, str]]
-    """The message and detail of each notice that arrived during the Parse."""
-
-
 class Channel(Protocol):
     """The application's connection, after `TREE_SETTINGS`, in a transaction that will be rolled back."""
 
-    def parse(self, sql: str, types: Sequence[int]) -> Parsed:
-        """Parse without executing. Type 0 is unknown. Raises on a server error."""
+    async def parse(self, sql: str, types: Sequence[int]) -> list[tuple[str, str]]:
+        """Parse without executing, and give each notice's message and detail. Type 0 is unknown."""
 
-    def rows(self, sql: str) -> list[tuple[str | None, ...]]:
+    async def rows(self, sql: str) -> list[tuple[str | None, ...]]:
         """Run a query that has no parameters, and give every value as text."""
 
 
@@ -39,14 +34,14 @@ class Rewritten(NamedTuple):
     """Whether the text constants in it are UTF-8."""
 
 
-def rewritten(channel: Channel, statement: str, types: Sequence[int] = ()) -> Rewritten:
-    ((version, encoding, little_endian, _),) = channel.rows(_START_PRINTING)
+async def rewritten(channel: Channel, statement: str, types: Sequence[int] = ()) -> Rewritten:
+    ((version, encoding, little_endian, _),) = await channel.rows(_START_PRINTING)
     if int(version or 0) // 10_000 not in VERSIONS:
         raise UnreadableError(f"it runs on a PostgreSQL later than {VERSIONS[-1]}")
     if little_endian != "true":
         raise UnreadableError("it runs on a big-endian server")
-    notices = channel.parse(statement, types).notices
-    channel.rows(_STOP_PRINTING)
+    notices = await channel.parse(statement, types)
+    await channel.rows(_STOP_PRINTING)
 
     printed = [detail for message, detail in notices if message == "rewritten parse tree:"]
     if not printed:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from db_triggers.names import TableName
+from pgfresh.core.refusals import Refusal, RefusedError
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,9 @@ class Reads:
 
 
 @dataclass(frozen=True)
-class Uncacheable:
-    reason: str
-    """A clause that starts with "it", such as "it reads the clock". It holds no value from the statement."""
-    remedy: str | None = None
+class Uncacheable(Refusal):
+    """A refusal that lies in the statement itself."""
+
     harmless: bool = False
     """Proven to write nothing, take no row or advisory lock, and leave the session's state alone."""
     relations: tuple[TableName, ...] = ()
@@ -65,5 +65,8 @@ class Uncacheable:
     """The value of `WITNESS` for which this holds, if the server was asked."""
 
 
-class UnreadableError(Exception):
-    """The statement cannot be judged at all. The message is the reason."""
+class UnreadableError(RefusedError):
+    """The statement cannot be judged at all."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Refusal(reason))

@@ -72,9 +72,8 @@ def built_in_objection(function: Function) -> Uncacheable | None:
     else:
         harmless = not _STABLE_WITH_EFFECTS.fullmatch(function.name)
     if function.name in _CLOCKS:
-        return Uncacheable(
-            f"it reads the clock with {function}()", "Pass the date or time as a parameter.", harmless
-        )
+        remedy = "Pass the date or time as a parameter."
+        return Uncacheable(f"it reads the clock with {function}()", remedy, harmless=harmless)
     return Uncacheable(f"it calls {function}(), which is not known to be pure", harmless=harmless)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from db_triggers.names import TableName
+from pgfresh.core.refusals import RefusedError
 from pgfresh.queries.discovery import arbitrary, clock, functions, nodes
 from pgfresh.queries.discovery.catalog import Relation
 from pgfresh.queries.discovery.channel import WITNESS, Channel, rewritten
-from pgfresh.queries.discovery.findings import Occurrence, Reads, Uncacheable, UnreadableError
+from pgfresh.queries.discovery.findings import Occurrence, Reads, Uncacheable
 from pgfresh.queries.discovery.pins import find_pins
 from pgfresh.queries.discovery.survey import Survey, relations_in
 from pgfresh.queries.discovery.terms import Pin, Terms
@@ -16,7 +17,7 @@ MAX_STATEMENT = 100_000
 """Characters. The server logs each tree, which is ten to a hundred times as long as its statement."""
 
 
-def discover(
+async def discover(
     channel: Channel, sql: str, types: Sequence[int], declared: Mapping[str, Sequence[TableName]]
 ) -> Reads | Uncacheable:
     """Judge a statement whose placeholders are $1, $2 and so on. The channel's errors pass through.
@@ -26,25 +27,25 @@ def discover(
     if len(sql) > MAX_STATEMENT:
         return Uncacheable("it is too large to examine")
     # Read first, so that DDL which commits during discovery shows as a change of the witness.
-    witnessed = channel.rows(WITNESS)[0][0] or ""
+    witnessed = (await channel.rows(WITNESS))[0][0] or ""
     try:
-        return _judge(channel, sql, types, declared, witnessed)
-    except UnreadableError as error:
-        return Uncacheable(str(error), witnessed=witnessed)
+        return await _judge(channel, sql, types, declared, witnessed)
+    except RefusedError as error:
+        return Uncacheable(error.refusal.reason, witnessed=witnessed)
     except RecursionError:  # depth is limited, but the caller's own stack may be nearly full
         return Uncacheable("it is nested too deeply to examine", witnessed=witnessed)
 
 
-def _judge(
+async def _judge(
     channel: Channel,
     sql: str,
     types: Sequence[int],
     declared: Mapping[str, Sequence[TableName]],
     witnessed: str,
 ) -> Reads | Uncacheable:
-    query, utf8 = rewritten(channel, sql, types)
+    query, utf8 = await rewritten(channel, sql, types)
     survey = Survey(channel, declared)
-    survey.run(query)
+    await survey.run(query)
     catalog = survey.catalog
     relations = catalog.relations.values()
 

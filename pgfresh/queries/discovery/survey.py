@@ -32,21 +32,21 @@ class Survey:
         self._unexpanded: list[str] = []
         self._expanded: set[str] = set()
 
-    def run(self, query: Node) -> None:
+    async def run(self, query: Node) -> None:
         self._visit(query, self.own)
-        while entries := self.catalog.fetch():
+        while entries := await self.catalog.fetch():
             for entry in entries:
                 if isinstance(entry, Function | Type | Relation) and entry.temporary:
                     self._object(Uncacheable(f"it uses {entry.name}, which is temporary", harmless=True))
                 if isinstance(entry, Function):
-                    self.follow_function(entry)
+                    await self.follow_function(entry)
                 elif isinstance(entry, Operator):
                     self.catalog.want(Function, [entry.function, *entry.supports])
                 elif isinstance(entry, Type):
                     self._follow_type(entry)
                 elif isinstance(entry, Relation):
                     self._object(relation_objection(entry))
-            while self.follow_domain_checks() or self.expand_relations():
+            while self.follow_domain_checks() or await self.expand_relations():
                 pass
         self._object_to_other_contexts()
         for datatype in self.catalog.types.values():
@@ -114,7 +114,7 @@ class Survey:
             self._visit([tree.parse(check) for check in datatype.checks], self.borrowed)
         return bool(new)
 
-    def follow_function(self, function: Function) -> None:
+    async def follow_function(self, function: Function) -> None:
         if function.built_in:
             self._object(functions.built_in_objection(function))
             return
@@ -130,7 +130,7 @@ class Survey:
         elif tables is None:
             self._object(opaque_function(function))
         if tables is not None:
-            self.follow_declaration(function, tables)
+            await self.follow_declaration(function, tables)
 
     def _declared_tables(self, function: Function) -> Sequence[TableName] | None:
         names = (TableName(function.schema, function.name), TableName(None, function.name))
@@ -141,10 +141,10 @@ class Survey:
         found = self._visit(tree.parse(function.body or ""), self.borrowed)
         self._unexpanded += relations_in(found)
 
-    def follow_declaration(self, function: Function, tables: Sequence[TableName]) -> None:
+    async def follow_declaration(self, function: Function, tables: Sequence[TableName]) -> None:
         self.settings.update(functions.settings_in_source(function))
         for table in tables:
-            if oid := self.catalog.resolve(table):
+            if oid := await self.catalog.resolve(table):
                 self.declared_relations.append(oid)
                 self.catalog.want(Relation, [oid])
                 self._unexpanded.append(oid)
@@ -154,7 +154,7 @@ class Survey:
                 )
                 self._object(Uncacheable(reason, "Correct the declaration.", harmless=True))
 
-    def expand_relations(self) -> bool:
+    async def expand_relations(self) -> bool:
         """Apply the views and policies of the relations that functions read. Returns whether any were due."""
         due = [oid for oid in self._unexpanded if oid in self.catalog.relations]
         self._unexpanded = [oid for oid in self._unexpanded if oid not in self.catalog.relations]
@@ -169,7 +169,7 @@ class Survey:
                 self._object(Uncacheable(reason))
             elif oid not in self._expanded:
                 self._expanded.add(oid)
-                query = rewritten(self._channel, f"SELECT FROM {relation.table.sql}").query
+                query = (await rewritten(self._channel, f"SELECT FROM {relation.table.sql}")).query
                 self._visit(query, self.borrowed)
         return bool(due)
 

@@ -20,7 +20,7 @@ from retrieval.graph.storage.walker import ONE_SNAPSHOT, Budget, Opener, snapsho
 from retrieval.runtime import Runtime
 from retrieval.schema import TRIPLES
 from retrieval.scoring import Vector
-from retrieval.search.reading import Reader
+from retrieval.search.reading import Reader, guard_for
 
 V = TypeVar("V")
 
@@ -64,14 +64,9 @@ class Memory:
         if not strict and (entry := memo.peek(key)):
             return entry.value
         async with AsyncSession(self._engine) as session:
-            reader = Reader(session, memo.tables)
-
-            async def load(load: Load) -> V:
-                return await read(partial(reader.open, probe=not load.spoiled), load)
-
-            return await memo.fetch(
-                Call(key, load, guard=reader.guard, strict=strict, bypass=not self._enabled)
-            )
+            load = partial(read, Reader(session).open)
+            guard = guard_for(memo.feed)
+            return await memo.fetch(Call(key, load, guard=guard, strict=strict, bypass=not self._enabled))
 
     async def catalog(self, budget: Budget) -> Catalog:
         async def read(opener: Opener, _: Load) -> Catalog:

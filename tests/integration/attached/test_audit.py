@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from pgfresh.queries.lookup import Lookup
+from pgfresh.queries.execution import Execution
 from tests.support.attached import on_each_driver
 
 
@@ -37,13 +37,13 @@ def test_a_wrong_hit_is_counted_logged_and_evicted(app, caplog, limit):
 def test_a_write_between_the_hit_and_its_audit_is_no_mismatch(app, monkeypatch):
     app.attach(audit=1)
     app.warm()
-    execute = vars(Lookup)["_execute"]
+    execute = Execution.run
 
     def write_first(*arguments):
         app.db.execute("UPDATE products SET price = 11")
         return execute(*arguments)
 
-    monkeypatch.setattr(Lookup, "_execute", write_first)
+    monkeypatch.setattr(Execution, "run", write_first)
     assert app.value() == 11
     assert counts(app) == (3, 0)
 

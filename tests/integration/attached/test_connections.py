@@ -1,6 +1,8 @@
 """Connections that are shared, used through the driver, or lost."""
 
 import asyncio
+import signal
+import sys
 
 import psycopg
 import psycopg2.extras
@@ -10,7 +12,7 @@ from sqlalchemy import NullPool, exc, text
 from sqlalchemy.ext.asyncio import AsyncEngine
 from sqlalchemy.util import await_only, greenlet_spawn
 
-from pgfresh.queries.wires import wire_for
+from pgfresh.connections.handles import wire_for
 from tests.support.attached import PRICE, on_each_driver
 
 SHOPS = "SELECT count(*) FROM shops"
@@ -155,9 +157,9 @@ def test_an_exception_from_a_signal_handler_reaches_the_application(app, step, m
         wire = type(wire_for(connection.connection.driver_connection))
         send = getattr(wire, step)
 
-        def interrupted(*arguments):
+        async def interrupted(*arguments):
             monkeypatch.setattr(wire, step, send)
-            send(*arguments)
+            await send(*arguments)
             raise TimeLimitError
 
         app.value(connection=connection)
@@ -167,3 +169,45 @@ def test_an_exception_from_a_signal_handler_reaches_the_application(app, step, m
         connection.execute(text("INSERT INTO shops VALUES (3, 'east')"))
         assert app.db.execute(SHOPS).fetchone() == (3,)  # so no transaction of ours was left open
         assert app.warm(connection=connection) == 10
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_so_does_one_of_a_built_in_class_at_any_moment(app):
+    raised = caught = 0
+
+    def handler(*_):
+        nonlocal raised
+        raised += 1
+        raise AssertionError
+
+    app.warm()
+    theirs = signal.signal(signal.SIGPROF, handler)
+    try:
+        for number in range(60):
+            sql = f"SELECT price + {number} FROM products"
+            app.rows(sql)  # the next run has it examined
+            connection = app.engine.connect()
+            try:
+                interrupt_after(20 * number + 1)
+                app.rows(sql, connection)
+            except AssertionError:
+                caught += 1
+            finally:
+                sys.setprofile(None)
+                connection.invalidate()
+                connection.close()
+    finally:
+        signal.signal(signal.SIGPROF, theirs)
+    assert caught == raised > 30
+
+
+def interrupt_after(calls):
+    """Sends the signal as that many more functions of ours have been entered."""
+    left = iter(range(calls, -1, -1))
+
+    def count(frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("pgfresh") and not next(left):
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGPROF)
+
+    sys.setprofile(count)

@@ -92,7 +92,6 @@ def test_a_connection_that_it_finds_by_itself_is_judged_too(app):
         ("SELECT now() FROM shops", "now"),
         ("SELECT n FROM plain", "pgfresh install public.plain"),
         ("UPDATE shops SET name = name RETURNING id", "not a single SELECT"),
-        ("SELECT current_setting('app.shop', true) FROM shops", "vary="),
         (None, "names no table"),
     ],
 )
@@ -181,13 +180,13 @@ def test_rows_that_may_be_rolled_back_are_never_stored(app):
         assert price() == 10
 
 
-def test_hits_inside_a_transaction_share_one_probe(app):
+def test_hits_inside_a_transaction_send_nothing(app):
     price = cached(app.listener, "products", connection="connection")(
         lambda connection: app.value(connection=connection)
     )
     with app.engine.connect() as connection:
         price(connection)
-        with app.sending(1):
+        with app.sending(0):
             assert all(is_hit(price, connection) for _ in range(20))
         connection.exec_driver_sql("UPDATE products SET price = 11")
         assert price(connection) == 11

@@ -1,7 +1,9 @@
 """A hit gives what the database would, for every way of asking and every kind of value."""
 
 import datetime
+import gc
 import logging
+import tracemalloc
 from decimal import Decimal
 from uuid import UUID
 
@@ -12,8 +14,9 @@ from sqlalchemy.orm import Session, selectinload
 import pgfresh
 from db_triggers.watches import installation
 from pgfresh import Watch
-from pgfresh.queries import lookup, statements
+from pgfresh.queries import execution, statements
 from tests.support.attached import PRICE, Product, Shop, on_each_driver
+from tests.support.profiling import files_crossed
 
 
 @on_each_driver
@@ -183,7 +186,7 @@ def test_a_lost_connection_is_reported_as_without_the_cache(app):
 
 @on_each_driver
 def test_streamed_and_large_results_stay_in_their_cursors(app, monkeypatch):
-    monkeypatch.setattr(lookup, "MAX_ROWS", 2)
+    monkeypatch.setattr(execution, "MAX_ROWS", 2)
     for options in ({}, {"stream_results": True}):
         for _ in range(4):
             with app.engine.connect() as connection:
@@ -255,9 +258,36 @@ def test_a_statement_is_examined_for_only_so_many_kinds_of_parameters(app, monke
     assert app.is_hit(sql, a=1, b=2)
 
 
-def test_what_is_known_of_statements_is_bounded_in_bytes(app, monkeypatch):
-    monkeypatch.setattr("pgfresh.queries.cache.MAX_PLAN_BYTES", 100_000)
-    app.attach()
-    for n in range(4):
+def test_what_is_known_of_statements_counts_towards_max_bytes(app):
+    app.attach(max_bytes=2**20)
+    for n in range(12):
         app.warm(f"SELECT {n} FROM shops -- {40_000 * 'x'}")
-    assert app.cache.plans.stats()["size"] == 2
+    assert 200_000 < app.cache.stats()["bytes"] <= 2**20
+    assert len(app.cache.report()) < 4
+
+
+def test_max_bytes_bounds_the_memory_of_queries_with_many_pinned_values(app):
+    bound, sql = 2**19, "SELECT price FROM products WHERE id = ANY (:ids)"
+    app.attach(max_bytes=bound)
+    with app.engine.connect() as connection:
+        app.warm(sql, connection, ids=list(range(1, 101)))
+        tracemalloc.start()
+        try:
+            for start in range(10**6, 10**6 + 100 * 150, 100):
+                app.rows(sql, connection, ids=[1, *range(start, start + 99)])
+            gc.collect()
+            grown, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert app.cache.stats()["evictions"] > 50
+    assert bound / 2 < grown < 2 * bound
+
+
+@on_each_driver
+def test_a_hit_crosses_few_files(app):
+    pgfresh.cached(app.listener)(lambda: None)  # from now on every engine reports its statements
+    with app.engine.connect() as connection, pgfresh.fresh():
+        app.warm(connection=connection)
+        before = app.cache.stats()["hits"]
+        assert 0 < len(files := files_crossed(lambda: app.value(connection=connection))) <= 8, files
+    assert app.cache.stats()["hits"] == before + 1

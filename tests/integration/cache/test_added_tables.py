@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from db_triggers.names import TableName
 from db_triggers.watches import installation
 from pgfresh import Watch, cached
-from pgfresh.core.loads import enclosing_load
+from pgfresh.core.hit import enclosing_load
 from tests.support.shop import is_hit, logged, value, warm
 from tests.support.waiting import wait_until
 
@@ -102,6 +102,6 @@ def test_a_traceback_shows_the_source_of_the_wrapper(products, listener):
 
     with pytest.raises(LookupError) as caught:
         broken(1)
-    [frame] = [f for f in traceback.extract_tb(caught.tb) if f.filename.startswith("<pgfresh wrapper")]
+    [frame] = [f for f in traceback.extract_tb(caught.tb) if f.filename.startswith("<pgfresh hit")]
     assert frame.name.endswith("broken")
     assert frame.line.startswith("return _pg_fetch(")

@@ -87,7 +87,7 @@ def test_old_objects_in_the_identity_map_are_not_stored(engine, total, db, liste
 
         session.expire_all()
         assert total(session) == 31
-        assert is_hit(total, other)
+        assert (is_hit(total, session), total(other)) == (True, 31)
 
 
 @pytest.mark.parametrize(("kind", "stored"), [("VIEW", 0), ("TABLE", 1)])

@@ -1,8 +1,5 @@
 """What real drivers and ORMs return: a hit is as good as the miss, and shares nothing with it."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import asyncpg
@@ -14,6 +11,7 @@ from pgfresh import cached
 from tests.support import library
 from tests.support.library.orm import Author, Book, Tag
 from tests.support.library.shapes import queries
+from tests.support.remote import ROOT, names_in, remote
 from tests.support.shop import is_hit, logged, value
 from tests.support.waiting import wait_until
 
@@ -177,13 +175,15 @@ def test_memory_is_freed_after_a_write_with_no_further_call(listener, db):
     assert blob.stats()["size"] == 0
 
 
-def test_django(dsn):
-    """In a process of its own, as Django can be configured only once."""
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.integration.cache.django_checks"],
-        cwd=Path(__file__).parents[3],
-        env=os.environ | {"DATABASE_URL": dsn},
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout) == (0, "checked\n"), done.stderr
+DJANGO_CHECKS = Path(library.__file__).with_name("django_checks.py")
+
+
+@pytest.fixture(scope="module")
+def django(reused_database):
+    with remote(ROOT, DJANGO_CHECKS, DATABASE_URL=reused_database[0]) as run:
+        yield run
+
+
+@pytest.mark.parametrize("name", names_in(DJANGO_CHECKS))
+def test_django(django, name):
+    django(name)

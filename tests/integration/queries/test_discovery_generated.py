@@ -1,6 +1,7 @@
 """Whenever a generated write changes a generated query's result, discovery said that it could."""
 
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import psycopg
 import pytest
@@ -75,9 +76,9 @@ def with_function(**fields):
 
 
 def not_behind_operator(follow):
-    def patched(self, function):
+    async def patched(self, function):
         if all(node.fields.get("opfuncid") != function.oid for node in self.own):
-            follow(self, function)
+            await follow(self, function)
 
     return patched
 
@@ -107,8 +108,8 @@ TABLE_RULES = {
     "ancestors": (statement, "Occurrence", without_result(ancestors=())),
     "settings": (Survey, "note_setting", always(None)),
     "function bodies": (Survey, "follow_body", always(None)),
-    "views in functions": (Survey, "expand_relations", always(False)),
-    "declared functions": (Survey, "follow_declaration", always(None)),
+    "views in functions": (Survey, "expand_relations", lambda _: AsyncMock(return_value=False)),
+    "declared functions": (Survey, "follow_declaration", lambda _: AsyncMock()),
     "default arguments": (Survey, "follow_function", with_function(defaults=None)),
     "aggregates": (Survey, "follow_function", with_function(steps=[])),
     "operators": (Survey, "follow_function", not_behind_operator),

@@ -4,8 +4,8 @@ import psycopg
 import pytest
 
 from db_triggers.names import TableName
-from pgfresh.queries.discovery import Parsed, Reads, Uncacheable
-from tests.support.query_channel import PsycopgChannel, examine
+from pgfresh.queries.discovery import Reads, Uncacheable
+from tests.support.query_channel import examine
 
 SCHEMA = """
 CREATE TYPE mood AS ENUM ('sad', 'happy');
@@ -254,14 +254,10 @@ def test_deep_and_huge_statements_fail_safe(connection):
 def test_a_tree_that_is_missing_or_unfamiliar_is_uncacheable(connection):
     for old, new in [("rewritten", "lost"), ("RANGETBLREF", "NOVELTY"), (":rtekind 0", ":rtekind 12")]:
 
-        class Altered(PsycopgChannel):
-            def parse(self, sql, types, old=old, new=new):
-                notices = super().parse(sql, types).notices
-                return Parsed(
-                    [(a.replace(old, new), " ".join(b.split()).replace(old, new)) for a, b in notices]
-                )
+        def alter(notices, old=old, new=new):
+            return [(a.replace(old, new), " ".join(b.split()).replace(old, new)) for a, b in notices]
 
-        verdict = examine(connection, "SELECT id FROM t", channel=Altered)
+        verdict = examine(connection, "SELECT id FROM t", on_notices=alter)
         assert (type(verdict), verdict.harmless) == (Uncacheable, False)
 
 

@@ -4,7 +4,7 @@ import secrets
 
 from db_triggers.names import TableName
 from pgfresh.queries.discovery import WITNESS, Reads
-from tests.support.query_channel import PsycopgChannel, examine
+from tests.support.query_channel import examine
 
 CHANGES = """
 CREATE SCHEMA first
@@ -83,13 +83,11 @@ def test_it_waits_for_no_lock(db, superuser_db):
 def test_a_change_during_discovery_outdates_it(db, superuser_db):
     db.execute("CREATE FUNCTION f() RETURNS int LANGUAGE sql RETURN 1")
 
-    class Interrupted(PsycopgChannel):
-        def parse(self, sql, types):
-            parsed = super().parse(sql, types)
-            superuser_db.execute("CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql RETURN 2")
-            return parsed
+    def replace_meanwhile(notices):
+        superuser_db.execute("CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql RETURN 2")
+        return notices
 
-    assert examine(db, "SELECT f()", channel=Interrupted).witnessed != witnessed(db)
+    assert examine(db, "SELECT f()", on_notices=replace_meanwhile).witnessed != witnessed(db)
 
 
 def test_a_search_path_that_shadows_the_catalog_changes_nothing(db):

@@ -7,7 +7,6 @@ import pytest
 
 from db_triggers.watches import installation
 from pgfresh import Watch, cached
-from pgfresh.core.guard import Guard
 from retrieval import KnowledgeBase, Settings, invalidate_cache, migrate
 from retrieval.apps.demo import workers
 from retrieval.search.pipeline import Pipeline
@@ -175,22 +174,6 @@ async def test_concurrent_misses_load_once_whoever_is_cancelled(kb, gate, cancel
     assert [keys(outcome) for outcome in await asyncio.gather(*tasks)] == [["coat"]] * len(tasks)
     assert await shows(kb, ["coat"])
     assert gate.runs == runs
-
-
-async def test_a_connection_that_dies_after_the_read_costs_only_the_caching(kb, sql, monkeypatch):
-    await warm(kb, "coat")
-    probe_load = Guard.probe_load
-
-    async def after_a_kill(*arguments):
-        sql.execute(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
-            "WHERE application_name = 'pgfresh' AND datname = current_database()"
-        )
-        return await probe_load(*arguments)
-
-    monkeypatch.setattr(Guard, "probe_load", after_a_kill)
-    assert await shows(kb, ["coat"])
-    assert kb.cache.stats()["size"] == 1
 
 
 async def test_an_error_is_not_cached(kb, gate):

@@ -50,7 +50,7 @@ async def found(session):
     return keys(await service(session).search("wool"))
 
 
-async def test_a_hit_costs_nothing_outside_a_transaction_and_one_probe_inside(engine, statements):
+async def test_a_hit_runs_no_search_and_leaves_the_transaction_as_it_was(engine, statements):
     async with AsyncSession(engine) as session, AsyncSession(engine) as other:
         assert await found(session) == ["coat"]
         assert not session.in_transaction()
@@ -60,7 +60,7 @@ async def test_a_hit_costs_nothing_outside_a_transaction_and_one_probe_inside(en
 
         await session.execute(text("SELECT 1"))
         assert await found(session) == ["coat"]
-        assert (len(statements), service(session).cache.hits, session.in_transaction()) == (2, 3, True)
+        assert (len(statements), service(session).cache.hits, session.in_transaction()) == (1, 3, True)
 
 
 async def test_a_transaction_sees_its_own_write_which_is_never_cached(engine, sql):

@@ -26,7 +26,9 @@ class Steady:
                 self.freshness.judged(table, Verdict(), None)
 
     def request_round(self):
-        self.rounds += 1
+        self.rounds += not self.freshness.questions
+        while self.freshness.questions:
+            self.freshness.questions.pop().value = "false"
 
 
 @pytest.fixture

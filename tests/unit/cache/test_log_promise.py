@@ -8,7 +8,7 @@ from db_triggers.freshness.cursor import LogCursor
 from db_triggers.freshness.generations import Freshness
 from db_triggers.freshness.replicas import Position, Replicas
 from db_triggers.watches import catalog
-from pgfresh.core.guard import Guard
+from pgfresh.connections.visits import Visit
 from tests.support.machine import Promise, around, either, event, picks, scopes, steps, walk
 from tests.support.simulation import Connection
 from tests.support.world import BrokenPromiseError
@@ -80,11 +80,10 @@ def keep_verdicts_from_another_route(connected, freshness, server):
     freshness.server, freshness.outage = server, None
 
 
-@around(Guard, "_is_ours")
-def ask_the_standby_only_afterwards(is_ours, guard, probe, freshness, needed):
-    is_ours(guard, probe, freshness, needed)
-    guard.lagging, vars(guard)["_replayed_before"] = False, freshness.replicas.replayed
-    return is_ours(guard, probe, freshness, needed)
+@around(Visit, "judge")
+def ask_the_standby_only_afterwards(judge, visit, load, tables):
+    visit.is_due = False
+    judge(visit, load, tables)
 
 
 @around(Replicas, "needed")

@@ -45,7 +45,7 @@ def test_max_entries_stats_and_clear(listener):
         "bypasses": 0,
         "size": 2,
         "max_entries": 2,
-        "bytes": pytest.approx(100, abs=99),
+        "bytes": pytest.approx(200, abs=199),
         "max_bytes": 256 * 2**20,
     }
     nothing.clear()
@@ -105,7 +105,7 @@ def test_bypass_neither_reads_nor_fills_even_for_an_outer_function(listener):
 def test_strict_catches_up_once_a_call_with_all_that_it_calls(listener):
     inner = cached(listener, "products")(lambda n: n)
     outer = cached(listener, "pages", strict=True)(lambda: inner(1) + inner(2))
-    assert [outer(), outer(), inner(1)] == [3, 3, 1]
+    assert [inner(1), inner(2), outer(), outer(), inner(1)] == [1, 2, 3, 3, 1]
     assert (listener.feed.rounds, outer.stats()["hits"]) == (2, 1)
 
 

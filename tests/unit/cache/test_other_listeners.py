@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from db_triggers.freshness import waiting
 from pgfresh.core.memo import Call
 from tests.support.simulation import Task
 from tests.support.world import Caller, World
@@ -36,12 +37,12 @@ def test_a_strict_caller_does_not_take_a_later_load_that_had_an_old_hit(world):
 def test_a_strict_call_does_not_rely_on_the_catch_up_of_the_load_around_it(world):
     far = world.homes["rate"]
 
-    async def load(around):
-        await around.catch_up(far, world.clock)
+    async def load(_):
+        await waiting.catch_up(far, world.clock)
         far.write("rate", 0)
         return await world.call("quote", 0, Caller(strict=True))
 
-    outer = Task(world.memos["offer"].fetch(Call((0,), load, world.clock))).step()
+    outer = Task(world.memos["offer"].fetch(Call(0, load, world.clock))).step()
     far.settle()
     outer.step()
     world.homes["quote"].settle()

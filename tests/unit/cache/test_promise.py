@@ -12,11 +12,12 @@ from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import UNCHECKED, Freshness
 from db_triggers.freshness.rounds import Rounds
 from db_triggers.names import TableName
-from pgfresh.core import hit, memo
-from pgfresh.core.guard import Guard
+from pgfresh.connections.guard import Guard
+from pgfresh.connections.usage import Usage
+from pgfresh.core import hit
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
-from pgfresh.core.stamp import Stamp
+from pgfresh.core.stamp import Stamp, _Several
 from tests.support.machine import Promise, around, walk
 from tests.support.world import BrokenPromiseError
 
@@ -38,8 +39,8 @@ def test_nor_do_the_walks_that_find_each_missing_guard():
 
 @around(Load, "stamp")
 def stamp_after_the_load(stamp, load):
-    late = [d._replace(generation=d.feed.freshness.generation) for d in stamp(load).dependencies]
-    return Stamp(late, load.feed.freshness)
+    load.dependencies = {each: each.feed.freshness.generation for each in load.dependencies}
+    return stamp(load)
 
 
 @around(Freshness, "judged")
@@ -62,10 +63,10 @@ def stamp_a_table_when_it_is_added(read, load, table, pins):
     read(load, table, pins)
 
 
-@around(Load, "inherit")
-def keep_dependencies_to_itself(inherit, load, *arguments):
+@around(Load, "_depend_on")
+def keep_dependencies_to_itself(depend_on, load, read):
     parent, load.parent = load.parent, None
-    inherit(load, *arguments)
+    depend_on(load, read)
     load.parent = parent
 
 
@@ -87,17 +88,26 @@ def forget_scopes_silently(bump, freshness, table, scope):
         table.flushed_at = flushed_at
 
 
-@around(Stamp, "renewed")
-def shortcut_past_other_listeners(renewed, stamp):
-    return (stamp := renewed(stamp)) and Stamp(
-        stamp.dependencies, stamp.freshness, stamp.freshness.generation
-    )
+def heed_only_one_listener(name, *, best):
+    return _Several, name, property(lambda several: best(getattr(each, name) for each in several._each))  # noqa: SLF001
 
 
-@around(Memo, "_stands")
-def leave_other_listeners_behind(stands, memo, entry, call, load):
-    load.caught_up |= entry.stamp.feeds()
-    return stands(memo, entry, call, load)
+def rule_without(clause):
+    assert clause in hit.RULE
+    return hit, "RULE", hit.RULE.replace(clause, "")
+
+
+@around(Memo, "_serve")
+def leave_other_listeners_behind(serve, memo, entry, call, load):
+    for feed in entry.stamp.generations.keys() - {memo.feed} if entry else ():
+        feed.freshness.caught_up_to(freshness.tick())
+    return serve(memo, entry, call, load)
+
+
+@around(Stamp, "renew")
+def renew_regardless(_, stamp):
+    stamp.generations = {feed: feed.freshness.generation for feed in stamp.generations}
+    return True
 
 
 @around(Rounds, "round")
@@ -108,8 +118,17 @@ def share_a_round_already_sent(round_, rounds):
         pass
 
 
-async def agree(*_):
-    return True
+async def claim_to_have_caught_up(feed, _):
+    feed.freshness.caught_up_to(freshness.tick())
+
+
+async def keep_the_key(guard, key, tables):
+    guard.key = key
+    return key
+
+
+async def approve_anything(guard, load):
+    return guard.key
 
 
 WITHOUT = {
@@ -117,23 +136,28 @@ WITHOUT = {
     "taking only loads that stand, or began later": (Load, "may_take", lambda *_: True),
     "notifications": (Freshness, "changed", lambda *_: None),
     "remembering forgotten scopes": forget_scopes_silently,
-    "lease in the wrapper": (hit, "TEST", hit.TEST.replace("{now}", "-1e999")),
-    "lease in fetch": (Freshness, "leased", lambda _: True),
+    "lease": rule_without("and _pg_now < _pg_heard.lease"),
+    "lease of an entry's other listeners": heed_only_one_listener("lease", best=max),
+    "generation": renew_regardless,
     "lease from the time of sending": (Freshness, "renew", lambda f, _: setattr(f, "lease", f.clock() + 1)),
     "flush after a gap": [(Freshness, "flush", lambda _: None), keep_verdicts_over_a_gap],
     "fingerprint": ignore_the_fingerprint,
     "verdict": trust_any_verdict,
     "checking the triggers of an added table": trust_added_tables,
     "an added table's generation, from the start of the load": stamp_a_table_when_it_is_added,
-    "catch-up": (waiting, "catch_up", agree),
+    "catch-up": (waiting, "catch_up", claim_to_have_caught_up),
     "catch-up sent after the call": share_a_round_already_sent,
     "catch-up with an entry's other listeners": leave_other_listeners_behind,
-    "generations of an entry's other listeners": shortcut_past_other_listeners,
+    "catch-up in a unit": (hit.Context, "due", lambda *_: 0),
+    "generations of an entry's other listeners": heed_only_one_listener("generation", best=max),
     "passing dependencies up": keep_dependencies_to_itself,
     "passing a bypass up": (Load, "spoil", lambda load: setattr(load, "spoiled", True)),
-    "no peek inside a load": (memo, "_enclosing", lambda: None),
-    "connection judged before a hit": (Guard, "may_hit", agree),
-    "connection judged after a load": (Guard, "may_store", agree),
+    "passing a hit up": (Load, "took", lambda *_: None),
+    "connection judged before a hit": [
+        (Guard, "complete", keep_the_key),
+        (Usage, "quick_key", lambda _, key, __: key),
+    ],
+    "connection judged after a load": (Guard, "approve", approve_anything),
 }
 
 

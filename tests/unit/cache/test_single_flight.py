@@ -69,6 +69,10 @@ async def test_a_cancelled_caller_leaves_the_others_to_finish(paused, cancelled,
 
 
 async def test_an_error_is_neither_cached_nor_shared(paused):
+    paused.release.set()
+    await paused.call()  # which shows what its key needs
+    paused.call.clear()
+    paused.release, paused.loads = asyncio.Event(), 0
     paused.value = error = LookupError()
     tasks = await paused.callers(3)
     paused.value = [10]

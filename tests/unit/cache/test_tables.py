@@ -1,4 +1,4 @@
-"""SQLAlchemy's tables and models as names. Django's are in `tests/integration/cache/django_checks.py`."""
+"""SQLAlchemy's tables and models as names. Django's are in `tests/support/library/django_checks.py`."""
 
 import pytest
 from sqlalchemy import Column, ForeignKey, Integer, MetaData, Table, table

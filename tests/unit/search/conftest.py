@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from db_triggers.freshness.generations import UNCHECKED, Freshness, Server
 from db_triggers.watches.catalog import Verdict
 from pgfresh import Listener
-from pgfresh.core.guard import Guard, Probe
+from pgfresh.connections.guard import Guard
 from pgfresh.core.store import Store
 from retrieval import RetrievalService, Weights
 from retrieval.repo import passages, search
@@ -59,9 +59,9 @@ class Database:
         self.calls += 1
         return [entity(number, self._passage(number)) for number in chosen]
 
-    async def probe(self, tables):
+    async def approve(self, guard):
         self.calls += 1
-        return [Probe(False, False, False, "kb", "today", [None] * len(tables))]
+        return guard.key
 
     async def record_gap(self, text, *, wait):
         self.gaps[text] += 1
@@ -73,7 +73,7 @@ def database(monkeypatch):
     monkeypatch.setattr(search, "read_corpus", database.read_corpus)
     monkeypatch.setattr(candidates, "propose", database.propose)
     monkeypatch.setattr(passages, "read_entities", database.read_entities)
-    monkeypatch.setattr(Guard, "_probe", database.probe)
+    monkeypatch.setattr(Guard, "approve", lambda guard, _: database.approve(guard))
     monkeypatch.setattr(GapRecorder, "record", database.record_gap)
     yield database
     shared.close()

@@ -9,7 +9,7 @@ from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.db.backends.signals import connection_created
 from shop.models import Maker, Tag
 
-from pgfresh.queries import plans
+from pgfresh.queries import planner
 
 KEPT = sorted({"default", "pooled"} & set(connections))
 VARCHAR = 1043
@@ -40,7 +40,7 @@ def shout(wrapper):
 
 
 def test_threads_that_share_a_connection_lose_no_write(sql, warm, monkeypatch):
-    shared, discover = connections["default"], plans.discover
+    shared, discover = connections["default"], planner.discover
     writer = threading.Thread(target=lambda: shared.cursor().execute("INSERT INTO shop_tag VALUES ('new')"))
 
     def write_meanwhile(*arguments):
@@ -49,7 +49,7 @@ def test_threads_that_share_a_connection_lose_no_write(sql, warm, monkeypatch):
             writer.join(0.2)  # in vain, if it waits for its turn
         return discover(*arguments)
 
-    monkeypatch.setattr(plans, "discover", write_meanwhile)
+    monkeypatch.setattr(planner, "discover", write_meanwhile)
     shared.inc_thread_sharing()
     warm(Maker.objects.filter(name__endswith="shared").exists)
     writer.join()

@@ -2,7 +2,9 @@
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.db import connection, transaction
+from django.db import ProgrammingError, connection, transaction
+from django.test import override_settings
+from django.utils import timezone, translation
 from shop.models import Maker, Product
 
 import pgfresh
@@ -98,3 +100,45 @@ def test_a_named_table_does_not_vouch_for_a_tenants_table_of_that_name(sql):
     finally:
         connection.close()
         sql.execute("DROP SCHEMA tenant CASCADE")
+
+
+def maker():
+    return Maker.objects.get(id=1).name
+
+
+@pytest.mark.parametrize("tables", [["shop_maker"], []], ids=["named", "learnt"])
+def test_a_warm_result_is_not_served_to_another_search_path_or_role(sql, tables):
+    function = cached(*tables)(maker)
+    assert hits(function) == "Ahmad"
+    sql.execute("CREATE SCHEMA tenant; CREATE TABLE tenant.shop_maker AS SELECT 1 AS id, 'Theirs' AS name")
+    try:
+        connection.cursor().execute("SET search_path = tenant")
+        assert function() == "Theirs"
+        connection.cursor().execute("RESET search_path; SET ROLE pg_database_owner")
+        with pytest.raises(ProgrammingError, match="permission denied"):
+            function()
+    finally:
+        connection.close()
+        sql.execute("DROP SCHEMA tenant CASCADE")
+    assert hits(function) == "Ahmad"
+
+
+def test_the_language_and_the_time_zone_are_in_the_key():
+    @cached
+    def label():
+        return translation.gettext("Yes"), timezone.localtime(Product.objects.get(id=1).added).hour
+
+    for language, zone, expected in [
+        ("de", "UTC", ("Ja", 12)),
+        ("fr", "UTC", ("Oui", 12)),
+        ("fr", "CET", ("Oui", 13)),
+    ]:
+        with translation.override(language), timezone.override(zone):
+            assert (label(), hits(label)) == (expected, expected)
+
+
+def test_max_staleness_is_a_setting():
+    with override_settings(PGFRESH={"MAX_STALENESS": 7}):
+        assert hits(cached(maker)) == "Ahmad"
+        freshness = pgfresh.django.get_cache().listener.feed.freshness
+        assert 5 < freshness.lease - freshness.clock() <= 7

@@ -20,6 +20,7 @@ from shop.models import Maker, Product
 
 import pgfresh
 import pgfresh.django
+from tests.support.profiling import files_crossed
 
 SAME_DATABASE = [alias for alias in settings.DATABASES if alias not in ("other", "lite", "manual")]
 
@@ -230,3 +231,11 @@ def test_a_hit_is_read_whole_through_psycopgs_other_ways(warm):
             return [list(result) for result in cursor.results()]
 
     assert warm(use) == [[None, 2]]
+
+
+def test_a_hit_crosses_few_files(warm):
+    with pgfresh.fresh():
+        warm(lambda: Maker.objects.get(id=1))
+        before = pgfresh.django.stats()["hits"]
+        assert 0 < len(files := files_crossed(lambda: Maker.objects.get(id=1))) <= 8, files
+    assert pgfresh.django.stats()["hits"] == before + 1

@@ -10,7 +10,7 @@ from django.core.asgi import get_asgi_application
 from django.core.wsgi import get_wsgi_application
 from django.db import connections
 
-from pgfresh.django.hooks import session_of
+from pgfresh.django.sessions import session_of
 
 
 def wsgi(path):

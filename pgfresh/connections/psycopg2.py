@@ -4,20 +4,29 @@ import datetime
 import operator
 import re
 import secrets
+import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 from psycopg.postgres import types as builtin_types
 from psycopg2 import extensions
 
 from db_triggers.freshness import waiting
-from pgfresh.queries.discovery import Parsed
-from pgfresh.queries.discovery.findings import UnreadableError
-from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire, as_text
-from pgfresh.queries.wires.literals import number_type
+from pgfresh.connections import settings
+from pgfresh.connections.handles import Handle, session_of
+from pgfresh.connections.wire import (
+    Binding,
+    Notice,
+    Row,
+    Status,
+    UnknownAdapterError,
+    Wire,
+    as_text,
+    number_type,
+)
+from pgfresh.core.refusals import Refusal, RefusedError
 
 _STATUSES = {
     extensions.TRANSACTION_STATUS_IDLE: Status.IDLE,
@@ -41,7 +50,7 @@ _NOTICE = re.compile(r"[^:\n]*:\s+(?P<message>[^\n]*)\n[^:\n]*:\s+(?P<detail>.*)
 _UTILITY_TREE = re.compile(r"\(\s*\{QUERY\s+:commandType\s+[56]\b")
 
 
-_traffic = WeakKeyDictionary[object, int]()
+_traffic = weakref.WeakKeyDictionary[object, int]()
 
 
 def _count(connection: object) -> None:
@@ -55,6 +64,7 @@ def _counting(base: type) -> Any:
     def counted(method: Callable[..., Any]) -> Callable[..., Any]:
         def send(cursor: Any, /, *args: Any, **kwargs: Any) -> Any:
             _count(cursor.connection)
+            settings.note_statement(args and args[0])
             return method(cursor, *args, **kwargs)
 
         return send
@@ -98,7 +108,8 @@ class _Wire(Wire):
     waiter = waiting.THREAD
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self._connection: Any = weakref.proxy(connection)
+        self._key = weakref.ref(connection)
         self._factory = connection.cursor_factory = _counting(connection.cursor_factory or extensions.cursor)
         self._casters = list(connection.string_types.values())
         self._conversions = 0
@@ -117,9 +128,12 @@ class _Wire(Wire):
     def backend_pid(self) -> int:
         return int(self._connection.get_backend_pid())
 
+    def fileno(self) -> int:
+        return int(self._connection.fileno())
+
     def traffic(self) -> int:
-        # The connection's own commit and rollback use no cursor, and show only in its status.
-        return 2 * _traffic.get(self._connection, 0) + (self.status() is Status.OPEN)
+        connection = self._key()
+        return 0 if connection is None else _traffic.get(connection, 0)
 
     def conversions(self) -> int:
         casters = list(self._connection.string_types.values())
@@ -135,7 +149,7 @@ class _Wire(Wire):
     def types(self, cursor: Any, values: Sequence[object]) -> list[int]:
         return [_literal_type(value) for value in values]
 
-    def rows(self, sql: str) -> list[tuple[str | None, ...]]:
+    async def rows(self, sql: str) -> list[Row]:
         idle = self.status() is Status.IDLE
         try:
             with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
@@ -145,30 +159,30 @@ class _Wire(Wire):
             if idle and not self._connection.closed:
                 self._connection.rollback()
 
-    def run(self, sql: str) -> None:
+    async def run(self, sql: str) -> None:
         with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
             cursor.execute(sql)
 
-    def parse(self, sql: str, types: Sequence[int]) -> Parsed:
+    async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
         if self._connection.server_version < 150_000:  # whose PREPARE prints no tree
-            raise UnreadableError("psycopg2 cannot have it examined before PostgreSQL 15")
+            raise RefusedError(Refusal("psycopg2 cannot have it examined before PostgreSQL 15"))
         name = f"pgfresh_{secrets.token_hex(8)}"
         declared = f"({', '.join(map(_type_name, types))})" if types else ""
         theirs, self._connection.notices = self._connection.notices, []
         try:
-            self.run(f"PREPARE {name}{declared} AS {sql}\n; DEALLOCATE {name}")
+            await self.run(f"PREPARE {name}{declared} AS {sql}\n; DEALLOCATE {name}")
         finally:
             texts, self._connection.notices = self._connection.notices, theirs
         notices = [(found["message"], found["detail"]) for text in texts if (found := _NOTICE.match(text))]
-        return Parsed([notice for notice in notices if not _UTILITY_TREE.match(notice[1])])
+        return [notice for notice in notices if not _UTILITY_TREE.match(notice[1])]
 
-    def begin(self) -> None:
+    async def begin(self) -> None:
         if self.autocommit():  # otherwise the driver begins with the next command
-            super().begin()
+            await super().begin()
 
-    def rollback(self) -> None:
+    async def rollback(self) -> None:
         if self.autocommit():
-            super().rollback()
+            await super().rollback()
         else:
             self._connection.rollback()
 
@@ -201,5 +215,15 @@ def _type_name(oid: int) -> str:
     return f'pg_catalog."{info.name}"' + "[]" * (oid == info.array_oid)
 
 
-def make_wire(connection: Any, _adapter: object) -> Wire:
+def make_wire(connection: Any, _adapter: object = None) -> Wire:
     return _Wire(connection)
+
+
+def _connection(connection: Any) -> Handle:
+    session = session_of(connection, make_wire)
+    if not isinstance(connection, _Observed):  # what a cursor with a class of its own sends goes unseen
+        session.forget()
+    return Handle([session], variant=(connection.cursor_factory, session.variant()))
+
+
+HANDLES = {"connection": _connection}

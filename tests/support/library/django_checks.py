@@ -4,6 +4,7 @@ import logging
 import os
 from unittest import TestCase
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import translation
@@ -15,7 +16,14 @@ from tests.support.library.django_site import Author, Book
 from tests.support.shop import is_hit
 
 
-def an_instance_counts_by_what_it_holds(listener):
+@pytest.fixture
+def listener():
+    with Listener(os.environ["DATABASE_URL"], max_staleness=30) as started:
+        yield started
+    connection.close()
+
+
+def test_an_instance_counts_by_what_it_holds(listener):
     name = cached(listener, "authors", strict=True)(lambda author: author.name)
     old = Author.objects.get(id=1)
     Author.objects.filter(id=1).update(name="Renamed")
@@ -29,14 +37,14 @@ def an_instance_counts_by_what_it_holds(listener):
     assert by(book) == "Unsaved"
 
 
-def a_lazy_translation_counts_by_its_text(listener):
+def test_a_lazy_translation_counts_by_its_text(listener):
     text, yes = cached(listener, "books")(lambda label: str(label)), translation.gettext_lazy("Yes")
     for language, expected in (("de", "Ja"), ("fr", "Oui")):
         with translation.override(language):
             assert text(yes) == expected
 
 
-def prefetches_survive(listener):
+def test_prefetches_survive(listener):
     authors = cached(listener, *library.TABLES)(lambda: list(Author.objects.prefetch_related("books__tags")))
 
     def page(found):
@@ -52,7 +60,7 @@ def prefetches_survive(listener):
     assert [author.books.filter(id__gt=4).count() for author in authors()] == [5, 10]
 
 
-def a_lazy_query_set_is_not_stored(listener):
+def test_a_lazy_query_set_is_not_stored(listener):
     page = cached(listener, "books")(lambda: {"books": Book.objects.all()})
     with TestCase().assertLogs("pgfresh", logging.WARNING) as log, CaptureQueriesContext(connection) as sent:
         page(), page()
@@ -60,7 +68,7 @@ def a_lazy_query_set_is_not_stored(listener):
     assert "QuerySet, which is lazy. Make a list" in log.output[0]
 
 
-def models_name_their_tables(listener):
+def test_models_name_their_tables(listener):
     class Novel(Book):
         class Meta:
             app_label = "library"
@@ -78,13 +86,3 @@ def models_name_their_tables(listener):
     assert (tags(), is_hit(tags)) == (2, True)
     Book.objects.get(id=1).tags.clear()
     assert tags() == 0
-
-
-if __name__ == "__main__":
-    with Listener(os.environ["DATABASE_URL"], max_staleness=30) as started:
-        an_instance_counts_by_what_it_holds(started)
-        a_lazy_translation_counts_by_its_text(started)
-        prefetches_survive(started)
-        a_lazy_query_set_is_not_stored(started)
-        models_name_their_tables(started)
-    print("checked")

@@ -1,25 +1,28 @@
 """psycopg 3, sync and async. It talks to libpq directly, so that the driver begins no transaction for us."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable, Generator, Hashable, Sequence
+from contextlib import asynccontextmanager
+from functools import lru_cache, partial
 from typing import Any
 
 import psycopg
 from psycopg import errors, generators
 from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from db_triggers.freshness import waiting
-from pgfresh.queries.discovery import Parsed
-from pgfresh.queries.wires import Binding, Status, UnknownAdapterError, Wire
-from pgfresh.queries.wires.literals import number_type
+from pgfresh.connections import settings
+from pgfresh.connections.handles import Handle, PoolOrigin, session_of
+from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.wire import Binding, Notice, Row, Status, UnknownAdapterError, Wire, number_type
 
 _STATUSES: dict[int, Status] = {TransactionStatus.IDLE: Status.IDLE, TransactionStatus.INTRANS: Status.OPEN}
-# These pass through `wait` too, but only note a setting for the next BEGIN.
-_SILENT = {"_set_autocommit_gen", "_set_isolation_level_gen", "_set_read_only_gen", "_set_deferrable_gen"}
+# These pass through `wait` too, but only end a transaction, or note a setting for the next BEGIN.
+_SILENT = {"_commit_gen", "_rollback_gen"}
+_SILENT |= {"_set_autocommit_gen", "_set_isolation_level_gen", "_set_read_only_gen", "_set_deferrable_gen"}
 
 
 @lru_cache(maxsize=32)
@@ -40,8 +43,11 @@ class _CountingWait:
         self._wait = type(connection).wait
 
     def __call__(self, generator: Any, *args: Any, **kwargs: Any) -> Any:
-        if getattr(generator, "__name__", None) not in _SILENT:
+        name = getattr(generator, "__name__", None)
+        if name not in _SILENT:
             self.count += 1
+        if name == "_execute_gen":
+            settings.note_statement(generator.gi_frame.f_locals.get("query"))
         return self._wait(self._connection(), generator, *args, **kwargs)
 
 
@@ -61,7 +67,7 @@ class _Wire(Wire):
     waiter = waiting.THREAD
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self._connection = weakref.proxy(connection)
         self._pgconn = connection.pgconn
         if not isinstance(connection.wait, _CountingWait):
             connection.wait = _CountingWait(connection)
@@ -86,6 +92,9 @@ class _Wire(Wire):
     def backend_pid(self) -> int:
         return int(self._pgconn.backend_pid)
 
+    def fileno(self) -> int:
+        return int(self._pgconn.socket)
+
     def traffic(self) -> int:
         return self._counter.count
 
@@ -108,67 +117,110 @@ class _Wire(Wire):
             types.append((literals and number_type(value)) or dumper.oid)
         return types
 
-    def rows(self, sql: str) -> list[tuple[str | None, ...]]:
-        result, encoding = self._query(sql), self._connection.info.encoding
+    async def rows(self, sql: str) -> list[Row]:
+        result, encoding = await self._query(sql), self._connection.info.encoding
         values = [[result.get_value(r, c) for c in range(result.nfields)] for r in range(result.ntuples)]
         return [tuple(None if v is None else bytes(v).decode(encoding) for v in row) for row in values]
 
-    def run(self, sql: str) -> None:
-        self._query(sql)
+    async def run(self, sql: str) -> None:
+        await self._query(sql)
 
-    def parse(self, sql: str, types: Sequence[int]) -> Parsed:
-        notices: list[tuple[str, str]] = []
-
-        def note(diagnostic: errors.Diagnostic) -> None:
-            notices.append((diagnostic.message_primary or "", diagnostic.message_detail or ""))
-
-        def exchange() -> PQGen[list[PGresult]]:
-            self._pgconn.send_prepare(b"", sql.encode(self._connection.info.encoding), types)
-            results: list[PGresult] = yield from generators.execute(self._pgconn)
-            return results
-
-        self._connection.add_notice_handler(note)
+    async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
+        encoding = self._connection.info.encoding
+        notices: list[Notice] = []
+        interruptions: list[Exception] = []
+        collector = _collect(notices, interruptions, encoding)
+        next(collector)
+        theirs, self._pgconn.notice_handler = self._pgconn.notice_handler, collector.send
         try:
-            self._last_result(exchange())
+            await self._exchange(partial(self._pgconn.send_prepare, b"", sql.encode(encoding), types))
         finally:
-            self._connection.remove_notice_handler(note)
-        return Parsed(notices)
+            self._pgconn.notice_handler = theirs
+        if interruptions:
+            raise interruptions[0]
+        return notices
 
-    def _query(self, sql: str) -> PGresult:
+    async def _query(self, sql: str) -> PGresult:
+        return await self._exchange(
+            partial(self._pgconn.send_query, sql.encode(self._connection.info.encoding))
+        )
+
+    async def _exchange(self, send: Callable[[], None]) -> PGresult:
         def exchange() -> PQGen[list[PGresult]]:
-            self._pgconn.send_query(sql.encode(self._connection.info.encoding))
+            send()
             results: list[PGresult] = yield from generators.execute(self._pgconn)
             return results
 
-        return self._last_result(exchange())
-
-    def _last_result(self, exchange: PQGen[list[PGresult]]) -> PGresult:
-        result = self._wait(exchange)[-1]
+        result = (await self._wait(exchange()))[-1]
         if result.status == ExecStatus.FATAL_ERROR:
             raise errors.error_from_result(result, self._connection.info.encoding)
         return result
 
-    def _wait(self, exchange: PQGen[list[PGresult]]) -> list[PGresult]:
+    async def _wait(self, exchange: PQGen[list[PGresult]]) -> list[PGresult]:
         with self._connection.lock:
             results: list[PGresult] = self._connection.wait(exchange)
         return results
 
 
 class _AsyncWire(_Wire):
-    def __init__(self, connection: Any) -> None:
-        from pgfresh.drivers.sqlalchemy import GREENLET  # only SQLAlchemy brings async connections here
+    waiter = waiting.ASYNCIO
 
-        super().__init__(connection)
-        self.waiter = self._greenlet = GREENLET
-
-    def _wait(self, exchange: PQGen[list[PGresult]]) -> list[PGresult]:
-        async def wait() -> list[PGresult]:
-            async with self._connection.lock:
-                results: list[PGresult] = await self._connection.wait(exchange)
-            return results
-
-        return self._greenlet.run(wait())
+    async def _wait(self, exchange: PQGen[list[PGresult]]) -> list[PGresult]:
+        async with self._connection.lock:
+            results: list[PGresult] = await self._connection.wait(exchange)
+        return results
 
 
-def make_wire(connection: Any, _adapter: object) -> Wire:
+def _collect(
+    notices: list[Notice], interruptions: list[Exception], encoding: str
+) -> Generator[None, PGresult]:
+    """The driver swallows what a notice handler raises, and a signal's handler may run in one.
+
+    A function could be interrupted on its way in. A generator resumes inside its `try`.
+    """
+    fields = DiagnosticField.MESSAGE_PRIMARY, DiagnosticField.MESSAGE_DETAIL
+    while True:
+        try:
+            while True:
+                result = yield
+                message, detail = [(result.error_field(field) or b"").decode(encoding) for field in fields]
+                notices.append((message, detail))
+        except Exception as error:
+            interruptions.append(error)
+
+
+def make_wire(connection: Any, _adapter: object = None) -> Wire:
     return _AsyncWire(connection) if isinstance(connection, psycopg.AsyncConnection) else _Wire(connection)
+
+
+def _connection(connection: Any) -> Handle:
+    session = session_of(connection, make_wire)
+    return Handle([session], variant=(connection.row_factory, session.variant()))
+
+
+def _pool(borrow: Callable[[Any, Origin], Any], pool: Any) -> Handle:
+    if "pgfresh_origin" not in vars(pool):
+        check = getattr(pool, "_check", None)  # it runs at each checkout
+        pool.pgfresh_origin = PoolOrigin(has_hook=check not in (None, type(pool).check_connection))
+    origin = pool.pgfresh_origin
+    return Handle(origins=[origin], late=origin.sets_state_late(), borrow=partial(borrow, pool, origin))
+
+
+@asynccontextmanager
+async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[Session]:
+    with pool.connection() as connection:
+        yield Session(make_wire(connection), origin)
+
+
+@asynccontextmanager
+async def _borrow_async(pool: Any, origin: Origin) -> AsyncIterator[Session]:
+    async with pool.connection() as connection:
+        yield Session(make_wire(connection), origin)
+
+
+HANDLES = {
+    "Connection": _connection,
+    "AsyncConnection": _connection,
+    "ConnectionPool": partial(_pool, _borrow),
+    "AsyncConnectionPool": partial(_pool, _borrow_async),
+}

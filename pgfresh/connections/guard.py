@@ -1,0 +1,264 @@
+"""Keeps one call of a cached function to committed data, and its result to callers in the same state."""
+
+import re
+import sys
+from collections.abc import Hashable, Sequence
+from importlib import import_module
+
+from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import TableState
+from db_triggers.freshness.rounds import Waiter
+from db_triggers.names import literal
+from pgfresh.connections import settings
+from pgfresh.connections.handles import LIBRARIES, NO_TRANSLATION, Handle, Translation
+from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.usage import Standpoint, Usage, ambient
+from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
+from pgfresh.core import refusals
+from pgfresh.core.loads import Load
+from pgfresh.core.refusals import Refusal, RefusedError
+
+_SET_LATE = Refusal(
+    "its connections may be given their role, search_path or settings only as it uses them",
+    "Pass it a session as connection=, or give vary= the tenant or role.",
+)
+_OTHER_STATE = Refusal(
+    "its statements ran with another role, search_path or settings than the call began with",
+    "Set them before the call, or give vary= whatever they depend on.",
+)
+_NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Attach it, or name the function's tables.")
+_HOLDS_OBJECTS = Refusal(
+    "its session already held objects, which it may have used with no statement to show it",
+    "Call it before loading those, or after session.expire_all().",
+)
+_WRITER_OPEN = Refusal("a transaction that wrote to its tables is open, and may be its own", passing=True)
+
+# These must come first in their transaction, and so ahead of any query of ours.
+_SETS_UP = re.compile(r"\s*(?:set|begin|start)\b", re.IGNORECASE)
+# A connection that a function has just finished with is not in the middle of a statement.
+_WRITERS = """SELECT EXISTS (
+    SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database
+    WHERE d.datname = pg_catalog.current_database() AND l.relation = ANY ('{{{oids}}}'::oid[])
+      AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND l.pid IS NOT NULL
+      AND (SELECT state FROM pg_catalog.pg_stat_get_activity(l.pid)) IS DISTINCT FROM 'active')"""
+_VIEWS = "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relkind = 'v' AND relname IN ({names}))"
+
+
+class Guard:
+    """It completes the key, is told of the load's statements, and then approves the result or not."""
+
+    def __init__(self, usage: Usage, connection: object, waiter: Waiter = waiting.ASYNCIO) -> None:
+        """`connection` is what the function was given as such, if anything."""
+        self._usage = usage
+        self._connection = connection
+        self._waiter = waiter
+        self._tables: Sequence[TableState] = ()
+        # What the key was made of.
+        self._bare_key: Hashable = None
+        self.key: Hashable = None
+        self._given = Handle()
+        self._keyed: set[Standpoint] = set()
+        self._origins = usage.origins
+        self._settings = len(settings.names)
+        self._remembered: set[str] = set()
+        # What the load has used.
+        self._visits: dict[Session, Visit] = {}
+        self._used: dict[Origin, bool] = {}
+        notice_engines()
+
+    # Before a hit
+
+    async def complete(self, key: Hashable, tables: Sequence[TableState]) -> Hashable:
+        self._tables, self._bare_key, given = tables, key, None
+        if self._connection is not None:
+            given = self._usage.describe(self._connection)
+            if given.late and given.prepare and not given.unsent:
+                await given.prepare()
+                given = self._usage.describe(self._connection)
+            self._given, self._origins = given, self._origins or {}
+            self._remembered = set() if self._usage.raw else given.remembered()
+
+        handles, states = self._usage.handles(given, self._origins), {}
+        for handle in handles:
+            if handle.unsent:
+                raise RefusedError(refusals.WRITTEN)
+            if handle.late and not handle.prepare and not self._usage.varies:
+                if not all(origin.prepare() for origin in handle.origins):
+                    raise RefusedError(_SET_LATE)
+                handle.sessions = [session for origin in handle.origins for session in origin.sessions()]
+            for session in handle.sessions:
+                if may_ask := self._may_ask(session):
+                    session.notice_other_traffic()
+                visit = Visit(session, self._usage.feed)
+                states[session] = await visit.look(tables, new_snapshot=visit.was_idle, may_ask=may_ask)
+                if handle is given:
+                    self._visits[session] = visit
+        self._keyed = {Standpoint.of(session.origin, state) for session, state in states.items()}
+        self.key = self._usage.key(key, given, handles, states)
+        return self.key
+
+    @property
+    def state(self) -> Hashable:
+        """What `complete` added to the key."""
+        return self.key[1:] if isinstance(self.key, tuple) and self.key is not self._bare_key else None
+
+    def _may_ask(self, session: Session) -> bool:
+        """One that the caller merely inherited may be busy with another thread's or task's statement."""
+        can_wait = session.wire.waiter is waiting.THREAD or self._waiter is not waiting.THREAD
+        return can_wait and (session in self._given.sessions or session.is_callers())
+
+    # During a load
+
+    async def notice(self, load: Load, session: Session, sql: str, translation: Translation) -> None:
+        if session.origin and session.origin not in self._given.origins:
+            self._used.setdefault(session.origin, False)
+        if load.spoiled:
+            self._usage.learn(self._used)
+            return
+        if load.naming == "learnt" and not session.followed:
+            raise RefusedError(_NOT_FOLLOWED)
+        visit = self._visits.get(session)
+        if visit is None or visit.checkout != session.checkout:
+            visit = self._visits[session] = Visit(session, self._usage.feed)
+        if visit.is_due and (visit.was_idle or not _SETS_UP.match(sql)):
+            await visit.look(self._tables, new_snapshot=visit.was_idle or bool(visit.states))
+            await visit.note_position()
+            visit.is_due = False
+        if visit.states and (self._usage.keyed or self._connection is not None):
+            load.note_inputs([Standpoint.of(session.origin, visit.states[0], translation)])
+        if session.written:
+            raise RefusedError(refusals.WRITTEN)
+        if settings.changed_by(sql):
+            if not self._usage.varies:
+                raise RefusedError(_OTHER_STATE)
+            visit.is_due, visit.was_idle = True, False
+
+    # After a load
+
+    async def approve(self, load: Load) -> Hashable:
+        self._tables = [] if load.naming == "learnt" else list(load.tables)
+        try:
+            await self._look_again(load)
+        finally:
+            read = [each for each in list(load.inputs) if isinstance(each, Standpoint)]
+            for origin in {each.origin for each in read} - {*self._given.origins}:
+                if origin:  # if no statement showed it, an inner function used it, perhaps as the caller's
+                    self._used.setdefault(origin, True)
+            self._usage.learn(self._used)
+        if load.naming == "learnt" and self._remembered:
+            raise RefusedError(_HOLDS_OBJECTS)
+        if self._visits and self._tables:
+            await self._judge_tables(load, read)
+        elif not read and load.naming == "named":  # it has read them over a connection that we cannot see
+            oids = ",".join(str(oid) for table in self._tables for oid in table.verdict.oids)
+            await self._rule_out(_WRITERS.format(oids=oids), _WRITER_OPEN)
+        if not self._usage.keyed:
+            return self.key
+        if len(settings.names) != self._settings or self._origins not in (None, self._usage.origins):
+            raise RefusedError(NOT_YET)
+        for standpoint in read:
+            self._judge_standpoint(standpoint)
+        # What used no session is the same for every caller, so a hit need not look at any.
+        return (
+            self.key if read or ambient or self._origins or self._connection is not None else self._bare_key
+        )
+
+    async def _look_again(self, load: Load) -> None:
+        """Any statement may have written, or changed the state, with no sign of it in its text."""
+        if self._connection is not None:
+            self._given = self._usage.describe(self._connection)
+            if self._given.unsent:
+                raise RefusedError(refusals.WRITTEN)
+        held = [session for session, visit in self._visits.items() if visit.checkout == session.checkout]
+        for session in dict.fromkeys([*held, *self._given.sessions]):
+            if session.origin in self._used:
+                self._used[session.origin] = True
+            if session.written or self._may_ask(session):
+                await self._look_last(load, session)
+        if self._given.borrow:
+            with asking():
+                async with self._given.borrow() as session:
+                    await self._look_last(load, session)
+
+    async def _look_last(self, load: Load, session: Session) -> None:
+        visit = self._visits.setdefault(session, Visit(session, self._usage.feed))
+        last = await visit.look(self._tables, new_snapshot=True)
+        await visit.note_position()
+        first = visit.states[0]
+        if session.origin and len(visit.states) == 1:  # no statement showed, so this is all that we have
+            session.origin.handed_out(last)
+        if visit.is_due:
+            load.note_inputs([Standpoint.of(session.origin, first, self._given.translation)])
+        if Standpoint.of(None, first) != Standpoint.of(None, last):
+            if not self._usage.varies:
+                raise RefusedError(_OTHER_STATE if len(settings.names) == self._settings else NOT_YET)
+        elif first.isolation == last.isolation and not (visit.was_tainted or session.followed):
+            session.tainted = False  # the load set nothing, so the state will outlast its transaction
+
+    async def _judge_tables(self, load: Load, read: Sequence[Standpoint]) -> None:
+        ours = self._usage.feed.freshness.server
+        visits = [visit for visit in self._visits.values() if visit.states]
+        here = [visit for visit in visits if ours and visit.states[0].server.database == ours.database]
+        # It may read other databases besides, for which its TTL has to answer.
+        if not here or any(visit.session in self._given.sessions for visit in visits if visit not in here):
+            raise RefusedError(refusals.OTHER_SERVER)
+        for visit in here:
+            visit.judge(load, self._tables)
+        for standpoint in read:
+            judge_translation(standpoint.translation, self._tables)
+
+        # An ORM does not refresh the objects that it holds, and those of a view may come from any table.
+        if self._remembered & {
+            r.partition(".")[2] for table in self._tables for r in table.verdict.relations
+        }:
+            raise RefusedError(_HOLDS_OBJECTS)
+        if unsure := self._remembered - self._usage.not_views:
+            await self._rule_out(_VIEWS.format(names=", ".join(map(literal, unsure))), _HOLDS_OBJECTS)
+            self._usage.not_views |= unsure
+
+        tables = ours, *[table.fingerprint for table in self._tables]
+        if load.naming == "named" and tables != self._usage.searched:
+            found = await waiting.ask(self._usage.feed, settings.catalog_query(self._tables), self._waiter)
+            if found is None:
+                raise RefusedError(NOT_YET)
+            settings.note_catalog(found)
+            self._usage.searched = tables
+
+    async def _rule_out(self, question: str, refusal: Refusal) -> None:
+        if await waiting.ask(self._usage.feed, question, self._waiter) != "false":
+            raise RefusedError(refusal)
+
+    def _judge_standpoint(self, read: Standpoint) -> None:
+        """The key must stand for the state that a statement ran in, also if an inner function ran it."""
+        origin, given = read.origin, self._given
+        was_read = origin in given.origins and given.prepare is not None  # after any hooks
+        if origin is None or (self._usage.varies and not was_read):
+            return
+        if origin not in given.origins and (refusal := origin.refusal()):
+            raise RefusedError(refusal)
+        if not (read.translation <= given.translation or self._usage.varies):
+            raise RefusedError(_OTHER_STATE)
+        if read._replace(translation=NO_TRANSLATION) in self._keyed:
+            return
+        if origin.sets_state_late() and not was_read and not origin.prepare():
+            raise RefusedError(_SET_LATE)
+        if origin.sets_state_late() or not read.is_initial():
+            raise RefusedError(NOT_YET)
+
+
+def notice_engines() -> None:
+    """Has SQLAlchemy report its statements to `notice_statement`, if the application uses it."""
+    if "sqlalchemy" in sys.modules:
+        import_module(LIBRARIES["sqlalchemy"]).notice_all_engines()
+
+
+async def notice_statement(
+    load: Load, session: Session, sql: str, translation: Translation = NO_TRANSLATION
+) -> None:
+    """Call this just before a statement that is part of a load is sent, or answered from memory."""
+    if guard := next((each.guard for each in load.lineage() if isinstance(each.guard, Guard)), None):
+        settings.note_statement(sql)
+        try:
+            await guard.notice(load, session, sql, translation)
+        except RefusedError as error:
+            load.refuse(error.refusal)

@@ -1,0 +1,101 @@
+"""What a connection, a pool or an ORM's session stands for at the moment, whichever library it is from."""
+
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from db_triggers.errors import InputError
+from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.wire import Wire
+from pgfresh.core.refusals import Refusal
+
+# For each top-level package, the module that speaks it. Its HANDLES has a function for each class name,
+# which makes a `Handle` of such an object. A driver's module also has `make_wire`.
+LIBRARIES = {
+    "asyncpg": "pgfresh.connections.asyncpg",
+    "psycopg": "pgfresh.connections.psycopg",
+    "psycopg_pool": "pgfresh.connections.psycopg",
+    "psycopg2": "pgfresh.connections.psycopg2",
+    "sqlalchemy": "pgfresh.connections.sqlalchemy",
+}
+
+# SQLAlchemy's `schema_translate_map`, as pairs.
+Translation = frozenset[tuple[str | None, str | None]]
+NO_TRANSLATION: Translation = frozenset()
+
+# Drivers' connections have no room for attributes of ours.
+_sessions = WeakKeyDictionary[object, Session]()
+
+
+@dataclass(slots=True)
+class Handle:
+    sessions: Sequence[Session] = ()
+    """The connections that it holds."""
+    origins: Sequence[Origin] = ()
+    """Where it gets them."""
+    translation: Translation = NO_TRANSLATION
+    variant: Hashable = None
+    """Whatever else decides what a query over it returns."""
+    unsent: bool = False
+    """Whether it holds changes that the database has not seen."""
+    needs_vary: Refusal | None = None
+    late: bool = False
+    """Whether hooks may yet set the state, so that it cannot be read before `prepare` has run them."""
+    prepare: Callable[[], Awaitable[object]] | None = None
+    borrow: Callable[[], AbstractAsyncContextManager[Session]] | None = None
+    """For a pool, whose statements do not show: gives one of its connections, to judge them all by."""
+    remembered: Callable[[], set[str]] = set
+    """Gives the names of the tables whose rows it may return from memory, as they were."""
+
+
+class PoolOrigin(Origin):
+    def __init__(self, *, has_hook: bool) -> None:
+        super().__init__()
+        self._has_hook = has_hook
+
+    def sets_state_late(self, held: Sequence[Session] = ()) -> bool:
+        return self._has_hook or self.varies
+
+
+@cache
+def _describer(kind: type) -> Callable[[Any], Handle] | None:
+    for base in kind.__mro__:
+        if module := LIBRARIES.get(base.__module__.partition(".")[0]):
+            handles: Mapping[str, Callable[[Any], Handle]] = import_module(module).HANDLES
+            if base.__name__ in handles:
+                return handles[base.__name__]
+    return None
+
+
+def describe(handle: object) -> Handle:
+    if describer := _describer(handle.__class__):  # type: ignore[arg-type]
+        return describer(handle)
+    raise InputError(
+        f"connection= got a {type(handle).__name__}, not a connection, pool or session of asyncpg, psycopg "
+        "or SQLAlchemy. For another library, use ignore=, with a bypass= that is true inside a transaction."
+    )
+
+
+def first_handle(*arguments: object) -> object:
+    """The first that is a connection, a pool or a session, or else `None`."""
+    return next((each for each in arguments if _describer(type(each))), None)  # type: ignore[arg-type]
+
+
+def wire_for(connection: Any, adapter: Any = None) -> Wire | None:
+    """`adapter` is what SQLAlchemy wraps an async driver's connection in."""
+    for base in type(connection).__mro__:
+        if (library := base.__module__.partition(".")[0]) in ("psycopg", "psycopg2", "asyncpg"):
+            wire: Wire = import_module(LIBRARIES[library]).make_wire(connection, adapter)
+            return wire
+    return None
+
+
+def session_of(connection: Any, make_wire: Callable[[Any], Wire]) -> Session:
+    """For a connection that the application uses directly."""
+    if (session := _sessions.get(connection)) is None:
+        session = _sessions[connection] = Session(make_wire(connection))
+    return session

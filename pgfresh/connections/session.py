@@ -1,0 +1,354 @@
+"""What is known of one application connection, and of the engine, pool or alias that it came from."""
+
+import asyncio
+import enum
+import re
+import sys
+import threading
+import types
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+from weakref import ref
+
+from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import Server, Witness, tick
+from db_triggers.freshness.waiting import Feed
+from db_triggers.names import TableName
+from pgfresh.connections import settings
+from pgfresh.connections.state import State, read_state
+from pgfresh.connections.wire import Status, Wire
+from pgfresh.core import hit, refusals
+from pgfresh.core.refusals import Refusal
+from pgfresh.interruptions import suppress_own
+
+T = TypeVar("T")
+
+MAX_TABLE_NAMES = 256
+WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
+_READ_COMMITTED = ("read committed", "read uncommitted")
+
+
+class Effect(enum.Enum):
+    """What a statement may have done to its session."""
+
+    NOTHING = enum.auto()  # a savepoint, whose reply tells the application nothing
+    READ = enum.auto()
+    UNKNOWN = enum.auto()
+    WRITE = enum.auto()
+    COMMIT = enum.auto()  # perhaps with a new transaction behind it, so that the status shows no end
+
+
+class Origin:
+    """An engine, a pool or a Django alias. It speaks for the connections that it has yet to hand out."""
+
+    def __init__(self) -> None:
+        self.initial: State | None = None
+        """The state in which it hands them out."""
+        self.varies = False
+        """Set once they were seen to differ, as when one user's SET stays behind for the next."""
+        self.server: Server | None = None
+        """The primary that one of them last reached."""
+        self.feed: Feed | None = None
+        """Set while a query cache is told of every statement on them."""
+        self.witnesses: Sequence[Witness] = ()
+
+    def epoch(self) -> Hashable:
+        """Another value whenever the catalog, the configuration or the server is known to have changed."""
+        if self.feed is None:
+            return None
+        return self.feed.freshness.server, *[witness.value for witness in self.witnesses]
+
+    def handed_out(self, state: State) -> None:
+        initial = self.initial
+        if state.has_temporary:
+            return
+        if initial is None or (
+            (initial.meaning, initial.looks) == (state.meaning, state.looks)
+            and all((state.settings.get(n) or "") == (value or "") for n, value in initial.settings.items())
+        ):
+            self.initial = state
+        else:
+            self.varies = True
+
+    def sessions(self) -> list["Session"]:
+        """Those that this thread or task has used, and not yet given back."""
+        return [session for session in in_use() if session.origin is self]
+
+    def sets_state_late(self, held: Sequence["Session"] = ()) -> bool:
+        """Whether a hook may give a connection its state only as it is checked out, or as it begins.
+
+        `held` are those that the caller already has, for which the hooks may have run.
+        """
+        return self.varies
+
+    def prepare(self) -> bool:
+        """Has those hooks run now for this caller, if that can be done with no connection in hand."""
+        return False
+
+    def refusal(self) -> Refusal | None:
+        """Why no function that uses it is cached without `vary=`."""
+        return None
+
+
+class Session:
+    """Like its connection, it serves one caller at a time.
+
+    If a query cache follows its origin, it is told what each statement did. Otherwise it only sees that
+    something was sent, and then forgets the state.
+    """
+
+    def __init__(self, wire: Wire, origin: Origin | None = None) -> None:
+        self.wire = wire
+        self.origin = origin
+        self.checkout = 0
+        """Grows each time that the connection is given back."""
+        self.untouched = False
+        """Whether it is still in the state in which its origin handed it out."""
+        self.user: object = None
+        self.began = 0
+        """When the application's transaction began. The server may have none open, as hits send nothing."""
+        self.written = False
+        self.rested = 0
+        """How many reads in a row were of statements that seldom hit."""
+        self._identified = False
+        self._state: State | None = None
+        self._tables: tuple[TableName, ...] = ()
+        self._bar: tuple[Refusal, float | None] | None = None
+        # Whether the transaction ran anything that is not known to be harmless.
+        self.tainted = self._may_have_written = wire.status() is not Status.IDLE
+        self._traffic = wire.traffic(), wire.status()
+        self._number = tick()
+        self._common_conversions = 0
+
+    @property
+    def followed(self) -> bool:
+        return self.origin is not None and self.origin.feed is not None
+
+    def variant(self) -> Hashable:
+        """A connection that converts values in a way of its own shares no results."""
+        conversions = self.wire.conversions()
+        return None if conversions == self._common_conversions else (self._number, conversions)
+
+    def is_idle(self) -> bool:
+        return self.wire.KNOWN and self.wire.status() is Status.IDLE
+
+    def is_callers(self) -> bool:
+        """Whether this thread or task is the one that last ran a statement on it."""
+        return self.user == self._caller()
+
+    def _caller(self) -> object:
+        if self.wire.waiter is waiting.THREAD:
+            return threading.get_ident()
+        try:
+            return id(asyncio.current_task())
+        except RuntimeError:  # a thread that works for the task
+            return None
+
+    # What hooks report
+
+    def was_set_up(self) -> None:
+        """The loaders that it has by now are those that every connection of its origin gets."""
+        self._common_conversions = self.wire.conversions()
+
+    def taken(self) -> None:
+        """Its origin has just handed it out."""
+        self.notice_other_traffic()
+        self.untouched = True
+
+    def before_statement(self) -> None:
+        self.notice_other_traffic()
+        if not self.began or (self.wire.autocommit() and self._traffic[1] is Status.IDLE):
+            self.began = tick()
+        self.user = self._caller()
+        if (ref(self), self.checkout) not in _in_use.get():
+            _in_use.set(tuple((ref(each), each.checkout) for each in [*in_use(), self]))
+
+    def run(self, statement: Callable[[], T], effect: Effect) -> T:
+        try:
+            result = statement()
+        except BaseException:
+            self.ran(Effect.UNKNOWN)
+            raise
+        self.ran(effect)
+        return result
+
+    def ran(self, effect: Effect) -> None:
+        self.overlook_traffic()
+        if effect is Effect.NOTHING:
+            return
+        if self.followed:
+            hit.current().saw(tick())
+        if effect is Effect.COMMIT:
+            hit.committed()
+        if effect is not Effect.READ:
+            self._state, self.untouched = None, False
+            self.tainted = self._may_have_written = True
+            self.written = self.followed and (self.written or effect is Effect.WRITE)
+        if self.wire.status() is Status.IDLE:
+            self._left_transaction()
+
+    def ping(self, ping: Callable[[], T]) -> T:
+        self.notice_other_traffic()
+        return self.run(ping, Effect.NOTHING)
+
+    def end_transaction(self, end: Callable[[], T], *, commits: bool) -> T:
+        self.notice_other_traffic()
+        try:
+            return end()
+        finally:
+            self.after_transaction(committed=commits)
+
+    def after_transaction(self, *, committed: bool) -> None:
+        self.overlook_traffic()
+        self.began = 0
+        if self.wire.status() is Status.OPEN:  # in autocommit mode, a driver may not end what BEGIN began
+            return
+        self._may_have_written &= committed
+        self._left_transaction()
+
+    def released(self) -> None:
+        """The connection went back to its pool, or was closed."""
+        self.notice_other_traffic()
+        self.checkout += 1
+        self.began = 0
+
+    def forget(self) -> None:
+        self._state = None
+
+    def has_other_traffic(self) -> bool:
+        return self.wire.traffic() != self._traffic[0]
+
+    def notice_other_traffic(self) -> None:
+        """Whatever was sent through the driver itself, such as a COPY, may have done anything."""
+        count, status = traffic = self.wire.traffic(), self.wire.status()
+        if traffic == self._traffic:
+            return
+        if count == self._traffic[0] and status is Status.IDLE and not self.followed:
+            self.after_transaction(committed=True)
+        else:
+            self.ran(Effect.UNKNOWN)
+
+    def overlook_traffic(self) -> None:
+        """Vouches for what was sent since the last `notice_other_traffic`, such as a ping."""
+        self._traffic = self.wire.traffic(), self.wire.status()
+
+    def _left_transaction(self) -> None:
+        if self._may_have_written and self.followed:
+            hit.committed()
+        # SET LOCAL ends with the transaction, and a rollback undoes SET too.
+        if self.tainted or (
+            self._state and self._state.pooled and self._state.in_transaction and self.followed
+        ):
+            self._state = None
+        self.tainted = self._may_have_written = self.written = False
+        if self._bar and self._bar[1] is None:
+            self._bar = None
+
+    # What caches ask
+
+    def known_state(self, tables: Iterable[TableName] = ()) -> State | None:
+        """With the oids of `tables`, and all the settings that are known to matter."""
+        state = self._state
+        if state is None or state.epoch != (self.origin and self.origin.epoch()):
+            return None
+        if (self.wire.traffic(), self.wire.status()) != self._traffic:
+            return None
+        if len(state.settings) != len(settings.names) or (tables and not state.oids.keys() >= set(tables)):
+            return None
+        if state.pooled and self.followed:
+            # Outside a transaction any of the pooler's sessions may answer, so one that did lately will do.
+            unit = hit.current().open_unit()
+            lately = unit.began if unit else self.began or sys.maxsize
+            if state.in_transaction != (self.wire.status() is Status.OPEN):
+                return None
+            if not state.in_transaction and state.read_at <= lately:
+                return None
+        return state
+
+    async def read_state(self, tables: Iterable[TableName] = ()) -> State:
+        self._state = None
+        # Earlier names are asked for again, so that functions which take turns do not undo each other's work.
+        self._tables = tuple(dict.fromkeys([*self._tables[-MAX_TABLE_NAMES:], *tables]))
+        self._state = await self.ask_state()
+        return self._state
+
+    async def identify_server(self) -> None:
+        """Call this before a write, which after a failover may go to a server that nobody listens to."""
+        if not self._identified and self.wire.KNOWN and self.wire.status() is not Status.UNUSABLE:
+            with suppress_own():  # the write will report what is wrong
+                await self.read_state()
+
+    async def ask_state(self) -> State:
+        """As `read_state`, but the answer is not remembered."""
+        origin = self.origin
+        state = await read_state(self.wire, self._tables, origin and origin.epoch())
+        self.overlook_traffic()
+        self.written = self._may_have_written = self.written or state.written
+        self._identified = True
+        if origin and not state.standby:
+            origin.server = state.server
+            if origin.feed:
+                report_server(state, origin.feed)
+        return state
+
+    def refusal(self, state: State, *, new_snapshot: bool = False) -> Refusal | None:
+        """Why the session may not see what every other one does, which is all that was committed.
+
+        `new_snapshot` says that its transaction began after the load did, so that a fixed one does no harm.
+        """
+        if self.written:
+            return refusals.WRITTEN
+        if state.balanced:
+            return refusals.LOAD_BALANCED
+        # Only a statement can give a transaction another level than the driver's, and that taints it.
+        level = state.isolation if self.tainted else self.wire.isolation() or state.default_isolation
+        return None if new_snapshot or level in _READ_COMMITTED else refusals.FIXED_SNAPSHOT
+
+    def bar(self, refusal: Refusal, *, until: float | None) -> None:
+        """Remembers why the session cannot be served, until a time or else to the end of its transaction."""
+        self._bar = refusal, until
+
+    def barred(self, now: float) -> Refusal | None:
+        if self._bar and (self._bar[1] is None or now < self._bar[1]):
+            return self._bar[0]
+        return None if self.wire.isolation() in (None, *_READ_COMMITTED) else refusals.FIXED_SNAPSHOT
+
+
+_in_use: ContextVar[tuple[tuple[ref[Session], int], ...]] = ContextVar("pgfresh_in_use", default=())
+
+
+def in_use() -> list[Session]:
+    """The sessions that this thread or task has used, and not yet given back."""
+    found = [(reference(), checkout) for reference, checkout in _in_use.get()]
+    return [session for session, checkout in found if session and session.checkout == checkout]
+
+
+def report_server(state: State, feed: Feed) -> None:
+    """A primary that is not the listener's may mean a failover that the listener has not noticed."""
+    if not state.standby and feed.freshness.reconnects_for(state.server):
+        feed.request_round()
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine from synchronous code. It can suspend only in a greenlet of SQLAlchemy's."""
+    try:
+        suspended = coroutine.send(None)
+        from sqlalchemy.util import await_only
+
+        while True:
+            try:
+                await_only(_pass_up(suspended))
+            except BaseException as error:
+                suspended = coroutine.throw(error)
+            else:
+                suspended = coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+
+
+@types.coroutine
+def _pass_up(future: object) -> Generator[object, None, None]:
+    """Gives the task what the coroutine is waiting for."""
+    yield future

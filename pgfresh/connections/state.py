@@ -1,0 +1,135 @@
+"""A session's state: all that makes a statement give other rows there than elsewhere. One query reads it."""
+
+import json
+import os
+import socket
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from db_triggers.freshness.generations import SERVER_COLUMNS, Server, tick
+from db_triggers.names import TableName, literal
+from pgfresh.connections import settings
+from pgfresh.connections.wire import Status, Wire, sqlstate
+
+# These decide what a statement's text means, so each combination is examined by itself.
+_MEANING = (
+    "standard_conforming_strings search_path row_security transform_null_equals array_nulls backslash_quote"
+).split()
+# These decide only what its values and results look like.
+_LOOKS = """
+    TimeZone DateStyle IntervalStyle extra_float_digits bytea_output client_encoding lc_monetary
+    default_text_search_config lc_numeric lc_time xmloption xmlbinary timezone_abbreviations
+    quote_all_identifiers gin_fuzzy_search_limit
+""".split()
+_TEMPORARY_NAMES = """
+    SELECT relname::text FROM pg_catalog.pg_class
+    WHERE relnamespace OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema()
+    UNION SELECT typname::text FROM pg_catalog.pg_type
+    WHERE typnamespace OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema() ORDER BY 1
+"""
+_UNKNOWN_SETTING = "42704"
+
+# For each address that was asked, whether Pgpool-II answers there.
+_balancers: dict[object, bool] = {}
+
+
+class State(NamedTuple):
+    meaning: str
+    """The database, the role, the search_path and the like."""
+    looks: str
+    settings: Mapping[str, str | None]
+    """Custom ones, and others that some statement reads by name."""
+    oids: Mapping[TableName, int | None]
+    """What some table names with no schema stand for."""
+    has_temporary: bool
+    standard_strings: bool
+    isolation: str
+    default_isolation: str
+    written: bool
+    server: Server
+    standby: bool
+    pooled: bool
+    """Behind a pooler, the next transaction may run in another session."""
+    balanced: bool
+    """Whether other statements may go to another server than this answer came from."""
+    has_timeout: bool
+    """Whether it limits how long a statement may run or wait for a lock."""
+    in_transaction: bool
+    read_at: int
+    epoch: Hashable
+
+    def resembles(self, other: "State") -> bool:
+        same = self.meaning == other.meaning and self.looks == other.looks and self.server == other.server
+        return same and all(other.settings.get(name, ...) == value for name, value in self.settings.items())
+
+
+@lru_cache(maxsize=64)
+def _query(custom: tuple[str, ...], tables: tuple[TableName, ...]) -> str:
+    def values(names: Sequence[str]) -> str:
+        calls = ", ".join(f"pg_catalog.current_setting({literal(name)}, true)" for name in names)
+        return f"ARRAY[{calls}]::pg_catalog.text[]"
+
+    oids = ", ".join(f"pg_catalog.to_regclass({literal(table.sql)})" for table in tables)
+    return f"""SELECT pg_catalog.json_build_array(
+        {values(_MEANING)}, CURRENT_USER, SESSION_USER, pg_catalog.current_schemas(false),
+        {values(_LOOKS)}, {values(custom)}, ARRAY[{oids}]::pg_catalog.int8[],
+        {values(["transaction_isolation", "default_transaction_isolation"])},
+        {values(["statement_timeout", "lock_timeout"])},
+        pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,
+        pg_catalog.pg_my_temp_schema()::pg_catalog.int8,
+        EXISTS (SELECT FROM pg_catalog.pg_stat_get_wal_senders()), pg_catalog.inet_client_port(),
+        pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS})::pg_catalog.text"""
+
+
+async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable) -> State:
+    read_at, in_transaction, custom = tick(), wire.status() is Status.OPEN, tuple(sorted(settings.names))
+    [(answer,)] = await wire.rows(_query(custom, tables))
+    *configured, written, temporary, replicated, port, pid, standby, database, instance = json.loads(
+        answer or ""
+    )
+    meaning, *names, looks, values, oids, isolation, timeouts = configured
+    # A temporary table hides a real one of the same name.
+    hidden = await wire.rows(_TEMPORARY_NAMES) if temporary else []
+    return State(
+        meaning=sys.intern(json.dumps([database, meaning, names, hidden])),
+        looks=sys.intern(json.dumps(looks)),
+        settings=dict(zip(custom, values, strict=True)),
+        oids=dict(zip(tables, oids, strict=True)),
+        has_temporary=bool(hidden),
+        standard_strings=meaning[0] == "on",
+        isolation=isolation[0],
+        default_isolation=isolation[1],
+        written=written,
+        server=Server(database, instance),
+        standby=standby,
+        pooled=wire.KNOWN and pid != wire.backend_pid(),
+        balanced=replicated and wire.KNOWN and await _is_pgpool(wire, port),
+        has_timeout=timeouts != ["0", "0"],
+        in_transaction=in_transaction,
+        read_at=read_at,
+        epoch=epoch,
+    )
+
+
+async def _is_pgpool(wire: Wire, port_at_server: int | None) -> bool:
+    """Pgpool-II sends our query to the primary, and may send the application's reads to a standby.
+
+    Only a SHOW of its own gives it away, and PostgreSQL logs that as an error. So it is asked once for each
+    address, and only where the server has standbys and something stands between it and us.
+    """
+    with socket.socket(fileno=os.dup(wire.fileno())) as duplicate:
+        local, address = duplicate.getsockname(), duplicate.getpeername()
+    if isinstance(local, tuple) and local[1] == port_at_server:
+        return False
+    if address not in _balancers:
+        try:
+            async with wire.scratch():
+                await wire.run("SHOW pool_version")
+            _balancers[address] = True
+        except Exception as error:
+            if sqlstate(error) != _UNKNOWN_SETTING:
+                raise
+            _balancers[address] = False
+    return _balancers[address]

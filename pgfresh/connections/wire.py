@@ -1,0 +1,151 @@
+"""What every driver must offer, to speak over an application's connection beneath its ORM.
+
+Whatever waits for the server is a coroutine. On a synchronous driver it never suspends.
+"""
+
+import enum
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from decimal import Decimal
+from typing import Any, ClassVar, NoReturn
+
+from db_triggers.freshness.rounds import Waiter
+from pgfresh.interruptions import suppress_own
+
+INT8, INT4, NUMERIC = 20, 23, 1700
+
+Row = tuple[str | None, ...]
+# A notice's message and detail.
+Notice = tuple[str, str]
+
+
+class Status(enum.Enum):
+    IDLE = enum.auto()
+    """The server has no transaction open, though the ORM may think of one as begun."""
+    OPEN = enum.auto()
+    UNUSABLE = enum.auto()
+    """Closed, busy, or in a transaction that has failed."""
+
+
+class Binding(enum.IntEnum):  # which hashes faster than an Enum, and every hit looks one up
+    """How a statement's values reach the server."""
+
+    NUMBERED = enum.auto()  # $1
+    SERVER = enum.auto()  # %s, sent as parameters
+    CLIENT = enum.auto()  # %s, written into the text as literals
+
+
+class UnknownAdapterError(Exception):
+    """The application adapts a value in a way of its own, which may put anything into the statement."""
+
+
+class Wire:
+    """Nothing here runs the application's statements, and none of it shows in the ORM's logs or events."""
+
+    EMPTY_PARAMETERS_ARE_NONE: ClassVar[bool] = False
+    KNOWN: ClassVar[bool] = True
+    """If not, its status and its traffic are guesses at the worst, and it can do nothing but give rows."""
+    OWES_TRANSACTIONS: ClassVar[bool] = False
+    waiter: Waiter
+
+    def status(self) -> Status:
+        raise NotImplementedError
+
+    def autocommit(self) -> bool:
+        raise NotImplementedError
+
+    def isolation(self) -> str | None:
+        """The level that the driver asks for when it begins, as SQL spells it in lower case."""
+        raise NotImplementedError
+
+    def backend_pid(self) -> int:
+        """As announced at login, which a pooler makes up."""
+        raise NotImplementedError
+
+    def fileno(self) -> int:
+        raise NotImplementedError
+
+    def traffic(self) -> int:
+        """Grows when anyone sends anything but a commit or a rollback, even behind the ORM's back."""
+        raise NotImplementedError
+
+    def conversions(self) -> int:
+        """How often the connection has been given a loader or codec of its own. Grows from 0."""
+        raise NotImplementedError
+
+    def binding(self, cursor: Any) -> Binding:
+        raise NotImplementedError
+
+    def types(self, cursor: Any, values: Sequence[object]) -> list[int]:
+        """The oid that the server will take each value to have, or 0 where it infers one."""
+        raise NotImplementedError
+
+    async def rows(self, sql: str) -> list[Row]:
+        """Runs a query whose columns are text or integers. An idle connection stays idle."""
+        raise NotImplementedError
+
+    async def run(self, sql: str) -> None:
+        """Runs commands, which may be several."""
+        raise NotImplementedError
+
+    async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
+        """Has the server parse a statement without running it, and gives the notices that this brought."""
+        raise NotImplementedError
+
+    def plain_rows(self, rows: list[Any]) -> list[Any]:
+        """The application's rows, in the form that is cheapest to keep."""
+        return rows
+
+    def owe_transaction(self, owed: bool) -> None:
+        """Says whether a hit took the place of a statement that would have opened a transaction.
+
+        Only for a driver that `OWES_TRANSACTIONS`: it would not open one when it is next used directly.
+        """
+        raise NotImplementedError
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Raises an error of `rows` as the application's own cursor would have."""
+        raise error
+
+    async def begin(self) -> None:
+        await self.run("BEGIN")
+
+    async def rollback(self) -> None:
+        await self.run("ROLLBACK")
+
+    @asynccontextmanager
+    async def scratch(self) -> AsyncIterator[None]:
+        """Undoes all that happens inside: its settings, its locks and any error."""
+        idle = self.status() is Status.IDLE
+
+        async def undo() -> None:
+            await (self.rollback() if idle else self.run("ROLLBACK TO SAVEPOINT pgfresh; RELEASE pgfresh"))
+
+        if not idle:
+            await self.run("SAVEPOINT pgfresh")
+        try:
+            if idle:
+                await self.begin()  # in here, as an interruption may come with its reply
+            yield
+        except BaseException:
+            with suppress_own():  # an interruption can leave the connection busy, and must not be hidden
+                await undo()
+            raise
+        await undo()
+
+
+def as_text(row: Iterable[object]) -> Row:
+    return tuple(None if value is None else str(value) for value in row)
+
+
+def sqlstate(error: Exception) -> str | None:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
+def number_type(value: object) -> int | None:
+    """The type that PostgreSQL gives a number which a driver writes into a statement, else `None`."""
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        return None
+    if isinstance(value, float) or (isinstance(value, Decimal) and value.as_tuple().exponent != 0):
+        return NUMERIC
+    return INT4 if -(2**31) <= value < 2**31 else INT8 if -(2**63) <= value < 2**63 else NUMERIC

@@ -1,0 +1,62 @@
+"""Why something runs uncached, and the warning that tells the application's developers."""
+
+import logging
+from dataclasses import dataclass
+
+logger = logging.getLogger("pgfresh")
+
+_warned: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    """A clause such as "it reads the clock". It holds no value from a statement."""
+    remedy: str | None = None
+    label: str = "statement"
+    """The reason as the metrics name it."""
+    passing: bool = False
+    """It goes away by itself, or is reported elsewhere, so it is not worth a warning."""
+
+    def warn(self, name: str) -> None:
+        if not self.passing:
+            warn_once(f"Not caching {name}: {self.reason}. {self.remedy or ''}".rstrip())
+
+
+class RefusedError(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.reason)
+        self.refusal = refusal
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        logger.warning("%s", message)
+
+
+REQUESTED = Refusal("it ran inside pgfresh.uncached()", label="requested", passing=True)
+LISTENER_DOWN = Refusal(
+    "the listener may not have heard every change", "listener.status() says why.", "listener", passing=True
+)
+UNHEARD = Refusal("it reads a table whose changes may go unheard", label="triggers", passing=True)
+WRITTEN = Refusal(
+    "its transaction has written", "Read before writing, or after the commit.", "transaction", passing=True
+)
+FIXED_SNAPSHOT = Refusal(
+    "its transaction is REPEATABLE READ or SERIALIZABLE", label="transaction", passing=True
+)
+UNUSABLE = Refusal(
+    "its connection is closed, busy or in a failed transaction", label="transaction", passing=True
+)
+STANDBY = Refusal("it runs on a standby", label="transaction")
+OTHER_SERVER = Refusal(
+    "it runs on another server or database than the listener's",
+    "Give the listener the URL of this database's primary.",
+    "transaction",
+)
+LOAD_BALANCED = Refusal(
+    "it runs through Pgpool-II, which may send any read to a standby that lags",
+    "Connect to the primary itself, or through a pooler that does not balance reads.",
+    "transaction",
+)
