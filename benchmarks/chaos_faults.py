@@ -28,7 +28,7 @@ DISABLE = [f"ALTER TABLE {table} DISABLE TRIGGER USER" for table in TABLES]
 # With no bell, what follows a write happens before most listeners have read it.
 QUIETLY = "SET LOCAL pgfresh.bell = off"
 # The second of these deletes all that was committed before the first.
-PRUNE = ["SELECT pgfresh_log.prune_v1(1)"] * 2
+PRUNE = ["SELECT pgfresh_log.prune_v2(1, 100000)"] * 2
 
 
 class Worker:

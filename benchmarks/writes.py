@@ -5,10 +5,11 @@ import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
@@ -20,7 +21,8 @@ from tests.support.urls import with_parts
 class Contender(NamedTuple):
     watch: Watch | None
     listeners: int = 0
-    target: float | None = None
+    targets: Mapping[int, float] = MappingProxyType({})
+    """For each number of writers."""
 
 
 ROWS = 10_000
@@ -32,9 +34,9 @@ CONTENDERS = {
     "NOTIFY": Contender(Watch("products")),
     "NOTIFY, 4 listeners": Contender(Watch("products"), 4),
     "NOTIFY, one scope": Contender(Watch("products", scope="shop_id")),
-    "log": Contender(LOG, target=0.75),
+    "log": Contender(LOG, targets={1: 0.8, 16: 0.75}),
     "log, 4 listeners": Contender(LOG, 4),
-    "log, two scopes": Contender(TWO_SCOPES, target=0.65),
+    "log, two scopes": Contender(TWO_SCOPES, targets={1: 0.8, 16: 0.7}),
     "log, two scopes, 4 listeners": Contender(TWO_SCOPES, 4),
 }
 DURABLE = "durable commits"
@@ -61,7 +63,7 @@ FILL = f"""
 """
 # A round is short, but stands for a lasting load, under which the bell has used up its first burst.
 SPEND_THE_BURST = """
-    SELECT setval(to_regclass('pgfresh_log.bell'), (extract(epoch FROM now()) * 1000)::bigint + 3000)
+    SELECT setval(to_regclass('pgfresh_log.bell_v2'), (extract(epoch FROM now()) * 1000)::bigint)
 """
 # A new connection compiles its plans in its first transactions, which a pool pays for once.
 WARM_UP = 7
@@ -95,7 +97,7 @@ def measure(
     samples = interleave(contenders, rounds)
     report.section(f"{writers} writer{'s' * (writers > 1)}, {disk}")
     for name, rates in samples.items():
-        ratio, target = median_ratio(rates, samples[BASELINE]), CONTENDERS[name].target
+        ratio, target = median_ratio(rates, samples[BASELINE]), CONTENDERS[name].targets.get(writers)
         value = f"{statistics.median(rates):>7,.0f} a second {ratio:>6.2f}x"
         if target and disk == DURABLE:
             report.target(name, value, f">= {target}x", met=ratio >= target)

@@ -11,9 +11,9 @@ from db_triggers.freshness.generations import SERVER_COLUMNS, Server
 from db_triggers.listener.link import DirectLink
 from db_triggers.listener.opening import open_link
 from db_triggers.names import TableName
-from db_triggers.watches import catalog, sql
+from db_triggers.watches import catalog, log_ddl
 from db_triggers.watches.installation import Connection, inspect
-from db_triggers.watches.watch import Watch
+from db_triggers.watches.watch import Watch, install_command
 
 PROBES = 5
 # The queue is all but empty while every listener keeps up.
@@ -85,29 +85,29 @@ async def _check_delivery(dsn: Dsn, reader: Server | None) -> list[Check]:
 
 def check_log(connection: Connection) -> Iterator[Check]:
     """Nothing, unless the database has a change log."""
-    for size, owner, readable, exposed, used, grants in connection.execute(sql.read("log/health").encode()):
+    for size, owner, readable, used, exposed in connection.execute(log_ddl.statement("health").encode()):
+        due = [statement for (statement,) in connection.execute(log_ddl.statement("due").encode())]
         detail = f"It takes {size / 1e6:.1f} MB."
         rows = 0
         if readable:
             [(rows,)] = connection.execute("SELECT count(*) FROM pgfresh_log.changes")
             detail = f"Rows: {rows:,}, in {size / 1e6:.1f} MB."
         if exposed:
-            remedy = "; ".join(exposed)
-            yield Check("log", "failed", f"Other roles can write to it. As {owner}, run: {remedy}")
-        elif grants:
-            remedy = f"As {owner}, run: {'; '.join(grants)}"
             yield Check(
-                "log", "warning", f"The owner of a watched table cannot add partitions to it. {remedy}"
+                "log", "failed", f"Other roles can write to it. As {owner}, run: {'; '.join(exposed)}"
             )
         elif not used:
             yield Check(
                 "log", "warning", "No watch uses it. To remove it, run: DROP SCHEMA pgfresh_log CASCADE"
             )
-        elif rows > LOG_ROWS_WARNING:
-            remedy = f"SERIALIZABLE writers cannot prune it, so run a listener as {owner}."
-            yield Check("log", "warning", f"{detail} {remedy}")
+        elif due:
+            remedy = f"As {owner}, run: {'; '.join(due)}"
+            yield Check("log", "warning", f"It has not kept up with your roles or your server. {remedy}")
         elif size > LOG_BYTES_WARNING:
             remedy = "End any old transaction in pg_stat_activity, then run: VACUUM FULL pgfresh_log.changes"
+            yield Check("log", "warning", f"{detail} {remedy}")
+        elif rows > LOG_ROWS_WARNING:
+            remedy = f"SERIALIZABLE writers cannot prune it, so run a listener as {owner}."
             yield Check("log", "warning", f"{detail} {remedy}")
         else:
             yield Check("log", "ok", detail)
@@ -132,6 +132,9 @@ def _check_watch(table: TableName, verdict: catalog.Verdict) -> Check:
     name, watch = f"watch {table}", verdict.watch
     if verdict.problem:
         return Check(name, "failed", verdict.problem)
+    if 0 < verdict.log_version < log_ddl.VERSION and watch:
+        remedy = install_command(watch)
+        return Check(name, "warning", f"Its triggers are of pgfresh 0.2, and slow bulk writes. Run: {remedy}")
     if verdict.row_security:
         return Check(name, "warning", "It has row-level security. Give cached functions over it a vary=.")
     return Check(name, "ok", repr(watch) if watch else "It is a view, which is followed without a watch.")

@@ -19,6 +19,7 @@ from sqlalchemy.exc import DBAPIError
 from db_triggers.connect import MIN_SERVER_VERSION, open_psycopg
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError
+from db_triggers.watches.installation import Installer
 from retrieval.repo import language
 from retrieval.repo.errors import translated
 from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
@@ -63,6 +64,8 @@ def upgrade(url: str, *, advise: Callable[[str], None], progress: language.Progr
             config.attributes["connection"] = connection
             config.attributes["advise"] = advise if target == known[0] else lambda _: None
             command.upgrade(config, target)
+    with translated(), open_psycopg(Dsn.parse(url)) as plain:
+        Installer.over_psycopg(plain).renew(advise)
     return Upgrade(found[0], known[0], index_again(url, progress))
 
 

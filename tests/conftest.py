@@ -55,7 +55,8 @@ def admin_url(postgres_version):
         with PostgresContainer(f"pgvector/pgvector:pg{postgres_version or 18}", driver=None) as container:
             yield container.get_connection_url()
     else:
-        options = {"max_connections": "200", "max_prepared_transactions": "10"}
+        # Where transactions can be prepared, writers ring the log's bell only if told to.
+        options = {"max_connections": "200", "max_prepared_transactions": "10", "pgfresh.bell": "on"}
         with throwaway_server(version=postgres_version, tcp=True, settings=options) as server:
             yield server.url
 

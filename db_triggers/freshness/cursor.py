@@ -29,7 +29,7 @@ class LogCursor:
             self._in_doubt.update(prepared)
 
     def advance(self, snapshot: str, changes: str | None) -> None:
-        """Applies what `read_v1` returned in `snapshot`, for a position that this cursor has had."""
+        """Applies what the log's reader returned in `snapshot`, for a position that this cursor has had."""
         if snapshot == self.snapshot and changes is None:
             return
         with self._lock:

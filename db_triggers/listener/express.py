@@ -137,11 +137,12 @@ class Express:
             await line.finish(waiter, self._timeout)
         since = [str(cursor.snapshot).encode()]
         if self._link.pooled:
-            pgconn.send_query_params(pooled.READ.encode(), since)
+            pgconn.send_query_params(pooled.read_sql(coverage).encode(), since)
         else:
             if line.coverage is not coverage:
                 line.coverage = line.calm = None
-                pgconn.send_prepare(b"", coverage.select(f"{log.SNAPSHOT}, {log.CHANGES}").encode())
+                columns = f"{log.SNAPSHOT}, {log.changes(coverage.log_version)}"
+                pgconn.send_prepare(b"", coverage.select(columns).encode())
                 await line.finish(waiter, self._timeout)
                 line.coverage = coverage
             pgconn.send_query_prepared(b"", since)

@@ -109,8 +109,7 @@ class DirectLink(Link):
 
     async def _pulse(self, coverage: Coverage, since: str | None) -> Pulse:
         if self._statement is None or self._statement[0] != coverage:
-            changes = log.CHANGES if "log" in coverage.ways else log.NO_CHANGES
-            query = coverage.select(f"{log.SNAPSHOT}, {changes}, {_RESIDUE}")
+            query = coverage.select(f"{log.SNAPSHOT}, {log.changes(coverage.log_version)}, {_RESIDUE}")
             self._statements += 1
             name = f"pgfresh_heartbeat_{self._statements}"
             self._statement = coverage, await self.connection.prepare(query, name=name)

@@ -11,9 +11,6 @@ from db_triggers.listener.link import PLANNER_SETTINGS, SEARCH_PATH, Link, Pulse
 from db_triggers.listener.notify import DeliveryError, NotifyTransport, UndeliveredError
 from db_triggers.listener.tripwire import Coverage
 
-# A pooler hides restarts and failovers, so each answer says which server gave it.
-READ = f"SELECT pgfresh_log.tripwire_v1(NULL), {log.SNAPSHOT}, {log.CHANGES}, {SERVER_COLUMNS}"
-_PULSE = f"{READ}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4)"
 _SETTINGS = ", ".join(
     f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in PLANNER_SETTINGS.items()
 )
@@ -21,6 +18,12 @@ _SETTINGS = ", ".join(
 _ARM = "SELECT pgfresh_log.tripwire_v1($1::oid[]), pg_catalog.pg_stat_get_bgwriter_stat_reset_time()::text"
 
 _REPLACED = "The server behind the pooler has crashed, restarted or changed. The listener is starting afresh."
+
+
+def read_sql(coverage: Coverage) -> str:
+    """A pooler hides restarts and failovers, so each answer says which server gave it."""
+    changes = log.changes(coverage.log_version)
+    return f"SELECT pgfresh_log.tripwire_v1(NULL), {log.SNAPSHOT}, {changes}, {SERVER_COLUMNS}"
 
 
 class PooledLink(Link):
@@ -41,9 +44,10 @@ class PooledLink(Link):
         self._recovered: set[str | None] = set()
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
+        query = f"{read_sql(coverage)}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4)"
         arguments = since, coverage.functions, coverage.types, coverage.names
         fetch = self.fetch if self.serializable else self.connection.fetch
-        [(tripwire, snapshot, changes, database, started, residue)] = await fetch(_PULSE, *arguments)
+        [(tripwire, snapshot, changes, database, started, residue)] = await fetch(query, *arguments)
         self._require_same(Server(database, started))
         return Pulse(tripwire, snapshot, changes, residue)
 

@@ -20,7 +20,6 @@ _NAMES = """
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = ANY ($1::oid[])
 """
-_EXISTS = "SELECT pg_catalog.to_regnamespace('pgfresh_log') IS NOT NULL"
 
 # Takes a change, or `None` for everything, and the payload if it was notified.
 Show = Callable[[Change | None, str | None], None]
@@ -52,8 +51,8 @@ async def tail(dsn: Dsn, show: Show, ready: Callable[[Link], None]) -> None:
 async def _read(link: Link, since: str | None, show: Show, timeout: float) -> str:
     try:
         async with asyncio.timeout(timeout):
-            [[exists]] = await link.fetch(_EXISTS)
-            pulse = await link.pulse(Coverage(ways=frozenset(["log"] if exists else [])), since)
+            [[version]] = await link.fetch(log.VERSION)
+            pulse = await link.pulse(Coverage(log_version=version), since)
             changes = json.loads(pulse.changes or "{}")
             names = dict(map(tuple, await link.fetch(_NAMES, list(map(int, changes))))) if changes else {}
     except PgfreshError:

@@ -33,6 +33,8 @@ class Coverage:
     names: tuple[str, ...] = ()
     """Those that are missing, or that a table earlier on the `search_path` could take."""
     ways: frozenset[str] = frozenset()
+    log_version: int = 0
+    """Of the function with which to read the log, if any. Either version reads the rows of both."""
 
     @classmethod
     def of(cls, tables: Sequence[TableState], found: Mapping[TableState, Fingerprint]) -> Self:
@@ -44,6 +46,7 @@ class Coverage:
             ways=frozenset(
                 way for table in tables if not table.verdict.problem for way in table.verdict.ways
             ),
+            log_version=max((t.verdict.log_version for t in tables if not t.verdict.problem), default=0),
         )
 
     def select(self, columns: str) -> str:

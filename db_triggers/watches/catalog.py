@@ -23,8 +23,10 @@ from db_triggers.watches.watch import (
     scope_columns,
 )
 
-FINGERPRINT = sql.read("members") + sql.read("fingerprint")
-INSPECT = sql.read("members") + sql.read("inspect")
+FINGERPRINT, INSPECT = (
+    sql.read("members") + sql.read(name).replace("{log_functions}", log_ddl.FUNCTION_NAMES)
+    for name in ("fingerprint", "inspect")
+)
 WATCHED = sql.read("watched")
 
 # pg_trigger.tgtype: AFTER, for each row except on TRUNCATE.
@@ -55,12 +57,27 @@ class Relation:
         return TableName(self.schema, self.name)
 
     @property
+    def has_own_triggers(self) -> bool:
+        return any(not trigger["cloned"] for trigger in (self.triggers or {}).values())
+
+    @property
+    def reporting(self) -> list[dict[str, Any]]:
+        """The triggers that count. A partition may have kept its own beside the copies of its parent's."""
+        triggers = list((self.triggers or {}).values())
+        return [trigger for trigger in triggers if trigger["cloned"]] or triggers
+
+    @property
+    def watches(self) -> list[Watch]:
+        """What each of those triggers records, whether or not it is intact."""
+        return [watch for trigger in self.reporting if (watch := _recorded(self.table, trigger))]
+
+    @property
     def watch(self) -> Watch | None:
-        """The watch that its triggers record, whether or not they are intact."""
-        for trigger in (self.triggers or {}).values():
-            if watch := _recorded(self.table, trigger):
-                return watch
-        return None
+        return next(iter(self.watches), None)
+
+    @property
+    def log_versions(self) -> set[int]:
+        return {trigger["version"] for trigger in self.reporting if trigger["version"]}
 
 
 class Reason(Enum):
@@ -90,6 +107,8 @@ class Verdict:
     row_security: bool = False
     ways: frozenset[str] = frozenset()
     """The `via` of each of their watches that can be heard."""
+    log_version: int = 0
+    """The newest version of the log's functions that they use, if any."""
     reason: Reason | None = None
 
 
@@ -121,7 +140,8 @@ def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) 
         missing = f"{name} does not exist. Check the name, the database and the search_path."
         return Verdict(missing, reason=Reason.NO_TABLE)
     root = family[0]
-    watches = [watch for member in family if (watch := member.watch)]
+    watches = [watch for member in family for watch in member.watches]
+    versions = {version for member in family for version in member.log_versions}
     problems = (_problem(lineage(table, family), "log" if pooled else "notify") for table in _sources(family))
     unheard = ((Reason.UNSOUND, _unheard(watch)) for watch in watches if pooled and watch.via == "notify")
     reason, problem = next(filter(None, chain(problems, unheard)), (None, None))
@@ -133,17 +153,18 @@ def judge(name: TableName, family: Sequence[Relation], *, pooled: bool = False) 
         schema=root.schema,
         relations=frozenset(f"{member.schema}.{member.name}" for member in family),
         oids=frozenset(member.oid for member in family),
-        scope_types=_scope_types(root, watches),
+        scope_types=_scope_types(root, watches, versions),
+        log_version=max(versions, default=0),
         row_security=any(member.row_security for member in family if member.role != "child"),
         ways=frozenset(watch.via for watch in watches if not pooled or watch.via == "log"),
     )
 
 
-def _scope_types(root: Relation, watches: Sequence[Watch]) -> dict[str, str | None]:
+def _scope_types(root: Relation, watches: Sequence[Watch], versions: set[int]) -> dict[str, str | None]:
     types = root.columns or {}
-    # The log's trigger compares all old and new scopes at once. If one column has a nondeterministic
+    # Version 1 of the log compares all old and new scopes at once. If one column has a nondeterministic
     # collation, that takes 'Ops' and 'ops' in another for the same, and the old value is not logged.
-    if any(w.via == "log" and None in map(types.get, scope_columns(w)) for w in watches):
+    if 1 in versions and any(None in map(types.get, scope_columns(watch)) for watch in watches):
         return {}
     return {
         column: types.get(column)
@@ -228,28 +249,48 @@ def _unwatched(family: Sequence[Relation], via: Via) -> str | None:
 
 
 def trigger_fault(relation: Relation, watch: Watch, *, exactly: bool = False) -> str | None:
-    """How the relation's triggers fall short of `watch` or, with `exactly`, differ from it."""
+    """How the relation's triggers fall short of `watch` or, with `exactly`, of what installing it makes."""
     if not relation.triggers:
         return "has no watch"
-    for event, name in TRIGGERS.items():
+    for event, kind in _TRIGGER_TYPES.items():
         if event == "TRUNCATE" and relation.partition:
             continue  # Postgres does not copy it to partitions; the fingerprint stands in
-        trigger = relation.triggers.get(name)
-        if trigger is None or trigger["type"] != _TRIGGER_TYPES[event]:
+        # A partition has one from each ancestor that has a watch.
+        triggers = [trigger for trigger in relation.reporting if trigger["type"] == kind]
+        if not triggers:
             return f"lacks its {event} trigger"
-        if trigger["enabled"] != "A":
-            return f"has a trigger, {name}, that is not ENABLE ALWAYS"
-        recorded = _recorded(relation.table, trigger)
-        if recorded is None or (recorded != watch if exactly else not covers(recorded, watch)):
+        if fault := next(filter(None, (_fault(relation, trigger) for trigger in triggers)), None):
+            return fault
+        recorded = filter(None, (_recorded(relation.table, trigger) for trigger in triggers))
+        if not any(each == watch if exactly else covers(each, watch) for each in recorded):
             return "has triggers for a different watch"
-        if not is_our_function(trigger["source"], recorded):
-            return "has a trigger function that was altered"
-        if recorded.via == "log" and not log_ddl.is_sound(relation.log):
-            return "reports to a change log that is missing, altered or closed to this role"
-        # WHEN follows a renamed column, while a new column that takes the old name goes unwatched.
-        named = {*recorded.where, *compared_columns(recorded)}
-        if event == "UPDATE" and not trigger["cloned"] and set(trigger["columns"]) != named:
-            return "has a watch on a column that was renamed"
+    # Under such a name, a partitioned table's trigger keeps a watched table from being attached.
+    clashing = relation.kind == "p" and not relation.partition and TRIGGERS["INSERT"] in relation.triggers
+    if exactly and (clashing or relation.log_versions - {log_ddl.VERSION}):
+        return "has the triggers of an earlier release"
+    if exactly and relation.log_versions and not log_ddl.is_whole(relation.log):
+        return "reports to a change log that lacks a part"
+    return None
+
+
+def _fault(relation: Relation, trigger: dict[str, Any]) -> str | None:
+    recorded, version = _recorded(relation.table, trigger), trigger["version"]
+    if trigger["enabled"] != "A":
+        return f"has a trigger, {trigger['name']}, that is not ENABLE ALWAYS"
+    if recorded is None or (recorded.via == "log") != bool(version):
+        return "has triggers for a different watch"
+    if not is_our_function(trigger["source"], recorded, version):
+        return "has a trigger function that was altered"
+    if version and not (log_ddl.is_sound(relation.log, version) and trigger["may_log"]):
+        return "reports to a change log that is missing, altered or closed to this role"
+    # WHEN follows a renamed column, while a new column that takes the old name goes unwatched.
+    named = {*recorded.where, *compared_columns(recorded)}
+    if (
+        trigger["type"] == _TRIGGER_TYPES["UPDATE"]
+        and not trigger["cloned"]
+        and set(trigger["columns"]) != named
+    ):
+        return "has a watch on a column that was renamed"
     return None
 
 

@@ -15,12 +15,15 @@ _NOT_CODE = "'--.*|[[:space:]]'"
 TRIGGERS = {event: f"pgfresh_{event.lower()}" for event in ("INSERT", "UPDATE", "DELETE", "TRUNCATE")}
 
 
-def install_sql(watch: Watch) -> list[str]:
-    """The statements that install `watch`, replacing any other on its table. Run them in one transaction."""
-    table = TableName.parse(watch.table)
-    if watch.via == "log":
-        return [*log_ddl.install_sql(table, scope_columns(watch)), *trigger_sql(watch)]
-    return [function_sql(table.schema), *trigger_sql(watch)]
+def install_sql(*watches: Watch) -> list[str]:
+    """The statements that install each watch in place of its table's last. Run them in one transaction."""
+    statements = []
+    for watch in watches:
+        schema = TableName.parse(watch.table).schema
+        log = watch.via == "log"
+        statements += log_ddl.install_sql(schema, scope_columns(watch)) if log else [function_sql(schema)]
+        statements.append(trigger_sql(watch))
+    return [*dict.fromkeys(statements), log_ddl.tidy_sql()]
 
 
 def uninstall_sql(watch: Watch | str) -> list[str]:
@@ -30,15 +33,16 @@ def uninstall_sql(watch: Watch | str) -> list[str]:
         f"BEGIN DROP FUNCTION IF EXISTS {_function(table.schema)}(); "
         "EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL; END"
     )
-    return [
-        *(f"DROP TRIGGER IF EXISTS {name} ON {table.sql}" for name in TRIGGERS.values()),
-        f"DO {literal(drop_function)}",
-        log_ddl.uninstall_sql(),
-    ]
+    return [drop_triggers_sql(table), f"DO {literal(drop_function)}", log_ddl.tidy_sql()]
+
+
+def drop_triggers_sql(table: TableName) -> str:
+    return _replacing_triggers(table, {})
 
 
 def comment_sql(table: TableName, comment: str) -> str:
-    return f"COMMENT ON TRIGGER {TRIGGERS['INSERT']} ON {table.sql} IS {literal(comment)}"
+    """On the one trigger whose name never has a suffix."""
+    return f"COMMENT ON TRIGGER {TRIGGERS['TRUNCATE']} ON {table.sql} IS {literal(comment)}"
 
 
 def with_lock_timeout(statements: Iterable[str], seconds: float) -> str:
@@ -51,8 +55,9 @@ def with_lock_timeout(statements: Iterable[str], seconds: float) -> str:
     )
 
 
-def is_our_function(source: str, watch: Watch) -> bool:
-    expected = log_ddl.trigger_source(scope_columns(watch)) if watch.via == "log" else FUNCTION_SOURCE
+def is_our_function(source: str, watch: Watch, version: int) -> bool:
+    logs = watch.via == "log"
+    expected = log_ddl.trigger_source(scope_columns(watch), version) if logs else FUNCTION_SOURCE
     # A migration tool or a checkout may have changed indentation or line endings, or dropped comments.
     return _words(source) == _words(expected)
 
@@ -82,11 +87,11 @@ END
     return f"DO {dollar_quoted(body)}"
 
 
-def trigger_sql(watch: Watch) -> list[str]:
+def trigger_sql(watch: Watch) -> str:
     table = TableName.parse(watch.table)
     scopes = scope_columns(watch)
     if watch.via == "log":
-        function, argument = log_ddl.trigger_function(scopes), ""
+        function, argument = log_ddl.trigger_function(table.schema, scopes), ""
     else:
         function, argument = _function(table.schema), "".join(scopes)
     arguments = dict.fromkeys(TRIGGERS, f"{literal(argument)}, {literal(encode_filter(watch))}")
@@ -97,20 +102,27 @@ def trigger_sql(watch: Watch) -> list[str]:
         # Every statement parses a WHEN anew, so the function compares the rows more cheaply.
         conditions["UPDATE"] = ""
         arguments["UPDATE"] += ", 'if changed'"
-    statements = [
-        f"CREATE OR REPLACE TRIGGER {TRIGGERS[event]} AFTER {event} ON {table.sql}\n"
-        f"FOR EACH {'STATEMENT' if event == 'TRUNCATE' else 'ROW'}"
+    definitions = {
+        TRIGGERS[event]: f"AFTER {event} ON {table.sql} FOR EACH "
+        + ("STATEMENT" if event == "TRUNCATE" else "ROW")
         + (f" WHEN ({condition})" if condition else "")
-        + f"\nEXECUTE FUNCTION {function}({arguments[event]})"
+        + f"\n        EXECUTE FUNCTION {function}({arguments[event]})"
         for event, condition in conditions.items()
-    ]
-    # Without ALWAYS, logical replication and session_replication_role = replica skip the triggers.
-    always = ",\n".join(f"ENABLE ALWAYS TRIGGER {name}" for name in TRIGGERS.values())
-    return [*statements, f"ALTER TABLE {table.sql}\n{always}"]
+    }
+    return _replacing_triggers(table, definitions)
+
+
+def _replacing_triggers(table: TableName, definitions: Mapping[str, str]) -> str:
+    return "DO " + dollar_quoted(
+        f"\nDECLARE\n    watched regclass := pg_catalog.to_regclass({literal(table.sql)});\n"
+        f"    names text[] := ARRAY[{', '.join(map(literal, definitions))}]::text[];\n"
+        f"    definitions text[] := ARRAY[{', '.join(map(dollar_quoted, definitions.values()))}]::text[];\n"
+        + sql.read("triggers")
+    )
 
 
 def _function(schema: str | None) -> str:
-    return FUNCTION if schema is None else f"{identifier(schema)}.{FUNCTION}"
+    return TableName(schema, FUNCTION).sql
 
 
 def matches(where: Mapping[str, Sequence[str | None]], row: str) -> str:

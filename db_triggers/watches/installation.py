@@ -77,52 +77,74 @@ class Installer:
             return catalog.families(len(names), self.execute(catalog.inspect_sql(names)))
 
     def install(self, watch: Watch, *, replace: bool = False, comment: str | None = None) -> bool:
-        """Returns whether anything had to change. `comment` is left on the table's INSERT trigger."""
+        """Returns whether anything had to change. `comment` is left on one of the table's triggers."""
         name = TableName.parse(watch.table)
         with self._changing(name) as family:
             _check(watch, family)
-            statements = []
-            for member in lacking(watch, family):
+            due = lacking(watch, family)
+            for member in due:
                 if member.watch and not replace and not covers(watch, member.watch):
                     raise InputError(
                         f"{member.table} has a wider watch ({install_command(member.watch)}), and functions "
                         "that rely on it would go stale. Add --replace if none does."
                     )
-                statements += ddl.install_sql(on_table(watch, member.table))
-                if comment and member is family[0]:
-                    statements.append(ddl.comment_sql(member.table, comment))
-            if statements:
-                self._run([*statements, log_ddl.uninstall_sql()])  # what the earlier watch alone used
-            return bool(statements)
+            statements = ddl.install_sql(*(on_table(watch, member.table) for member in due))
+            if comment and family[0] in due:
+                statements.append(ddl.comment_sql(family[0].table, comment))
+            # A table that had a watch before it was attached would report each write twice.
+            attached = [member for member in family if due and member.partition and member.has_own_triggers]
+            self._run([*(ddl.drop_triggers_sql(member.table) for member in attached), *statements])
+            return bool(due)
 
     def uninstall(self, table: str) -> bool:
         """Returns whether there was a watch to remove."""
         with self._changing(TableName.parse(table)) as family:
-            watched = [member for member in _owners(family) if member.triggers]
-            if watched:
-                self._run([each for member in watched for each in ddl.uninstall_sql(str(member.table))])
+            watched = [member for member in family if member.role != "read" and member.has_own_triggers]
+            self._run(each for member in watched for each in ddl.uninstall_sql(str(member.table)))
             return bool(watched)
+
+    def renew(self, advise: Callable[[str], None]) -> None:
+        """Moves each watch that uses an earlier version of the log to today's, a table at a time."""
+        with self._atomic():
+            names = [TableName(*row) for row in self.execute(catalog.WATCHED)]
+        for table, *_ in filter(None, self.inspect(names)):
+            if table.watch and not table.partition and table.log_versions - {log_ddl.VERSION}:
+                try:
+                    self.install(table.watch)
+                except PgfreshError as error:
+                    advise(f"The watch of {table.table} still works, but was not renewed. {error}")
+
+    def tidy(self) -> None:
+        """Does what every change ends with, such as letting a new backup role dump the log."""
+        with self._alone(TableName("pgfresh_log", "changes")):
+            self._run([log_ddl.tidy_sql()])
 
     def _run(self, statements: Iterable[str]) -> None:
         self.execute(ddl.with_lock_timeout(statements, self._lock_timeout))
 
     @contextmanager
     def _changing(self, name: TableName) -> Iterator[list[Relation]]:
-        """A transaction in which no other installer runs. It gives the table and its descendants."""
+        """Gives the table and its descendants."""
+        with self._alone(name):
+            [family] = catalog.families(1, self.execute(catalog.inspect_sql([name])))
+            if not family:
+                raise InputError(
+                    f"There is no table {name}. Name it as in SQL, with its schema if need be: "
+                    'shop."Order Items".'
+                )
+            if family[0].partition:
+                raise UnwatchableError(
+                    f"{name} is a partition. Name its partitioned table, whose watch covers it."
+                )
+            yield family
+
+    @contextmanager
+    def _alone(self, name: TableName) -> Iterator[None]:
+        """A transaction in which no other installer runs."""
         try:
             with self._atomic():
                 self.execute(f"SELECT pg_catalog.pg_advisory_xact_lock({_ADVISORY_LOCK})::text")
-                [family] = catalog.families(1, self.execute(catalog.inspect_sql([name])))
-                if not family:
-                    raise InputError(
-                        f"There is no table {name}. Name it as in SQL, with its schema if need be: "
-                        'shop."Order Items".'
-                    )
-                if family[0].partition:
-                    raise UnwatchableError(
-                        f"{name} is a partition. Name its partitioned table, whose watch covers it."
-                    )
-                yield family
+                yield
         except Exception as error:
             # Django and SQLAlchemy wrap the driver's error.
             raised = error.__cause__ or error
@@ -142,11 +164,13 @@ class Installer:
             return InputError(f"The filter does not suit {name}: {said}. Correct --where.")
         if code != "42501":  # insufficient_privilege
             remedy = "Nothing was changed."
-        elif re.search("pgfresh_log|for database|SET ROLE|member of role", said):
+        elif re.search("pgfresh_log|pgfresh_record_|for database|SET ROLE|member of role", said):
             remedy = (
                 "The schema pgfresh_log belongs to one role. "
                 "Connect as a member of it, or have an administrator make you its owner."
             )
+        elif "for schema" in said:
+            remedy = "The trigger function goes there, so this role and the log's owner need CREATE on it."
         else:
             remedy = "Connect as its owner, or give the owner the output of --sql."
         return ChangeError(f"Cannot change the watch of {name}: {said}. {remedy}", said)
@@ -176,12 +200,8 @@ def lacking(watch: Watch, family: Sequence[Relation]) -> list[Relation]:
         members = catalog.lineage(owner, family) if owner.kind == "p" else [owner]
         return not any(catalog.trigger_fault(m, on_table(wanted, m.table), exactly=True) for m in members)
 
-    return [owner for owner in _owners(family) if not is_served(owner)]
-
-
-def _owners(family: Sequence[Relation]) -> list[Relation]:
-    """Partitions get their triggers from Postgres; INHERITS children need their own."""
-    return [member for member in family if not member.partition and member.role != "read"]
+    # Partitions get their triggers from Postgres; INHERITS children need their own.
+    return [member for member in family if not member.partition and not is_served(member)]
 
 
 def _check(watch: Watch, family: Sequence[Relation]) -> None:

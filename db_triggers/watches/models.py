@@ -1,6 +1,7 @@
 """Gives the tables of an ORM's models the watches that their keys imply."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from db_triggers.errors import PgfreshError
@@ -62,6 +63,8 @@ def follow(installer: Installer, keys: Mapping[TableName, Sequence[str] | None],
         except PgfreshError as error:
             cause = error.cause if isinstance(error, ChangeError) else str(error).rstrip(".")
             outcome.failures.setdefault(cause, []).append(table.table)
+    with suppress(PgfreshError):  # doctor reports what is left undone
+        installer.tidy()
     return outcome
 
 
@@ -77,5 +80,5 @@ def wanted(family: Sequence[Relation], keys: Sequence[str] | None, mark: str) ->
 
 def _is_marked(table: Relation, mark: str) -> bool:
     """The comment repeats the watch, so it no longer fits once someone has put another in its place."""
-    comments = [trigger.get("comment") for trigger in (table.triggers or {}).values()]
+    comments = [trigger.get("comment") for trigger in table.reporting]
     return bool(mark) and table.watch is not None and mark + encode_filter(table.watch) in comments

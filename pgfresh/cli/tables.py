@@ -71,8 +71,7 @@ def install(
         return Watch(str(name), where=tests, columns=compared, scope=scopes, via=way)
 
     if sql:
-        statements = (statement for name in tables for statement in install_sql(asked(name, None)))
-        _print_sql(call, list(dict.fromkeys(statements)), lock_timeout)
+        _print_sql(call, install_sql(*(asked(name, None) for name in tables)), lock_timeout)
         return
     with open_psycopg(Dsn.parse(call.url)) as connection, connection.transaction():
         installer = installation.Installer.over_psycopg(connection, lock_timeout)

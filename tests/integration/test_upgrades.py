@@ -9,6 +9,8 @@ from alembic import command
 from alembic.config import Config
 from psycopg.types.json import Jsonb
 
+from db_triggers.names import TableName
+from db_triggers.watches import catalog, installation
 from pgfresh import Listener, cached
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.graph import KnowledgeGraph
@@ -151,6 +153,21 @@ def test_a_watch_that_a_release_installed_is_followed_as_it_is(dsn, db, superuse
         assert (first(), is_hit(first)) == (10, True)
         db.execute(f"UPDATE {table} SET {column} = 11 WHERE id = 1")
         assert (first(), is_hit(first)) == (11, True)
+
+
+def test_migrate_moves_the_watches_of_a_release_to_todays_log_as_they_are(dsn, db, superuser_db):
+    def watches():
+        names = [TableName(*row) for row in db.execute(catalog.WATCHED)]
+        tables = [family[0] for family in installation.inspect(db, names)]
+        return [table.watch for table in tables], {v for table in tables for v in table.log_versions}
+
+    restore("0.2", db, superuser_db)
+    before, versions = watches()
+    assert versions == {1}
+    migrate.upgrade(dsn, advise=pytest.fail)
+    after, versions = watches()
+    assert versions == {2}
+    assert set(before) <= set(after)
 
 
 async def test_a_source_of_a_release_keeps_its_queue_and_follows_its_table(dsn, db, superuser_db):

@@ -232,6 +232,8 @@ class Database:
             "enabled": "D" if table in self._disabled else "A",
             "arguments": f"id\0{encode_filter(watch)}\0".encode().hex(),
             "source": log_ddl.trigger_source(("id",)) if watch.via == "log" else ddl.FUNCTION_SOURCE,
+            "version": log_ddl.VERSION if watch.via == "log" else 0,
+            "may_log": True,
             "cloned": False,
             "columns": [],
         }
@@ -240,7 +242,7 @@ class Database:
             {"oid": _oid(table), "schema": "public", "name": table, "kind": "r", "columns": {"id": "integer"}}
             | {"partition": False, "row_security": False, "role": "named", "parents": []}
             | {"log": log_ddl.digests()}
-            | {"triggers": {name: trigger | {"type": kind} for name, kind in kinds}}
+            | {"triggers": {name: trigger | {"name": name, "type": kind} for name, kind in kinds}}
         )
 
 

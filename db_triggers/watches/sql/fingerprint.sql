@@ -3,7 +3,7 @@
 , ours (position, oid, logs) AS (
     SELECT DISTINCT member.position, t.tgfoid, t.logs
     FROM member, LATERAL (
-        SELECT t.tgfoid, (SELECT starts_with(p.proname, 'record_') FROM pg_catalog.pg_proc p
+        SELECT t.tgfoid, (SELECT p.proname ~ '^(pgfresh_)?record_' FROM pg_catalog.pg_proc p
                           WHERE p.oid = t.tgfoid) AS logs
         FROM pg_catalog.pg_trigger t
         WHERE t.tgrelid = member.oid AND starts_with(t.tgname, 'pgfresh_') OFFSET 0) AS t
@@ -14,8 +14,7 @@
     UNION ALL
     SELECT p.tableoid, p.oid, p.xmin::text
     FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_proc p ON p.pronamespace = n.oid
-    WHERE n.nspname = 'pgfresh_log'
-      AND p.proname IN ('append_v1', 'append_unseen_v1', 'ring_v1', 'prune_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
+    WHERE n.nspname = 'pgfresh_log' AND p.proname = ANY ({log_functions})
 ), used_type (position, oid) AS (
     -- Renaming an enum's label or a composite's attribute changes what rows say, however deep it lies.
     -- Built-in types have oids below 16384.

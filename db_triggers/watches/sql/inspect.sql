@@ -14,6 +14,24 @@
     JOIN pg_catalog.pg_namespace n ON n.nspname = known.schema::name
     JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = known.name::name
     WHERE pg_catalog.has_schema_privilege(n.oid, 'USAGE') AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+), log AS MATERIALIZED (
+    SELECT s.oid AS schema, s.nspowner AS owner,
+           pg_catalog.has_table_privilege(s.nspowner, l.oid, 'INSERT')
+               AND pg_catalog.has_schema_privilege(s.nspowner, s.oid, 'USAGE') AS writable,
+           -- The code of its functions and the rest of its storage, if this role can read it.
+           (SELECT json_object_agg(name, state) FROM (
+                SELECT p.proname, encode(pg_catalog.sha256(pg_catalog.convert_to(
+                    regexp_replace(p.prosrc, E'--.*|\\s', '', 'gn'), 'UTF8')), 'hex')
+                FROM pg_catalog.pg_proc p
+                WHERE p.pronamespace = s.oid AND p.proname = ANY ({log_functions})
+                  AND (p.proname !~ '^read_' OR pg_catalog.has_function_privilege(p.oid, 'EXECUTE'))
+                UNION ALL
+                SELECT relname, 'stored' FROM pg_catalog.pg_class
+                WHERE relnamespace = s.oid AND relname IN ('marks', 'bell_v2', 'secret_v2')) AS part (name, state)
+            WHERE l.oid IS NOT NULL AND pg_catalog.has_schema_privilege(s.oid, 'USAGE')) AS parts
+    FROM pg_catalog.pg_namespace s
+    LEFT JOIN pg_catalog.pg_class l ON l.relnamespace = s.oid AND l.relname = 'changes'
+    WHERE s.nspname = 'pgfresh_log'
 )
 SELECT member.position, json_build_object(
     'oid', c.oid::int8,
@@ -32,10 +50,16 @@ SELECT member.position, json_build_object(
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
     'triggers', (
         SELECT json_object_agg(t.tgname, json_build_object(
+            'name', t.tgname,
             'type', t.tgtype,
             'enabled', t.tgenabled,
             'arguments', encode(t.tgargs, 'hex'),
             'source', p.prosrc,
+            -- Of the log's functions; 0 for NOTIFY.
+            'version', CASE WHEN p.pronamespace = log.schema THEN 1
+                            WHEN starts_with(p.proname, 'pgfresh_record_') THEN 2 ELSE 0 END,
+            -- A function that cannot write to the log lets the write go on without.
+            'may_log', p.pronamespace = log.schema OR (p.prosecdef AND p.proowner = log.owner AND log.writable),
             'comment', pg_catalog.obj_description(t.oid, 'pg_trigger'),
             'cloned', t.tgparentid <> 0,
             'columns', ARRAY(
@@ -44,22 +68,14 @@ SELECT member.position, json_build_object(
                 WHERE d.classid = 'pg_catalog.pg_trigger'::regclass AND d.objid = t.oid
                   AND d.refclassid = 'pg_catalog.pg_class'::regclass)))
         FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid
-        WHERE t.tgrelid = c.oid AND (starts_with(p.proname, 'pgfresh_notify_')
-          OR p.pronamespace = (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = 'pgfresh_log'))),
+        WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'pgfresh_')
+          AND (p.proname ~ '^pgfresh_(notify|record)_' OR p.pronamespace = log.schema)),
     'role', member.role,
     'parents', ARRAY(SELECT inhparent::int8 FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid),
-    -- The code of the log's functions, if the log is there and this role can read it.
-    'log', (
-        SELECT json_object_agg(p.proname, encode(pg_catalog.sha256(pg_catalog.convert_to(
-            regexp_replace(p.prosrc, E'--.*|\\s', '', 'gn'), 'UTF8')), 'hex'))
-        FROM pg_catalog.pg_namespace s
-        JOIN pg_catalog.pg_class l ON l.relnamespace = s.oid AND l.relname = 'changes'
-        JOIN pg_catalog.pg_proc p ON p.pronamespace = s.oid
-         AND p.proname IN ('append_v1', 'append_unseen_v1', 'ring_v1', 'prune_v1', 'read_v1', 'tripwire_v1', 'residue_v1')
-        WHERE s.nspname = 'pgfresh_log' AND pg_catalog.has_schema_privilege(s.oid, 'USAGE')
-          AND (p.proname <> 'read_v1' OR pg_catalog.has_function_privilege(p.oid, 'EXECUTE')))
+    'log', log.parts
 )::text
 FROM member
 JOIN pg_catalog.pg_class c ON c.oid = member.oid
 JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN log ON true
 ORDER BY member.position, member.role <> 'named', c.relname

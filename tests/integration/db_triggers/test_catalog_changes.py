@@ -76,7 +76,7 @@ def test_one_partition_can_be_cached_over(sales, db, listener):
 def test_a_disabled_trigger_on_one_partition_is_found_and_mended(sales, db, listener):
     read = reader(listener, db, TOTAL, "sales")
     warm(read)
-    db.execute("ALTER TABLE far_west DISABLE TRIGGER pgfresh_update")
+    db.execute("ALTER TABLE far_west DISABLE TRIGGER USER")
     listener.catch_up()
     assert "far_west" in listener.status().tables["sales"].reason
     assert installation.install(db, Watch("sales"))

@@ -8,6 +8,7 @@ import pytest
 from db_triggers.names import TableName
 from db_triggers.watches import installation
 from pgfresh import Watch, cached, install_sql
+from tests.support import first_log
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -62,16 +63,19 @@ def test_a_null_outdates_no_value(pins):
     assert pins.outdated(write, id=[1, 3], shop_id=[1], note=[""]) == [("id", 3)]
 
 
-def test_the_limit_counts_distinct_values_of_each_column(pins, db):
-    write = "INSERT INTO products (id, shop_id) SELECT n, 5 + mod(n, 2) FROM generate_series(10, 2009) n"
-    assert pins.outdated(write, id=[1], shop_id=[1, 5, 6]) == [("id", 1), ("shop_id", 5), ("shop_id", 6)]
-    assert value(db, "SELECT count(*) FROM pgfresh_log.changes WHERE relation <> 0") < 300
+def test_a_few_hundred_rows_outdate_their_scopes_and_more_the_whole_table(pins, db):
+    write = "INSERT INTO products (id, shop_id) SELECT n, 5 + mod(n, 2) FROM generate_series({}, {}) n"
+    assert pins.outdated(write.format(10, 265), id=[1], shop_id=[1, 5]) == [("shop_id", 5)]
+    assert pins.outdated(write.format(300, 5000), id=[1], shop_id=[1]) == [("id", 1), ("shop_id", 1)]
+    assert value(db, "SELECT count(*) FROM pgfresh_log.changes WHERE relation <> 0") == 256 + 257
+    assert pins.outdated("DELETE FROM products WHERE id = 2", id=[1, 2]) == [("id", 2)]
 
 
-def test_rows_that_alternate_between_two_scopes_outdate_no_third(db, listener):
-    stock(db, via="log", scope="shop_id")
-    write = "INSERT INTO products (id, shop_id) SELECT n, 5 + mod(n, 2) FROM generate_series(10, 309) n"
-    assert Pins(listener, db).outdated(write, shop_id=[1, 5, 6]) == [("shop_id", 5), ("shop_id", 6)]
+def test_a_bulk_write_to_one_table_leaves_another_its_scopes(pins, db):
+    db.execute("CREATE TABLE other (id int)")
+    installation.install(db, Watch("other", via="log", scope="id"))
+    write = "INSERT INTO other SELECT generate_series(1, 5000); DELETE FROM products WHERE id = 2"
+    assert pins.outdated(write, id=[1, 2]) == [("id", 2)]
 
 
 def test_switching_ways_under_load_serves_nothing_stale(products, dsn, db, listener):
@@ -214,13 +218,20 @@ def test_a_value_that_becomes_null_or_empty_is_outdated(pins):
     assert pins.outdated("UPDATE products SET note = NULL WHERE id = 1", note=["", "a"]) == [("note", "")]
 
 
-@pytest.mark.parametrize(("via", "scope"), [("log", ["email", "team"]), ("notify", "team")])
-def test_scopes_are_compared_as_bytes_beside_a_column_that_ignores_case(db, listener, via, scope):
+@pytest.mark.parametrize(
+    ("install", "via", "scope"),
+    [
+        (installation.install, "log", ["email", "team"]),
+        (first_log.install, "log", ["email", "team"]),
+        (installation.install, "notify", "team"),
+    ],
+)
+def test_scopes_are_compared_as_bytes_beside_a_column_that_ignores_case(db, listener, install, via, scope):
     db.execute("""
         CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
         CREATE TABLE products (email text COLLATE nocase, team text);
         INSERT INTO products VALUES ('a@example.com', 'Ops')
     """)
-    installation.install(db, Watch("products", via=via, scope=scope))
+    install(db, Watch("products", via=via, scope=scope))
     outdated = Pins(listener, db).outdated("UPDATE products SET team = 'ops'", team=["Ops", "ops"])
     assert outdated == [("team", "Ops"), ("team", "ops")]

@@ -1,6 +1,7 @@
 """What other roles can and cannot do with the log."""
 
 import json
+import re
 
 import psycopg
 import pytest
@@ -30,7 +31,7 @@ def stranger(stranger_dsn):
 def heard(connection, db, write):
     since = value(connection, "SELECT pg_current_snapshot()::text")
     db.execute(write)
-    return list(json.loads(value(connection, "SELECT pgfresh_log.read_v1(%s::pg_snapshot)", since)).values())
+    return list(json.loads(value(connection, "SELECT pgfresh_log.read_v2(%s::pg_snapshot)", since)).values())
 
 
 def test_writers_and_listeners_need_no_new_privilege(db, stranger, stranger_dsn, listen):
@@ -68,12 +69,12 @@ def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stran
         "TABLE pgfresh_log.changes",
         "DELETE FROM pgfresh_log.changes",
         "DELETE FROM pgfresh_log.marks",
-        "SELECT setval('pgfresh_log.bell', 1)",
-        "TABLE pgfresh_log.secret",
-        "SELECT pgfresh_log.append_v1(1, '{*}')",
-        "SELECT pgfresh_log.prune_v1(1)",
-        "CREATE FUNCTION pgfresh_log.append_v1(oid, text) RETURNS int RETURN 0",
-        "CREATE TRIGGER t AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION pgfresh_log.record_table_v1()",
+        "SELECT setval('pgfresh_log.bell_v2', 1)",
+        "TABLE pgfresh_log.secret_v2",
+        "SELECT pgfresh_log.tend_v2(1)",
+        "SELECT pgfresh_log.prune_v2(1, 256)",
+        "CREATE FUNCTION pgfresh_log.tend_v2(text) RETURNS int RETURN 0",
+        "CREATE TRIGGER t AFTER INSERT ON mine FOR EACH ROW EXECUTE FUNCTION pgfresh_record_table_v2()",
     ):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             stranger.execute(statement)
@@ -81,44 +82,38 @@ def test_nobody_else_can_touch_the_log_whatever_the_default_privileges(db, stran
         installation.install(stranger, Watch("mine", via="log"))
 
 
-NOTES = "concat('pgfresh.notes_', {secret}, '_', n)"
-
-
-@pytest.mark.parametrize("notes", ["garbage", " {oid}/id=1(0,1)", " {oid}/id=*(0,2) {oid}/*(9,9)"])
-def test_even_a_writer_who_knows_the_secret_cannot_hide_a_write_by_setting_the_notes(db, notes):
+def test_no_setting_that_a_writer_can_find_hides_a_write(db, stranger):
     stock(db, via="log", scope="id")
-    db.execute("UPDATE products SET price = 11 WHERE id = 1")
-    db.execute("SELECT setval('pgfresh_log.secret', 5); SET pgfresh.tally = '........'")
-    notes = notes.format(oid=value(db, "SELECT 'products'::regclass::oid"))
-    db.execute(
-        f"SELECT set_config({NOTES.format(secret=5)}, %s, false) FROM generate_series(0, 63) n", [notes]
-    )
-    assert heard(db, db, "UPDATE products SET price = 12 WHERE id = 1") == [["id=1"]]
+    db.execute(f"GRANT SELECT, INSERT, UPDATE ON products TO {STRANGER}")
+    sources = value(stranger, "SELECT string_agg(prosrc, ' ') FROM pg_proc WHERE proname ~ '_v2$'")
+    names = sorted(set(re.findall(r"'(pgfresh\.\w+)'", sources)))
+    with stranger.transaction():
+        stranger.execute("SAVEPOINT s; INSERT INTO products (id) SELECT generate_series(3, 300)")
+        assert "pgfresh.whole" not in value(stranger, "SELECT string_agg(name, ' ') FROM pg_settings")
+        seen = {name: value(stranger, "SELECT current_setting(%s, true)", name) for name in names}
+        assert seen["pgfresh.bulk_v2"] == "on"
+        stranger.execute("ROLLBACK TO s")
+        for name, setting in seen.items():
+            stranger.execute("SELECT set_config(%s, %s, false)", [name, setting])
+        stranger.execute("UPDATE products SET price = 11 WHERE id = 1")
+    assert value(db, "SELECT count(*) FROM pgfresh_log.changes WHERE relation <> 0") == 1
+    assert heard(db, stranger, "UPDATE products SET price = 12 WHERE id = 1") == [["*"]]
 
 
-def test_a_writer_learns_no_scope_of_rows_that_it_cannot_read(db, stranger):
+def test_a_writer_learns_no_scope_of_rows_that_it_cannot_read_nor_the_secret(db, stranger):
     stock(db, via="log", scope="id")
-    db.execute("INSERT INTO products (id) SELECT generate_series(7770001, 7770020)")
+    db.execute("INSERT INTO products (id) SELECT generate_series(7770001, 7770300)")
     db.execute(f"GRANT DELETE ON products TO {STRANGER}")
-    secret, printed = value(db, "SELECT last_value FROM pgfresh_log.secret"), []
+    secret, printed = value(db, "SELECT last_value FROM pgfresh_log.secret_v2"), []
     stranger.add_notice_handler(
         lambda notice: printed.append(" ".join((notice.message_detail or "").split()))
     )
-
-    def notes(guess):
-        setting = f"current_setting({NOTES.format(secret=guess)}, true)"
-        return value(stranger, f"SELECT string_agg({setting}, '') FROM generate_series(0, 63) n") or ""
-
-    with stranger.transaction(force_rollback=True):
-        stranger.execute("SET debug_print_plan = on; SET client_min_messages = log")
-        stranger.execute("DELETE FROM products")
-        plans = " ".join(printed)
-        assert "id=7770020" in notes(secret)
-        assert not notes("''")
-        assert "pgfresh" not in value(stranger, "SELECT string_agg(name, ' ') FROM pg_settings")
-        assert value(stranger, "SHOW pgfresh.tally") == "........"
+    stranger.execute("SET debug_print_plan = on; SET client_min_messages = log")
+    stranger.execute("DELETE FROM products")
+    plans = " ".join(printed)
     assert "PLANNEDSTMT" in plans
-    assert " ".join(map(str, b"id=777")) not in plans
+    for hidden in (b"id=777", b"whole_" + str(secret).encode()[:1]):
+        assert " ".join(map(str, hidden)) not in plans
 
 
 def test_the_trigger_runs_no_cast_of_a_scope_columns_type(db):
@@ -137,12 +132,11 @@ def test_the_schemas_owner_gains_nothing_when_a_superuser_installs(db, superuser
     db.execute("CREATE SCHEMA pgfresh_log")
     stock(superuser_db, via="log")
     db.execute("""
-        DROP FUNCTION pgfresh_log.append_v1;
-        CREATE FUNCTION pgfresh_log.append_v1(oid, text[]) RETURNS int LANGUAGE plpgsql
-        AS $$ BEGIN RAISE 'Running as %.', current_user; END $$
+        CREATE OR REPLACE FUNCTION pgfresh_log.tend_v2(written oid) RETURNS boolean
+        RETURN set_config('test.ran_as', current_user, false) IS NULL
     """)
-    with pytest.raises(psycopg.errors.RaiseException, match=f"Running as {db.info.user}"):
-        superuser_db.execute("DELETE FROM products")
+    superuser_db.execute("DELETE FROM products")
+    assert value(superuser_db, "SHOW test.ran_as") == db.info.user
 
 
 def test_a_role_does_not_put_its_log_into_a_schema_that_another_owns(db, stranger):

@@ -9,6 +9,7 @@ from db_triggers.listener.express import Express
 from db_triggers.listener.tripwire import Coverage
 from db_triggers.watches import installation, log_ddl, sql
 from pgfresh import Listener, Watch, cached
+from tests.support import first_log
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, value
 from tests.support.world import BrokenPromiseError
@@ -16,16 +17,17 @@ from tests.support.world import BrokenPromiseError
 STEPS = 250
 SHOPS = range(3)
 TOTAL = "SELECT sum(price) FROM items WHERE shop = %s"
-PRUNE = "SELECT pgfresh_log.prune_v1(1)"
+PRUNE = "SELECT pgfresh_log.prune_v2(1, 4096)"
+WATCH = Watch("items", via="log", scope=["shop", "id"])
 
 
 class History:
     """Each writer has a row of its own, so that none waits for another."""
 
-    def __init__(self, stack, dsn, url, db):
-        self.db, self.chance = db, random.Random(1)
+    def __init__(self, stack, dsn, url, db, *, moving):
+        self.db, self.chance, self.moving = db, random.Random(1), moving
         db.execute("CREATE TABLE items AS SELECT id, id AS shop, 1 AS price FROM generate_series(0, 2) id")
-        installation.install(db, Watch("items", via="log", scope=["shop", "id"]))
+        installation.install(db, WATCH)
         self.writers = [stack.enter_context(connect(dsn, autocommit=False)) for _ in range(3)]
         for writer in self.writers:
             writer.execute("SET pgfresh.bell = off")
@@ -33,9 +35,11 @@ class History:
         listener = stack.enter_context(closing(Listener(url, max_staleness=300)))
         self.total = cached(listener, "items", scope="shop", strict=True)(lambda shop: value(db, TOTAL, shop))
 
-    def run(self):
+    def run(self, steps=STEPS):
         events = [self.write] * 4 + [self.end] * 3 + [self.read] * 3 + [self.prune, self.prune, self.alter]
-        for _ in range(STEPS):
+        if self.moving:
+            events.append(self.move)
+        for _ in range(steps):
             self.chance.choice(events)()
         assert self.total.stats()["hits"] > STEPS / 10
 
@@ -43,7 +47,13 @@ class History:
         row, writer = self.chance.choice(list(enumerate(self.writers)))
         update = f"UPDATE items SET price = price + 1, shop = {self.chance.choice(SHOPS)} WHERE id = {row}"
         undone = f"SAVEPOINT s; {update}; ROLLBACK TO s; {update}"
-        writer.execute(self.chance.choice([update, update, undone]))
+        bulk = ";".join([f"UPDATE items SET price = price + 1 WHERE id = {row}"] * 260)
+        writer.execute(
+            self.chance.choices(
+                [update, undone, f"{bulk}; {update}", f"SAVEPOINT s; {bulk}; ROLLBACK TO s; {update}"],
+                [12, 6, 1, 1],
+            )[0]
+        )
 
     def end(self):
         writer = self.chance.choice(self.writers)
@@ -51,7 +61,14 @@ class History:
 
     def prune(self):
         for _ in range(self.chance.choice([1, 2])):
-            self.db.execute(PRUNE)
+            first = value(self.db, "SELECT to_regproc('pgfresh_log.prune_v1')") and self.chance.random() < 0.5
+            self.db.execute("SELECT pgfresh_log.prune_v1(1)" if first else PRUNE)
+
+    def move(self):
+        """To either version of the log, with what was written last still unread."""
+        for writer in self.writers:
+            writer.commit()
+        self.chance.choice([first_log.install, installation.install])(self.db, WATCH)
 
     def alter(self):
         """Changes every row with no trigger."""
@@ -71,36 +88,28 @@ class History:
 def history(dsn, db):
     with ExitStack() as stack:
 
-        def make(*, pooled=False):
-            return History(stack, dsn, stack.enter_context(pgbouncer(dsn)) if pooled else dsn, db)
+        def make(*, pooled=False, moving=False):
+            url = stack.enter_context(pgbouncer(dsn)) if pooled else dsn
+            return History(stack, dsn, url, db, moving=moving)
 
         yield make
 
 
 @pytest.mark.parametrize("pooled", [False, True])
-def test_no_history_breaks_the_promise(history, pooled):
-    history(pooled=pooled).run()
+@pytest.mark.parametrize("moving", [False, True])
+def test_no_history_breaks_the_promise(history, pooled, moving):
+    history(pooled=pooled, moving=moving).run()
 
 
 # Each is a file, a part of it, and what takes its place.
 WITHOUT = {
-    "transactions that were running": ("read_v1", "SELECT pg_snapshot_xip(since)", "SELECT xid WHERE false"),
-    "the oldest of those, in the quick test": (
-        "read_v1",
-        "pg_snapshot_xmin(since)",
-        "pg_snapshot_xmax(since)",
-    ),
-    "the notice of pruning": (
-        "prune_v1",
-        "VALUES (own, 0, ARRAY[cutoff.xid::text])",
-        "VALUES (own, 1, '{}')",
-    ),
-    "sparing what was running at the cutoff": (
-        "prune_v1",
-        "pg_visible_in_snapshot(xid, cutoff.snapshot)",
-        "true",
-    ),
-    "the old row's scopes": ("record_v1", "scopes := scopes || {OLD}", "NULL"),
+    "transactions that were running": ("read_v2", "xid = ANY (ended)", "false"),
+    "those, in the quick test": ("read_v2", " AND coalesce(ended, '{}') = '{}'", ""),
+    "the notice of pruning": ("prune_v2", "(own, 0, ARRAY[cutoff.xid::text])", "(own, 1, '{}')"),
+    "heeding that notice": ("read_v2", "NOT pg_visible_in_snapshot(scopes[1]::xid8, since)", "false"),
+    "sparing what was running": ("prune_v2", "pg_visible_in_snapshot(xid, cutoff.snapshot)", "true"),
+    "the old row's scopes": ("record_v2", "{NEW} || {OLD}", "{NEW}"),
+    "a mark that rolls back": ("tend_v2", "'on', true)", "'on', false)"),
     "the tripwire behind a pooler": ("tripwire_v1", "extract(epoch FROM analysed)", "0"),
 }
 
@@ -129,7 +138,9 @@ def rewrite(monkeypatch):
 def test_without_any_one_guard_the_promise_breaks(history, rewrite, guard):
     rewrite(*WITHOUT[guard])
     with pytest.raises(BrokenPromiseError):
-        history(pooled="pooler" in guard).run()
+        history(pooled="pooler" in guard).run(
+            20 * STEPS
+        )  # writers also prune by chance, which can hide a fault
 
 
 def test_without_the_tripwire_it_breaks(history, monkeypatch):

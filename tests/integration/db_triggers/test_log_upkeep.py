@@ -2,12 +2,11 @@
 
 import asyncio
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from db_triggers.dsn import Dsn
-from db_triggers.listener import log, payload
+from db_triggers.listener import log
 from db_triggers.watches import installation
 from pgfresh import Watch
 from retrieval.apps.local_postgres import throwaway_server
@@ -15,7 +14,7 @@ from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
 ROWS = "SELECT count(*) FROM pgfresh_log.changes"
-PRUNE = "SELECT pgfresh_log.prune_v1(1)"
+PRUNE = "SELECT pgfresh_log.prune_v2(1, 4096)"
 
 
 @pytest.fixture
@@ -46,6 +45,38 @@ def test_writers_keep_it_small_with_no_listener_and_beside_a_pruner_that_never_e
         commit_many(db, 400)
         assert value(db, ROWS) < 33_000
     assert value(db, "SELECT count(*) FROM pgfresh_log.marks") < 50
+
+
+def buffers(db, statement):
+    """How many pages it touches, once its plans are made."""
+    for _ in range(2):
+        [explained] = value(db, f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}")
+    return explained["Plan"]["Shared Hit Blocks"] + explained["Plan"]["Shared Read Blocks"]
+
+
+def test_an_open_transaction_adds_no_work_to_a_catch_up_or_a_prune(products, busy, dsn, db):
+    def work():
+        for _ in range(4):
+            db.execute(PRUNE)
+        recent = value(db, "SELECT pg_current_snapshot()::text")
+        db.execute("UPDATE products SET price = price + 1 WHERE id = 1")
+        reads = (f"SELECT pgfresh_log.read_v2('{since}')" for since in (recent, long_ago))
+        return [buffers(db, statement) for statement in (*reads, PRUNE)]
+
+    with connect(dsn, autocommit=False) as forgotten:
+        forgotten.execute("UPDATE products SET price = 0 WHERE id = 2")
+        long_ago = value(db, "SELECT pg_current_snapshot()::text")
+        usual = work()
+        db.execute("""
+            DO $$ BEGIN FOR n IN 1..20 LOOP
+                INSERT INTO pgfresh_log.changes
+                SELECT pg_current_xact_id(), 'busy'::regclass, '{*}' FROM generate_series(1, 4000);
+                COMMIT; PERFORM pgfresh_log.prune_v2(1, 4096); COMMIT;
+            END LOOP; END $$
+        """)
+        assert value(db, "SELECT pg_relation_size('pgfresh_log.changes') / 8192") > 500
+        for before, now in zip(usual, work(), strict=True):
+            assert now < before + 60
 
 
 def test_a_reader_that_keeps_up_loses_nothing_to_pruning(products, db, listener):
@@ -87,7 +118,7 @@ def test_serializable_writers_do_not_conflict_over_it_and_a_listener_prunes_for_
         ):
             first.execute(step.format("a"))
             second.execute(step.format("b"))
-    assert value(db, ROWS) == 2 * (8 + 100)
+    assert value(db, ROWS) == 2 * 257
 
     monkeypatch.setattr(log, "NEGLECTED_ROWS", 1)
     for _ in range(2):
@@ -106,7 +137,6 @@ def test_rows_and_marks_from_another_cluster_are_ignored_and_swept(products, db,
     listener.catch_up()
     assert is_hit(read)
     assert not value(db, PRUNE)
-    db.execute("DELETE FROM pgfresh_log.marks WHERE cluster = 7")
     assert value(db, PRUNE)
     assert value(db, f"{ROWS} WHERE xid IN ('3', '99999999999')") == 0
 
@@ -150,40 +180,6 @@ def test_a_copy_of_the_database_and_a_publication_of_all_tables_work(databases, 
         assert value(db, PRUNE)
 
 
-def test_a_prepared_transaction_is_heard_when_it_commits(products, db, listener):
-    read = reader(listener, db, strict=True)
-    name = f"'{db.info.dbname}'"
-    db.execute("BEGIN; SET LOCAL pgfresh.bell = off; UPDATE products SET price = 11")
-    db.execute(f"PREPARE TRANSACTION {name}")
-    try:
-        assert warm(read) == 10
-    finally:
-        db.execute(f"COMMIT PREPARED {name}")
-    assert read() == 11
-
-
-def test_a_long_transaction_silences_the_bell_only_briefly_and_the_bell_names_no_table(products, dsn, db):
-    with connect(dsn, autocommit=False) as long, connect(dsn) as ear:
-        ear.execute("LISTEN kb_published")
-        long.execute("UPDATE products SET price = 0 WHERE id = 2")
-
-        def ring():
-            db.execute("UPDATE products SET price = price + 1 WHERE id = 1")
-            return list(ear.notifies(timeout=0.01))
-
-        assert {payload.parse(each.payload) for each in wait_until(ring)} == {log.BELL}
-
-
-def test_busy_writers_ring_for_few_of_their_commits(products, dsn, db):
-    with connect(dsn) as ear, ThreadPoolExecutor(1) as pool:
-        ear.execute("LISTEN kb_published")
-        spent = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint + 3900"
-        db.execute(f"SELECT setval('pgfresh_log.bell', {spent}); UPDATE products SET price = 0")
-        db.execute("NOTIFY kb_published, 'end'")
-        heard = pool.submit(lambda: next(ear.notifies(timeout=10, stop_after=1))).result()
-    assert heard.payload == "end"
-
-
 def test_it_leaves_lastval_alone(db):
     db.execute("CREATE TABLE tickets (id serial)")
     installation.install(db, Watch("tickets", via="log", scope="id"))
@@ -195,11 +191,12 @@ def test_it_leaves_lastval_alone(db):
     "damage",
     [
         "DROP TABLE pgfresh_log.changes",
-        "DROP FUNCTION pgfresh_log.read_v1",
-        "CREATE OR REPLACE FUNCTION pgfresh_log.append_v1(relation oid, scopes text[]) RETURNS integer "
-        "LANGUAGE plpgsql AS 'BEGIN RETURN 1; END'",
+        "DROP FUNCTION pgfresh_log.read_v2",
+        "CREATE OR REPLACE FUNCTION pgfresh_log.tend_v2(written oid) RETURNS boolean RETURN false",
+        "DROP FUNCTION pgfresh_log.tend_v2",
+        "DROP SCHEMA pgfresh_log CASCADE",
     ],
-    ids=["table dropped", "reader dropped", "writer replaced"],
+    ids=["table dropped", "reader dropped", "chores replaced", "chores dropped", "all dropped"],
 )
 def test_a_damaged_log_fails_no_write_and_stops_the_hits_until_mended(products, db, listen, damage):
     listener = listen(max_staleness=0.4)
@@ -220,8 +217,20 @@ def test_a_truncated_log_outdates_its_tables(products, db, listener):
     assert read() == 11
 
 
-@pytest.mark.parametrize("function", ["ring_v1", "prune_v1"])
-def test_installing_again_restores_a_function_that_only_some_writes_call(products, db, function):
-    db.execute(f"DROP FUNCTION pgfresh_log.{function}")
-    assert installation.install(db, Watch("products", via="log", scope="id"))
-    assert value(db, "SELECT to_regproc(%s) IS NOT NULL", f"pgfresh_log.{function}")
+@pytest.mark.parametrize(
+    "part", ["FUNCTION prune_v2", "TABLE marks", "SEQUENCE bell_v2", "SEQUENCE secret_v2"]
+)
+def test_a_part_that_only_some_writes_need_fails_none_and_is_restored(products, db, part):
+    db.execute("DROP " + part.replace(" ", " pgfresh_log."))
+    db.execute("INSERT INTO products (id) SELECT generate_series(3, 2000)")
+    assert value(db, f"{ROWS} WHERE relation <> 0") > 256
+    watch = Watch("products", via="log", scope="id")
+    assert [installation.install(db, watch) for _ in range(2)] == [True, False]
+
+
+def test_a_lock_on_the_marks_holds_up_no_write(busy, dsn, db):
+    with connect(dsn, autocommit=False) as other:
+        other.execute("LOCK pgfresh_log.marks")
+        db.execute("SET statement_timeout = '20s'")
+        assert not value(db, PRUNE)
+        commit_many(db, 30)

@@ -1,4 +1,4 @@
-"""Made database.sql and ../0.2.json, and shows what they hold. It runs under release 0.2 (commit 6ca169a):
+"""Made database.sql, log.sql and ../0.2.json. It runs under release 0.2 (commit 6ca169a):
 
 PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/releases/0.2/fill.py
 """
@@ -97,6 +97,7 @@ with throwaway_server() as server, psycopg.connect(server.url, autocommit=True) 
 # Drops pg_dump's headings, psql's commands, and a setting that servers before PostgreSQL 17 lack.
 dump = re.sub(r"(?m)^--\n-- .*\n--\n|^(-- Dumped|\\|SET transaction_timeout).*\n", "", dump)
 (HERE / "database.sql").write_text(f"-- Written by fill.py. Never edit it.\n{dump.strip()}\n")
+(HERE / "log.sql").write_text(install_sql(WATCHES[1])[0] + ";\n")  # the same for every log watch
 
 digests = {
     str(path.relative_to(migrate.FOLDER)): hashlib.sha256(path.read_bytes()).hexdigest()
