@@ -144,6 +144,19 @@ def test_a_glyph_with_no_mapping_is_marked_and_reported(load, code):
     assert "on page 1, so they are guessed, or marked \ufffd" in document.outline.omissions[0]
 
 
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [
+        pytest.param("/F 10 Tf 166 Tz", "\ufffd15", id="as wide as a sign"),
+        pytest.param("/F 10 Tf", "215", id="as wide as a digit"),
+        pytest.param("/H 10 Tf 166 Tz", "215", id="in the same font"),
+    ],
+)
+def test_a_sign_that_its_font_calls_a_digit_is_marked_and_reported(load, first, expected):
+    [document] = load("a.pdf", raw_pdf(f"{first} (2) Tj 100 Tz /H 10 Tf (15) Tj", {ord("2"): "2"}))
+    assert (document.text, bool(document.outline.omissions)) == (expected, expected != "215")
+
+
 def test_running_text_with_no_mapping_is_guessed_and_reported(load):
     [document] = load("a.pdf", raw_pdf("/F 10 Tf (Leave) Tj"))
     assert (document.text, len(document.outline.omissions)) == ("Leave", 1)

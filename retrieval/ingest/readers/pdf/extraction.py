@@ -19,7 +19,7 @@ from retrieval.ingest.document import MAX_TEXT
 from retrieval.ingest.outline import Outline, numbered, stored_title
 from retrieval.ingest.readers.notation import LOWERED, RAISED, UNKNOWN, with_scripts
 from retrieval.ingest.readers.pdf.flow import flow
-from retrieval.ingest.readers.pdf.glyphs import HYPHEN, characters, readable
+from retrieval.ingest.readers.pdf.glyphs import HYPHEN, characters, readable, type_size
 from retrieval.ingest.readers.pdf.headings import mark_headings
 from retrieval.ingest.readers.pdf.layout import Bookmark, Line, Page, mended
 from retrieval.ingest.readers.pdf.margins import remove_running_lines
@@ -105,6 +105,7 @@ class _PageReader:
         self._bounds: Box = page.get_bbox()
         self._turns: int = page.get_rotation() // 90
         self._rectangle = pdfium.FS_RECTF()
+        self._size = partial(type_size, self._text.raw)
         self._span = cache(self._measure)
 
     def read(self, forms: Any) -> tuple[Page, list[str]]:
@@ -211,24 +212,16 @@ class _PageReader:
 
     def _angle(self, word: re.Match[str]) -> int:
         """In degrees anticlockwise, on the page as it is stored."""
-        matrix = self._matrix(word.start())
+        pdfium.FPDFText_GetMatrix(self._text.raw, word.start(), matrix := pdfium.FS_MATRIX())
         is_upside_down = pdfium.FPDFText_GetFontSize(self._text.raw, word.start()) < 0
         degrees: float = math.degrees(math.atan2(matrix.b, matrix.a)) + 180 * is_upside_down
         return round(degrees / _ANGLE_STEP) * _ANGLE_STEP % 360
-
-    def _matrix(self, at: int) -> Any:
-        pdfium.FPDFText_GetMatrix(self._text.raw, at, matrix := pdfium.FS_MATRIX())
-        return matrix
 
     def _shown(self, x: float, y: float) -> tuple[float, float]:
         """A point's distance from the left and from the top, on the page as it is turned for reading."""
         left, bottom, right, top = self._bounds
         distances = x - left, top - y, right - x, y - bottom
         return distances[-self._turns], distances[1 - self._turns]
-
-    def _size(self, at: int) -> float:
-        matrix = self._matrix(at)
-        return abs(float(pdfium.FPDFText_GetFontSize(self._text.raw, at))) * math.hypot(matrix.c, matrix.d)
 
     def _graphics(self) -> tuple[float, bool]:
         """The share of the page under pictures with no text over them, and whether curves may be letters."""

@@ -1,6 +1,7 @@
 """Tells which character each glyph of a PDF stands for, and marks those that the file does not name."""
 
 import ctypes
+import math
 import re
 import unicodedata
 from functools import partial
@@ -19,6 +20,9 @@ _UNMAPPED = "\uffff"
 _UNMAPPED_STRETCH = re.compile(rf"{_UNMAPPED}(?:[ \r\n]*+{_UNMAPPED})*+")
 # Fewer glyphs in a row are symbols within other text, whose codes mislead: a minus sign may have that of 2.
 _MIN_GUESSED = 4
+_FIRST_DIGIT = re.compile(r"(?<![0-9])[0-9](?=\.?([0-9]))")
+# A minus sign is at least this much wider than a digit.
+_SIGN_WIDTH = 1.4
 _RIGHT_TO_LEFT = re.compile(r"(?:(?!\d)[\u0590-\u08ff]){2,}")
 # PDFium spells out a ligature that has a code of its own in the right order.
 _SPELT_OUT = {unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB1D, 0xFEFD)}
@@ -48,6 +52,9 @@ def characters(text_page: Any) -> tuple[str, bool]:
         has_guesses |= is_ascii
         for at in places:
             found[at] = given[at] if is_ascii and at in guessed else _symbol(text_page, given, at)
+    for number in _FIRST_DIGIT.finditer("".join(found)):
+        if _is_misnamed_sign(text_page, number.start(), number.start(1)):
+            found[number.start()] = UNKNOWN
     for word in _RIGHT_TO_LEFT.finditer("".join(found)):
         for _, group in groupby(range(*word.span()), partial(_box, text_page)):
             places = list(group)
@@ -66,11 +73,34 @@ def readable(word: str) -> str:
     return _MARKS.sub(UNKNOWN, word.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
-def _symbol(text_page: Any, given: str, at: int) -> str:
-    """The usual fonts of symbols have known codes. Any other dingbat that leads a line is a bullet."""
+def type_size(text_page: Any, at: int) -> float:
+    pdfium.FPDFText_GetMatrix(text_page, at, matrix := pdfium.FS_MATRIX())
+    return abs(float(pdfium.FPDFText_GetFontSize(text_page, at))) * math.hypot(matrix.c, matrix.d)
+
+
+def _is_misnamed_sign(text_page: Any, first: int, second: int) -> bool:
+    """Some publishers' fonts of symbols call their minus sign "2", which turns -15 into 215."""
+
+    def width(at: int) -> float:
+        pdfium.FPDFText_GetLooseCharBox(text_page, at, box := pdfium.FS_RECTF())
+        return abs(float(box.right - box.left))
+
+    return (
+        _font(text_page, first) != _font(text_page, second)
+        and math.isclose(type_size(text_page, first), type_size(text_page, second), rel_tol=0.05)
+        and width(first) > width(second) * _SIGN_WIDTH > 0
+    )
+
+
+def _font(text_page: Any, at: int) -> str:
     name = ctypes.create_string_buffer(200)
     pdfium.FPDFText_GetFontInfo(text_page, at, name, len(name), None)
-    font, code = name.value.decode("latin-1"), ord(given[at])
+    return name.value.decode("latin-1")
+
+
+def _symbol(text_page: Any, given: str, at: int) -> str:
+    """The usual fonts of symbols have known codes. Any other dingbat that leads a line is a bullet."""
+    font, code = _font(text_page, at), ord(given[at])
     # Other codes may be the file's own, for the part of the font that it embeds.
     known = symbol(font, code) if 0xF020 <= code <= 0xF0FF else UNKNOWN
     leads_line = given[at - 1 : at] in ("", "\n") and given[at + 1 : at + 2] == " "
