@@ -4,6 +4,7 @@ Every relation has the columns id, a, b and s. Create them as a role that is no 
 """
 
 TABLES = ("orders", "lines", "events", "notes", "secrets", "members", "rates", "fees", "limits")
+PARENTS = {"early_events": "events", "later_events": "events", "old_notes": "notes"}
 DECLARED = {"fee": ["fees"]}
 """The functions to declare pure, with their tables."""
 TENANT = "app.tenant"

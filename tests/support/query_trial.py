@@ -10,7 +10,7 @@ from pgfresh.connections.psycopg import make_wire
 from pgfresh.connections.session import complete
 from pgfresh.queries.discovery import TREE_SETTINGS, Param, Reads, discover, mentions_clock
 from tests.support.query_generator import Generator
-from tests.support.query_schema import DECLARED, SCHEMA, TABLES, TENANT
+from tests.support.query_schema import DECLARED, PARENTS, SCHEMA, TABLES, TENANT
 
 _DECLARED = {name: [TableName.parse(table) for table in tables] for name, tables in DECLARED.items()}
 
@@ -108,7 +108,7 @@ def outdates(change, reads, values):
     if change.setting in reads.settings or any(mentions_clock(values[i]) for i in reads.clock_parameters):
         return True
     return any(
-        table in [name.name for name in (occurrence.table, *occurrence.ancestors)]
+        table == PARENTS.get(occurrence.table.name, occurrence.table.name)
         and all(_is_among(row[column], pinned, values) for column, pinned in occurrence.pins.items())
         for table, row in change.rows
         for occurrence in reads.occurrences

@@ -36,6 +36,9 @@ class Function:
     extension: str | None
     steps: list[str]
     """The functions that an aggregate is made of."""
+    state_types: list[str]
+    initial_state: str
+    """The text from which an aggregate's first state is parsed, each time that it runs."""
 
     def __str__(self) -> str:
         return str(TableName(None if self.built_in else self.schema, self.name))
@@ -77,7 +80,6 @@ class Relation:
     reachable: bool
     columns: dict[str, str]
     has_unwatchable_child: bool
-    ancestors: list[list[str]]
 
     @property
     def table(self) -> TableName:

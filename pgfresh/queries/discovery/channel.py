@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from pgfresh.queries.discovery import sql, tree
 from pgfresh.queries.discovery.findings import UnreadableError
 
-VERSIONS = range(14, 19)
+VERSIONS = range(14, 20)
 """The major versions whose trees are known. A later one may give an old node a new meaning."""
 
 TREE_SETTINGS = (

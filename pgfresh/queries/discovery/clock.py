@@ -9,8 +9,9 @@ from uuid import UUID
 
 from pgfresh.queries.discovery import lexing, tree
 from pgfresh.queries.discovery.catalog import Catalog
-from pgfresh.queries.discovery.datatypes import DATE, RECORD, TEXT_TYPES, TIMETZ, holds_time
+from pgfresh.queries.discovery.datatypes import RECORD, TEXT_TYPES, TIMETZ, holds_time
 from pgfresh.queries.discovery.findings import Uncacheable
+from pgfresh.queries.discovery.functions import parses_fields
 from pgfresh.queries.discovery.nodes import external_parameter, without_relabels
 from pgfresh.queries.discovery.tree import Node
 
@@ -20,7 +21,6 @@ _QUOTING = str.maketrans("", "", '"\\')
 _NOT_TEXT = (type(None), int, float, Decimal, UUID, datetime.date, datetime.time, datetime.timedelta)
 _MOST_VALUES = 1_000_000
 
-_FUNCTIONS_THAT_PARSE = re.compile(r"jsonb?_(populate|to)_record(set|_valid)?")
 _IN_A_LITERAL = Uncacheable(
     "it has a literal that may say now, today, tomorrow or yesterday",
     "Pass the date or time as a parameter.",
@@ -30,6 +30,11 @@ _IN_A_VALUE = Uncacheable(
     "it turns text into a date or time, and the text may say now or today",
     "Store the value as a date or time, or read it with to_date or to_timestamp.",
     harmless=True,
+)
+# Not harmless, as a field may be of a domain whose checks were not examined.
+_IN_ANY_FIELD = Uncacheable(
+    "it turns text into fields of unknown types, and the text may say now or today",
+    "Give the record a named type.",
 )
 _IN_A_ZONE = Uncacheable(
     "it takes a time with time zone, whose offset can depend on today's date", harmless=True
@@ -78,6 +83,11 @@ def examine(
     `own` are the nodes of the statement's tree, and `borrowed` those of the function bodies and domain
     checks that it runs. A literal in those was read once, when they were created.
     """
+    if _parses_unknown_types([*own, *borrowed], catalog):
+        return _IN_ANY_FIELD
+    if any(mentions_clock(function.initial_state) for function in catalog.functions.values()):
+        return _IN_A_LITERAL
+
     parameters: set[int] = set()
     timed = {oid for oid in catalog.types if holds_time(oid, catalog)}
     zoned = {oid for oid in timed if any(part.oid == TIMETZ for part in catalog.types_within([oid]))}
@@ -117,17 +127,27 @@ def conversions(nodes: Sequence[Node], catalog: Catalog) -> Iterable[tuple[Node 
             yield without_relabels(arrays.get(node) or node.child("arg")), node["resulttype"]
         elif node.kind == "JSONEXPR":
             yield None, node.child("returning")["typid"]
-        elif node.kind == "FUNCEXPR" and _parses(node, catalog):
-            yield None, node["funcresulttype"]
-            if node["funcresulttype"] == RECORD and len(node.children("args")) > 1:
-                yield None, DATE  # the fields are those of its first argument, and may be dates
-        elif node.kind == "RANGETBLFUNCTION" and _parses(node.child("funcexpr"), catalog):
+        elif result := _parsed_type(node, catalog):
+            yield None, result
+        elif node.kind == "RANGETBLFUNCTION" and _parsed_type(node.child("funcexpr"), catalog):
             yield from ((None, oid) for oid in node.oids("funccoltypes"))
 
 
-def _parses(call: Node, catalog: Catalog) -> bool:
-    return call.kind == "FUNCEXPR" and bool(
-        _FUNCTIONS_THAT_PARSE.fullmatch(catalog.functions[call["funcid"]].name)
+def _parsed_type(node: Node, catalog: Catalog) -> str | None:
+    """The type of the record that the node fills from text, if it is such a call or operator."""
+    if node.kind not in ("FUNCEXPR", "OPEXPR"):
+        return None
+    oid, result = ("funcid", "funcresulttype") if node.kind == "FUNCEXPR" else ("opfuncid", "opresulttype")
+    function = catalog.functions.get(node[oid])
+    return node[result] if function and parses_fields(function) else None
+
+
+def _parses_unknown_types(nodes: Sequence[Node], catalog: Catalog) -> bool:
+    """As in `populate_record(ROW(day), ...)`, or in an aggregate that has such a function as a step."""
+    functions = catalog.functions
+    steps = [functions[oid] for each in functions.values() for oid in each.steps if oid in functions]
+    return any(map(parses_fields, steps)) or any(
+        _parsed_type(node, catalog) == RECORD and len(node.children("args")) > 1 for node in nodes
     )
 
 

@@ -5,8 +5,10 @@ from pgfresh.queries.discovery.catalog import Catalog, Type
 INTEGER_TYPES = frozenset({"20", "21", "23"})
 TEXT_TYPES = frozenset({"25", "1043"})
 FLOAT_TYPES = frozenset({"700", "701"})
-DATE, TIMETZ, RECORD, UUID_TYPE = "1082", "1266", "2249", "2950"
-_TIME_TYPES = frozenset({DATE, "1083", "1114", "1184", TIMETZ})
+# anyelement, anyarray, anynonarray, and the three of anycompatible
+POLYMORPHIC_TYPES = frozenset({"2283", "2277", "2776", "5077", "5078", "5079"})
+TIMETZ, RECORD, UUID_TYPE = "1266", "2249", "2950"
+_TIME_TYPES = frozenset({"1082", "1083", "1114", "1184", TIMETZ})
 
 # Of the types that print a catalog's names only regconfig is here, as the witness covers its catalog.
 PURE_TYPES = frozenset(

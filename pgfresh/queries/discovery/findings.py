@@ -1,7 +1,7 @@
 """What discovery says about a statement."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from uuid import UUID
 
 from db_triggers.names import TableName
@@ -26,10 +26,6 @@ class Occurrence:
     table: TableName
     pins: Mapping[str, tuple[Value, ...]]
     """A row can matter here only if each of these columns equals one of its values. NULL equals none."""
-    kinds: Mapping[str, type] = field(default_factory=dict)
-    """`int`, `str` or `UUID` for each pinned column. An application may send `"07"` for an integer."""
-    ancestors: tuple[TableName, ...] = ()
-    """The tables that it is a partition or child of, nearest first. Its watch may be on one of them."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +40,8 @@ class Reads:
     """Those that it reads by name or through an extension's operators, in lower case."""
     clock_parameters: frozenset[int]
     """Parameters that may be read as a date or time, so that a value such as "now" reads the clock."""
-    witness: str
     witnessed: str
-    """What the query `witness` gave before the statement was parsed. All this holds while it gives that."""
-    ordered: bool
+    """What `WITNESS` gave before the statement was parsed. All this holds while it gives that."""
     arbitrary: bool
     """Two correct runs may differ in more than the order of their rows."""
     limit: Param | int | None = None

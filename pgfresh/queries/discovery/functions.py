@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from pgfresh.queries.discovery.catalog import Function
-from pgfresh.queries.discovery.datatypes import TIMETZ
+from pgfresh.queries.discovery.datatypes import POLYMORPHIC_TYPES, TIMETZ
 from pgfresh.queries.discovery.findings import Uncacheable
 
 # Functions that are STABLE only for settings that are in every key, or catalogs that the witness covers.
@@ -24,11 +24,12 @@ PURE_STABLE = frozenset(
 _PURE_STABLE_FAMILIES = re.compile(
     r"""
       (date|timestamp|timestamptz)_(eq|ne|lt|le|gt|ge|cmp)_(date|timestamp|timestamptz)
-    | jsonb?_(build_array|build_object|(populate|to)_record(set|_valid)?)
+    | jsonb?_(build_array|build_object|(populate|to)_record(set)?)
     | jsonb?_(object_)?agg(_unique)?(_strict)?(_transfn|_finalfn)?
     """,
     re.VERBOSE,
 )
+_JSON_TO_RECORD = re.compile(r"jsonb?_(populate|to)_record(set)?")
 # Functions named pg_... report on the server, and a few that are marked IMMUTABLE read catalogs.
 _ABOUT_THE_SERVER = re.compile(r"_?pg_(?!size_|lsn).*|satisfies_hash_partition|acl.*|ts_lexize")
 _CLOCKS = frozenset("now transaction_timestamp statement_timestamp clock_timestamp timeofday age".split())
@@ -64,7 +65,7 @@ _SESSION_SETTINGS = frozenset(
 )
 
 
-def built_in_objection(function: Function) -> Uncacheable | None:
+def built_in_refusal(function: Function) -> Uncacheable | None:
     if is_pure_built_in(function):
         return None
     if function.volatility == "v":
@@ -84,6 +85,17 @@ def is_pure_built_in(function: Function) -> bool:
     if function.volatility != "s" or TIMETZ in (function.result, *function.arguments):
         return False
     return function.name in PURE_STABLE or bool(_PURE_STABLE_FAMILIES.fullmatch(function.name))
+
+
+def parses_fields(function: Function) -> bool:
+    """Whether it hands text to the input functions of types that its caller chooses.
+
+    An extension's function can make a value of any type in no other way. hstore's populate_record is one,
+    and is marked IMMUTABLE all the same.
+    """
+    if function.built_in:
+        return bool(_JSON_TO_RECORD.fullmatch(function.name))
+    return function.result in POLYMORPHIC_TYPES and is_pure_in_extension(function)
 
 
 def is_pure_in_extension(function: Function) -> bool:

@@ -84,7 +84,7 @@ SHAPES: Mapping[str, Shape] = {
 }
 
 
-def objection(node: Node) -> Uncacheable | None:
+def refusal(node: Node) -> Uncacheable | None:
     """What is impure about the node itself, whatever the objects that it names."""
     if node.kind == "QUERY":
         if node["commandType"] != _SELECT or node.has("utilityStmt") or node.has("hasModifyingCTE"):

@@ -49,7 +49,7 @@ async def _judge(
     catalog = survey.catalog
     relations = catalog.relations.values()
 
-    verdict = _gravest(survey.objections) or clock.examine(sql, survey.own, survey.borrowed, catalog)
+    verdict = _gravest(survey.refusals) or clock.examine(sql, survey.own, survey.borrowed, catalog)
     if isinstance(verdict, Uncacheable):
         return replace(verdict, relations=tuple(each.table for each in relations), witnessed=witnessed)
 
@@ -72,23 +72,16 @@ async def _judge(
         relation_oids={each.table: int(each.oid) for each in relations},
         settings=frozenset(survey.settings),
         clock_parameters=verdict,
-        witness=WITNESS,
         witnessed=witnessed,
-        ordered=query.has("sortClause"),
         arbitrary=causes or query.has("limitCount"),
         limit=None if causes else arbitrary.outermost_limit(query, terms),
     )
 
 
-def _gravest(objections: list[Uncacheable]) -> Uncacheable | None:
-    return min(objections, key=lambda objection: objection.harmless, default=None)
+def _gravest(refusals: list[Uncacheable]) -> Uncacheable | None:
+    return min(refusals, key=lambda refusal: refusal.harmless, default=None)
 
 
 def _occurrence(relation: Relation, pins: Mapping[str, Pin]) -> Occurrence:
-    named = {relation.columns[number]: pin for number, pin in pins.items() if number in relation.columns}
-    return Occurrence(
-        relation.table,
-        pins={column: pin.values for column, pin in named.items()},
-        kinds={column: pin.kind for column, pin in named.items()},
-        ancestors=tuple(TableName(*name) for name in relation.ancestors),
-    )
+    columns = relation.columns
+    return Occurrence(relation.table, {columns[n]: pin.values for n, pin in pins.items() if n in columns})

@@ -14,7 +14,7 @@ _CURRENT_SETTING = ("2077", "3294")
 
 
 class Survey:
-    """It goes on past the first objection, since a later one may show that the statement is not harmless."""
+    """It goes on after a refusal, since a later one may show that the statement has side effects too."""
 
     def __init__(self, channel: Channel, declared: Mapping[str, Sequence[TableName]]) -> None:
         self.catalog = Catalog(channel)
@@ -24,7 +24,7 @@ class Survey:
         """The nodes of the function bodies, default arguments and domain checks that it runs."""
         self.declared_relations: list[str] = []
         self.settings: set[str] = set()
-        self.objections: list[Uncacheable] = []
+        self.refusals: list[Uncacheable] = []
         self._channel = channel
         self._declared = {TableName.parse(name): tables for name, tables in declared.items()}
         self._made_types: set[str] = set()
@@ -37,7 +37,7 @@ class Survey:
         while entries := await self.catalog.fetch():
             for entry in entries:
                 if isinstance(entry, Function | Type | Relation) and entry.temporary:
-                    self._object(Uncacheable(f"it uses {entry.name}, which is temporary", harmless=True))
+                    self._refuse(Uncacheable(f"it uses {entry.name}, which is temporary", harmless=True))
                 if isinstance(entry, Function):
                     await self.follow_function(entry)
                 elif isinstance(entry, Operator):
@@ -45,27 +45,27 @@ class Survey:
                 elif isinstance(entry, Type):
                     self._follow_type(entry)
                 elif isinstance(entry, Relation):
-                    self._object(relation_objection(entry))
+                    self._refuse(relation_refusal(entry))
             while self.follow_domain_checks() or await self.expand_relations():
                 pass
-        self._object_to_other_contexts()
+        self._refuse_other_contexts()
         for datatype in self.catalog.types.values():
             if datatype.row_of and datatype.row_of not in self.catalog.relations:
                 reason = f"it uses the row type of {datatype.name}, a table that it does not read"
-                self._object(Uncacheable(reason, harmless=True))
+                self._refuse(Uncacheable(reason, harmless=True))
 
-    def _object_to_other_contexts(self) -> None:
-        """Policies were applied for this session's role, which a function changes for all that it calls."""
+    def _refuse_other_contexts(self) -> None:
+        """We saw the policies of this session's role, but a SECURITY DEFINER function gets its owner's."""
         for function in self.catalog.functions.values():
             if function.body and function.changes_context and self._expanded:
                 reason = (
                     f"it calls {function}(), which may read a view or policy with other rights or settings"
                 )
-                self._object(Uncacheable(reason))
+                self._refuse(Uncacheable(reason))
 
-    def _object(self, objection: Uncacheable | None) -> None:
-        if objection:
-            self.objections.append(objection)
+    def _refuse(self, refusal: Uncacheable | None) -> None:
+        if refusal:
+            self.refusals.append(refusal)
 
     def _visit(self, item: Item, into: list[Node]) -> list[Node]:
         found = list(tree.walk(item))
@@ -73,7 +73,7 @@ class Survey:
         if len(self.own) + len(self.borrowed) > MAX_NODES:
             raise UnreadableError("it is too large to examine")
         for node in found:
-            self._object(nodes.objection(node))
+            self._refuse(nodes.refusal(node))
             if shape := nodes.SHAPES.get(node.kind):
                 self._made_types.update(made := _oids(node, shape.makes))
                 self.catalog.want(Type, made + _oids(node, shape.passes))
@@ -92,16 +92,16 @@ class Survey:
         name = tree.text_of(argument, utf8=False) if argument.kind == "CONST" else None
         if name is None:
             reason = "it reads a setting whose name is not a constant"
-            self._object(Uncacheable(reason, "Write the setting's name as a literal.", harmless=True))
+            self._refuse(Uncacheable(reason, "Write the setting's name as a literal.", harmless=True))
         elif functions.is_session_setting(name.lower()):
             self.settings.add(name.lower())
         else:
-            self._object(Uncacheable("it reads one of the server's own settings", harmless=True))
+            self._refuse(Uncacheable("it reads one of the server's own settings", harmless=True))
 
     def _follow_type(self, datatype: Type) -> None:
         if not datatypes.is_pure(datatype):
             reason = f"it uses the type {datatype.name}, whose text depends on the catalog"
-            self._object(Uncacheable(reason, harmless=True))
+            self._refuse(Uncacheable(reason, harmless=True))
         self.catalog.want(Type, datatype.parts)
         self.catalog.want(Function, datatype.functions)
 
@@ -116,19 +116,21 @@ class Survey:
 
     async def follow_function(self, function: Function) -> None:
         if function.built_in:
-            self._object(functions.built_in_objection(function))
+            self._refuse(functions.built_in_refusal(function))
             return
         if function.defaults:
             self._visit(tree.parse(function.defaults), self.borrowed)
         tables = self._declared_tables(function)
         if function.kind == "a" and tables is None:
             self.catalog.want(Function, function.steps)
+            self.catalog.want(Type, function.state_types)
+            self._made_types.update(function.state_types)
         elif function.body:
             self.follow_body(function)
         elif functions.is_pure_in_extension(function):
             self.settings.update(functions.operator_settings(function))
         elif tables is None:
-            self._object(opaque_function(function))
+            self._refuse(opaque_function(function))
         if tables is not None:
             await self.follow_declaration(function, tables)
 
@@ -152,7 +154,7 @@ class Survey:
                 reason = (
                     f"it calls {function}(), which is declared to read {table}, and there is no such table"
                 )
-                self._object(Uncacheable(reason, "Correct the declaration.", harmless=True))
+                self._refuse(Uncacheable(reason, "Correct the declaration.", harmless=True))
 
     async def expand_relations(self) -> bool:
         """Apply the views and policies of the relations that functions read. Returns whether any were due."""
@@ -166,7 +168,7 @@ class Survey:
                 reason = (
                     f"it calls a function that reads {relation.table}, in a schema that the role may not use"
                 )
-                self._object(Uncacheable(reason))
+                self._refuse(Uncacheable(reason))
             elif oid not in self._expanded:
                 self._expanded.add(oid)
                 query = (await rewritten(self._channel, f"SELECT FROM {relation.table.sql}")).query
@@ -183,7 +185,7 @@ def relations_in(found: Iterable[Node]) -> list[str]:
     ]
 
 
-def relation_objection(relation: Relation) -> Uncacheable | None:
+def relation_refusal(relation: Relation) -> Uncacheable | None:
     if relation.built_in:
         return Uncacheable(f"it reads the system catalog {relation.table}", harmless=True)
     if relation.kind == "f":
@@ -208,6 +210,6 @@ def _oids(node: Node, names: str) -> list[str]:
 
 
 def _operators_to_follow(node: Node, shape: nodes.Shape) -> list[str]:
-    """A built-in operator only compares, or the node names its function. The rewriter's nodes name none."""
+    """A user's operators, and any whose node does not name the function, as those from the rewriter."""
     unnamed = node.fields.get("opfuncid") == NO_OID
     return [oid for oid in _oids(node, shape.operators) if unnamed or int(oid) >= nodes.FIRST_USER_OID]

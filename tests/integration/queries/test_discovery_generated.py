@@ -105,7 +105,6 @@ PIN_RULES = {
 }
 TABLE_RULES = {
     "policies": (tree, "parse", without_field("securityQuals")),
-    "ancestors": (statement, "Occurrence", without_result(ancestors=())),
     "settings": (Survey, "note_setting", always(None)),
     "function bodies": (Survey, "follow_body", always(None)),
     "views in functions": (Survey, "expand_relations", lambda _: AsyncMock(return_value=False)),
@@ -122,7 +121,7 @@ PURITY_RULES = {
     "clock casts": (clock, "conversions", always(())),
     "clock parameters": (statement, "Reads", without_result(clock_parameters=())),
     "system columns": (nodes, "is_system_column", always(False)),
-    "nodes": (nodes, "objection", always(None)),
+    "nodes": (nodes, "refusal", always(None)),
 }
 
 

@@ -6,7 +6,6 @@ from uuid import UUID
 import psycopg
 import pytest
 
-from db_triggers.names import TableName
 from pgfresh.queries.discovery import Param, pins
 from tests.support.query_channel import examine
 
@@ -86,12 +85,6 @@ def connection(databases):
 def test_pins(connection):
     for sql, expected in CASES:
         assert [each.pins for each in examine(connection, sql).occurrences] == expected, sql
-
-
-def test_an_occurrence_names_its_columns_kinds_and_its_ancestors(connection):
-    (found,) = examine(connection, "SELECT FROM grandchild WHERE id = $1 AND s = $2 AND u = $3").occurrences
-    assert found.kinds == {"id": int, "s": str, "u": UUID}
-    assert found.ancestors == (TableName("public", "child"), TableName("public", "a"))
 
 
 def test_the_types_given_for_parameters_count(connection):

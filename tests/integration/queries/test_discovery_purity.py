@@ -47,6 +47,12 @@ CREATE EXTENSION citext;
 CREATE EXTENSION pg_trgm;
 CREATE EXTENSION hstore;
 CREATE EXTENSION pgcrypto;
+CREATE TYPE room AS (number int);
+CREATE OPERATOR <<< (LEFTARG = anyelement, RIGHTARG = jsonb, FUNCTION = jsonb_populate_record);
+CREATE AGGREGATE merged(hstore) (SFUNC = populate_record, STYPE = stay);
+CREATE AGGREGATE vetting(vetted) (SFUNC = array_append, STYPE = vetted[], INITCOND = '{1}',
+                                  FINALFUNC = cardinality);
+CREATE AGGREGATE latest(date) (SFUNC = date_larger, STYPE = date, INITCOND = 'today');
 """
 
 PURE = """
@@ -75,6 +81,7 @@ WITH RECURSIVE c (i) AS (SELECT id FROM t UNION SELECT i FROM c) CYCLE i SET see
 SELECT countdown(id), count_ids(), xmlelement(NAME a, s) FROM t
 SELECT min(s::citext), s::citext = 'a', similarity(s, 'a'), 'a=>1'::hstore -> s FROM t GROUP BY s
 SELECT id AS ":constvalue", s AS "a) {QUERY \\", n AS "<>", f AS "é 数" FROM t AS "{"
+SELECT at, populate_record(NULL::room, s::hstore), (each(s::hstore)).key FROM t
 TABLE frozen
 """
 
@@ -102,7 +109,17 @@ IMPURE = [
     ("SELECT ($1::text || 'w')::date", "turns text", True),
     ("SELECT parse_day($1)", "turns text", True),
     ("SELECT jsonb_populate_record(NULL::stay, j) FROM t", "turns text", True),
-    ("SELECT jsonb_populate_record(ROW(day), j) FROM t", "turns text", True),
+    ("SELECT jsonb_populate_record(ROW(at), j) FROM t", "unknown types", False),
+    ("SELECT NULL::stay <<< j FROM t", "turns text", True),
+    ("SELECT populate_record(NULL::stay, hstore('day', s)) FROM t", "turns text", True),
+    ("SELECT x.* FROM t, populate_record(NULL::stay, 'day=>now') x", "turns text", True),
+    ("SELECT frozen #= 'now=>now' FROM frozen", "turns text", True),
+    ("SELECT NULL::stay #= 'day=>now' FROM t", "turns text", True),
+    ("SELECT ROW(at) #= 'f1=>now' FROM t", "unknown types", False),
+    ("SELECT merged(s::hstore) FROM t", "unknown types", False),
+    ("SELECT latest(day) FROM t", "literal", True),
+    ("SELECT date_in(textout(s)) FROM t", "date_in()", True),
+    ("SELECT array_in(textout(s), 1082, -1)::text FROM t", "array_in()", True),
     ("SELECT 1 FROM t, jsonb_to_record(j) AS x (a date)", "turns text", True),
     ("SELECT '10:00'::timetz", "time zone", True),
     ("SELECT at::time::timetz FROM t", "timetz()", True),
@@ -138,6 +155,7 @@ IMPURE = [
     ("SELECT 1 ### 2 IS NULL FROM pg_class", "public.plus()", False),
     ("SELECT total(id) FROM t", "public.plus()", False),
     ("SELECT id::stay FROM t", "public.to_stay()", False),
+    ("SELECT vetting(checked) FROM t", "public.opaque()", False),
     ("SELECT 1::vetted", "public.opaque()", False),
     ("SELECT $1::vetted[]", "public.opaque()", False),
     ("SELECT to_json('red'::colour)", "public.colour_json()", False),
@@ -214,25 +232,25 @@ def test_declared_functions_bring_their_tables_through_views(connection):
 
 
 @pytest.mark.parametrize(
-    ("sql", "ordered", "arbitrary", "limit"),
+    ("sql", "arbitrary", "limit"),
     [
-        ("SELECT count(*), sum(n), max(f) FROM t", False, False, None),
-        ("SELECT * FROM (SELECT id FROM t ORDER BY id) x", False, False, None),
-        ("SELECT id FROM t UNION SELECT 1 ORDER BY 1", True, False, None),
-        ("SELECT id FROM t LIMIT 21", False, True, 21),
-        ("SELECT id FROM t LIMIT 21 OFFSET 1", False, True, None),
-        ("SELECT * FROM (SELECT id FROM t LIMIT 1) x LIMIT 5", False, True, None),
-        ("SELECT DISTINCT ON (s) id FROM t", False, True, None),
-        ("SELECT row_number() OVER () FROM t", False, True, None),
-        ("SELECT sum(f) FROM t", False, True, None),
-        ("SELECT array_agg(id) FROM t", False, True, None),
-        ("SELECT ARRAY(SELECT id FROM t)", False, True, None),
-        ("SELECT DISTINCT s::citext FROM t", False, True, None),
+        ("SELECT count(*), sum(n), max(f) FROM t", False, None),
+        ("SELECT * FROM (SELECT id FROM t ORDER BY id) x", False, None),
+        ("SELECT id FROM t UNION SELECT 1 ORDER BY 1", False, None),
+        ("SELECT id FROM t LIMIT 21", True, 21),
+        ("SELECT id FROM t LIMIT 21 OFFSET 1", True, None),
+        ("SELECT * FROM (SELECT id FROM t LIMIT 1) x LIMIT 5", True, None),
+        ("SELECT DISTINCT ON (s) id FROM t", True, None),
+        ("SELECT row_number() OVER () FROM t", True, None),
+        ("SELECT sum(f) FROM t", True, None),
+        ("SELECT array_agg(id) FROM t", True, None),
+        ("SELECT ARRAY(SELECT id FROM t)", True, None),
+        ("SELECT DISTINCT s::citext FROM t", True, None),
     ],
 )
-def test_what_the_audit_may_compare(connection, sql, ordered, arbitrary, limit):
+def test_what_the_audit_may_compare(connection, sql, arbitrary, limit):
     reads = examine(connection, sql)
-    assert (reads.ordered, reads.arbitrary, reads.limit) == (ordered, arbitrary, limit)
+    assert (reads.arbitrary, reads.limit) == (arbitrary, limit)
 
 
 def test_deep_and_huge_statements_fail_safe(connection):

@@ -65,7 +65,7 @@ def test_it_changes_with_the_catalog_and_not_with_everyday_work(db, superuser_db
     seen = [reads.witnessed]
     for statement in EVERYDAY_WORK.strip().splitlines():
         db.execute(statement)
-        assert superuser_db.execute(reads.witness).fetchone()[0] == seen[0], statement
+        assert superuser_db.execute(WITNESS).fetchone()[0] == seen[0], statement
     for statement in CHANGES.replace("$role", f"role_{secrets.token_hex(4)}").strip().splitlines():
         superuser_db.execute(statement)
         seen.append(witnessed(db))
@@ -114,7 +114,9 @@ def test_a_search_path_that_shadows_the_catalog_changes_nothing(db):
     expected = examine(db, sql, declared=declared)
     assert isinstance(expected, Reads)
 
-    db.execute("SET search_path = public, pg_catalog; SET standard_conforming_strings = off")
+    db.execute("SET search_path = public, pg_catalog")
+    if db.info.server_version < 190000:  # which forbids it
+        db.execute("SET standard_conforming_strings = off")
     assert examine(db, sql, declared=declared) == expected
 
 

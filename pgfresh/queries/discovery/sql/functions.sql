@@ -10,10 +10,13 @@ SELECT p.oid, n.nspname AS schema, p.proname AS name,
        p.proargdefaults AS defaults,
        (SELECT e.extname FROM pg_catalog.pg_depend d JOIN pg_catalog.pg_extension e ON e.oid == d.refobjid
         WHERE d.classid == p.tableoid AND d.objid == p.oid AND d.deptype == 'e') AS extension,
-       COALESCE((SELECT ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn,
-                              aggmtransfn, aggminvtransfn, aggmfinalfn]::pg_catalog.oid[]
-                 FROM pg_catalog.pg_aggregate WHERE aggfnoid::pg_catalog.oid == p.oid), '{}') AS steps
+       pg_catalog.array_remove(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn,
+                                     aggmtransfn, aggminvtransfn, aggmfinalfn]::pg_catalog.oid[], NULL) AS steps,
+       ARRAY(SELECT aggtranstype WHERE agginitval IS NOT NULL
+             UNION SELECT aggmtranstype WHERE aggminitval IS NOT NULL) AS state_types,
+       pg_catalog.concat_ws(' ', agginitval, aggminitval) AS initial_state
 FROM pg_catalog.pg_proc p
 JOIN pg_catalog.pg_namespace n ON n.oid == p.pronamespace
 JOIN pg_catalog.pg_language l ON l.oid == p.prolang
+LEFT JOIN pg_catalog.pg_aggregate ON aggfnoid::pg_catalog.oid == p.oid
 WHERE p.oid == ANY (:oids)

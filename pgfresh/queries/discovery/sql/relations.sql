@@ -10,14 +10,7 @@ SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
             SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent == c.oid
             UNION SELECT inhrelid FROM child JOIN pg_catalog.pg_inherits ON inhparent == child.oid)
         SELECT EXISTS (SELECT FROM child JOIN pg_catalog.pg_class m ON m.oid == child.oid
-                       WHERE m.relkind == 'f' OR m.relpersistence == 't')) AS has_unwatchable_child,
-       ARRAY(WITH RECURSIVE parent (oid) AS (
-                 SELECT inhparent FROM pg_catalog.pg_inherits WHERE inhrelid == c.oid
-                 UNION SELECT inhparent FROM parent JOIN pg_catalog.pg_inherits ON inhrelid == parent.oid)
-             SELECT (SELECT ARRAY[s.nspname, m.relname]
-                     FROM pg_catalog.pg_class m JOIN pg_catalog.pg_namespace s ON s.oid == m.relnamespace
-                     WHERE m.oid == parent.oid)
-             FROM parent) AS ancestors
+                       WHERE m.relkind == 'f' OR m.relpersistence == 't')) AS has_unwatchable_child
 FROM pg_catalog.pg_class c
 JOIN pg_catalog.pg_namespace n ON n.oid == c.relnamespace
 WHERE c.oid == ANY (:oids)
