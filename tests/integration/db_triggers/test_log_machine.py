@@ -33,7 +33,9 @@ class History:
             writer.execute("SET pgfresh.bell = off")
             writer.commit()
         listener = stack.enter_context(closing(Listener(url, max_staleness=300)))
-        self.total = cached(listener, "items", scope="shop", strict=True)(lambda shop: value(db, TOTAL, shop))
+        self.total = cached(listener, "items", scope="shop", strict=True, connection="db")(
+            lambda shop, db=db: value(db, TOTAL, shop)
+        )
 
     def run(self, steps=STEPS):
         events = [self.write] * 4 + [self.end] * 3 + [self.read] * 3 + [self.prune, self.prune, self.alter]
