@@ -34,7 +34,7 @@ VERSION = """
 
 # Writers make a mark once in 512 rows or so. Far more rows without one mean that none of them can prune.
 NEGLECTED_ROWS = 16_384
-_PRUNERS = {1: "prune_v1(1)", 2: "prune_v2(1, 4000000)"}
+_PRUNERS = {1: "prune_v1(1)", 2: "prune_v2(1, 1000000)"}
 _MAY_PRUNE = "SELECT pg_catalog.has_function_privilege('pgfresh_log.prune_v{}'::regproc, 'EXECUTE')"
 _PRUNE = """
     SELECT pgfresh_log.{} WHERE EXISTS (
