@@ -18,7 +18,7 @@ def main() -> int:
         scifact = [data / "scifact", "--database-url", create_database(server.url, "scifact")]
         runs = [
             *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
-            *([name] for name in ("catch_up", "fleet", "log_size")),
+            *([name] for name in ("catch_up", "fleet", "log_size", "bulk", "open_transaction")),
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],
