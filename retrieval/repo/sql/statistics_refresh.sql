@@ -1,7 +1,8 @@
 -- Packs the postings, without those of passages that are gone, and counts them. One statement does it all, so a
 -- search sees each posting once. Recent postings that a writer is deleting are left to it.
 WITH recent AS (
-    DELETE FROM kb_recent_posting WHERE ctid IN (SELECT ctid FROM kb_recent_posting FOR UPDATE SKIP LOCKED)
+    DELETE FROM kb_recent_posting r USING (SELECT ctid FROM kb_recent_posting FOR UPDATE SKIP LOCKED) AS free
+    WHERE r.ctid = free.ctid
     RETURNING term, posting
 ), unpacked AS (
     DELETE FROM kb_posting_block RETURNING term, postings
