@@ -2,7 +2,7 @@ DROP VIEW kb_posting;
 DROP TABLE kb_recent_posting, kb_posting_block;
 DROP INDEX kb_passage_serial;
 DROP FUNCTION kb_pack_posting, kb_posting_sparsity, kb_posting_serial, kb_posting_occurrences, kb_best_postings,
-    kb_version_forms, kb_query_terms;
+    kb_accented_stems, kb_version_forms, kb_query_terms;
 
 CREATE FUNCTION kb_sparsity(length integer, occurrences integer) RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE

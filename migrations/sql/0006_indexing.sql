@@ -1,42 +1,9 @@
--- The other ways to ask for the versions in a passage: v2.10.3 and 2.10.3 both give "2.10", "2.10.3" and "v2"
--- between them and their own words, and v2 gives "2". A number with one dot and no letter is no version.
-CREATE FUNCTION kb_version_forms(body text) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF body COLLATE "C" !~ '[vV][0-9]|[a-zA-Z][0-9]+\.[0-9]|[0-9]\.[0-9]+\.[0-9]' THEN
-        RETURN '';
-    END IF;
-    RETURN coalesce((
-        SELECT string_agg(' ' || form, '')
-        FROM regexp_matches(body COLLATE "C", '([a-zA-Z]*)([0-9]+(?:\.[0-9]+)*)', 'g') AS matched,
-             LATERAL (SELECT lower(matched[1]), string_to_array(matched[2], '.')) AS version (letters, parts),
-             LATERAL (
-                SELECT array_to_string(parts[:size], '.')
-                FROM generate_series(least(2, cardinality(parts)), least(cardinality(parts), 6)) AS size
-                WHERE size < cardinality(parts) OR letters <> ''
-                UNION ALL
-                SELECT 'v' || parts[1] WHERE letters = ''
-             ) AS forms (form)
-        WHERE letters = 'v' OR cardinality(parts) > CASE letters WHEN '' THEN 2 ELSE 1 END), '');
-END
-$$;
-
--- The terms of a query. It asks for v2.10 as 2.10, and for v2 as either v2 or 2.
-CREATE FUNCTION kb_query_terms(query text, language text) RETURNS TABLE (term text, weight real)
-LANGUAGE sql STABLE PARALLEL SAFE
-BEGIN ATOMIC
-    SELECT term, weight FROM kb_analyze(
-        regexp_replace(
-            regexp_replace(query COLLATE "C", '\m[vV](?=[0-9]+\.[0-9])', '', 'g'), '\m[vV]([0-9]+)\M', '\& \1', 'g'
-        ) COLLATE "default", language, false);
-END;
-GRANT EXECUTE ON FUNCTION kb_version_forms, kb_query_terms TO PUBLIC;
-
 -- Brings a chunk's passage and postings into line with `body` and the current language; NULL removes them.
 CREATE OR REPLACE FUNCTION kb_index_chunk(chunk bigint, entity bigint, body text) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     wanted CONSTANT text := kb_current_language();
+    digest CONSTANT uuid := kb_hash(body);
     previous kb_passage;
     same_text boolean;
     counts jsonb;
@@ -44,7 +11,7 @@ DECLARE
     new_serial bigint;
 BEGIN
     SELECT * INTO previous FROM kb_passage WHERE chunk_id = chunk;
-    same_text := (previous.entity_id, previous.content_hash) = (entity, kb_hash(body));
+    same_text := (previous.entity_id, previous.content_hash) = (entity, digest);
     IF same_text AND (previous.language, previous.server_version) = (wanted, kb_server_version()) THEN
         RETURN;
     END IF;
@@ -73,7 +40,7 @@ BEGIN
     END IF;
     IF body IS NOT NULL THEN
         INSERT INTO kb_passage (chunk_id, entity_id, content_hash, length, terms, language, server_version)
-        VALUES (chunk, entity, kb_hash(body), total, counts, wanted, kb_server_version())
+        VALUES (chunk, entity, digest, total, counts, wanted, kb_server_version())
         RETURNING serial INTO new_serial;
         INSERT INTO kb_recent_posting (term, posting)
         SELECT t.key, kb_pack_posting(new_serial, total, t.value::integer) FROM jsonb_each(counts) AS t;

@@ -12,6 +12,7 @@ down_revision = "0005"
 
 def upgrade() -> None:
     with pinned_search_path():
+        run_script("0006_words.sql")
         run_script("0006_postings.sql")
         run_script("0006_indexing.sql")
 
@@ -19,6 +20,7 @@ def upgrade() -> None:
 def downgrade() -> None:
     with pinned_search_path():
         run_script("0006_down.sql")
+        _restore("kb_analyze", "0004_words.sql")
         _restore("kb_chunk_written", "0001_indexing.sql")
         _restore("kb_index_chunk", "0004_indexing.sql")
 
