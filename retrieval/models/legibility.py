@@ -33,6 +33,11 @@ class Legibility:
     def length(self, text: str) -> int:
         return len(self._tokenizer.encode(text))
 
+    def is_one_token(self, word: str) -> bool:
+        """A vocabulary has the commonest words whole, and spells all others in pieces."""
+        ids = self._tokenizer.encode(word, add_special_tokens=False).ids
+        return len(ids) == 1 and ids[0] not in self._unknown_ids
+
     def can_read(self, text: str) -> bool:
         """False if more than half of the words are foreign to the vocabulary, or if nothing is written."""
         text = text.lstrip()[:_SAMPLE_CHARACTERS]

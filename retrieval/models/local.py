@@ -81,6 +81,9 @@ class LocalEmbedder:
         text = self._prefixes.passage + without_noise(text)
         return model.window is None or model.legibility.length(text) <= model.window
 
+    def is_common(self, word: str) -> bool:
+        return loaded_embedder(self._source, self.name).legibility.is_one_token(word)
+
     def _embed(
         self, model: LoadedModel, run: Callable[[list[str]], Any], prefix: str, texts: Sequence[str]
     ) -> NDArray[np.float32]:

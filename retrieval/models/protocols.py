@@ -53,6 +53,14 @@ class Windowed(Protocol):
         """Whether the model would read all of the text."""
 
 
+@runtime_checkable
+class Literate(Protocol):
+    """An embedder that can tell an everyday word from a rare one."""
+
+    def is_common(self, word: str) -> bool:
+        """Whether the word is common in its language."""
+
+
 class Reranker(Protocol):
     @property
     def name(self) -> str:

@@ -1,8 +1,8 @@
 """The queries of a search."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -45,10 +45,24 @@ class Corpus:
     ef_search: str | None
     sources: Mapping[str, str] = field(default_factory=dict)
     """The state of each: "current", "queued" or "withheld"."""
+    language: str = "english"
 
     @cached_property
     def terms(self) -> Mapping[str, Term]:
         return {term.text: term for analysis in self.analyses for term in analysis}
+
+    def lacking(self, absent: Collection[str]) -> "Corpus":
+        """As if no passage had these terms."""
+        analyses = [
+            [t._replace(passages=0) if t.text in absent else t for t in terms] for terms in self.analyses
+        ]
+        return replace(self, analyses=analyses)
+
+    def without(self, left_out: Collection[str]) -> "Corpus":
+        """As if the query did not have these terms."""
+        return replace(
+            self, analyses=[[t for t in terms if t.text not in left_out] for terms in self.analyses]
+        )
 
 
 class Features(NamedTuple):

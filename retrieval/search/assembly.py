@@ -118,12 +118,12 @@ def _remarks(findings: Findings) -> Iterator[str]:
         yield NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
     elif findings.weak:
         yield WEAK
-    lacking = [f'"{word}"' for word in findings.unknown_terms if word not in findings.corrections]
-    if lacking and (findings.weak or not findings.found):
-        more = f", or {len(lacking) - MAX_NAMED} more of its words" * (len(lacking) > MAX_NAMED)
-        yield f"No document has {' or '.join(lacking[:MAX_NAMED])}{more}."
+    lacking = [f'"{word:.80}"' for word in findings.unknown_terms if word not in findings.corrections]
+    if lacking and (findings.weak or not findings.found) and not findings.incomplete:
+        more = f", or {len(lacking) - MAX_NAMED} more of the query's words" * (len(lacking) > MAX_NAMED)
+        yield f"No document that was searched has {' or '.join(lacking[:MAX_NAMED])}{more}."
     for word, spelling in findings.corrections.items():
-        yield f'No document has "{word}", so "{spelling}" was searched for instead.'
+        yield f'"{word}" was not found, so "{spelling}" was searched for instead.'
 
 
 def _leaders(offers: Iterable[Offer]) -> dict[int, Offer]:

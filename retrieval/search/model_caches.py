@@ -9,7 +9,7 @@ import numpy as np
 
 from db_triggers.errors import InputError, first_line
 from pgfresh.core.store import Store
-from retrieval.models.protocols import Asymmetric, Embedder, ModelError, Reranker, Vectors, Windowed
+from retrieval.models.protocols import Asymmetric, Embedder, Literate, ModelError, Reranker, Vectors, Windowed
 from retrieval.schema import content_hash
 from retrieval.scoring import Vector, cosines
 
@@ -39,6 +39,7 @@ class CachedEmbedder:
         self._embed_queries = model.embed_queries if isinstance(model, Asymmetric) else None
         self._unrelated: float | None = None
         self.fits = model.fits if isinstance(model, Windowed) else None
+        self._is_common = model.is_common if isinstance(model, Literate) else None
 
     @property
     def name(self) -> str:
@@ -54,6 +55,12 @@ class CachedEmbedder:
             return (await self.embed([text]))[0]
         compute = partial(self._compute, self._embed_queries)
         return (await _through(self._cache, (self.name, "query"), [text], compute, evict=self._evict))[0]
+
+    async def common_among(self, words: Sequence[str]) -> set[str] | None:
+        """Those that are common in their language, or `None` if the model cannot tell."""
+        if self._is_common is None:
+            return None
+        return set(await _in_thread(self.name, partial(list, filter(self._is_common, words))))
 
     async def unrelated_similarity(self) -> float:
         """The cosine that the model gives by chance: near 0 for some, and over 0.7 for others.

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,24 +15,24 @@ from retrieval.models.protocols import ModelError
 from retrieval.outcome import SearchOutcome, Step
 from retrieval.repo import listing, passages, search
 from retrieval.repo.engine import Executor
-from retrieval.repo.search import Corpus
+from retrieval.repo.search import Candidate, Corpus
+from retrieval.repo.vectors import Space
 from retrieval.request import Request
 from retrieval.schema import passage_text
-from retrieval.scoring import DEFAULT_MIN_SIMILARITY, PassageScorer, Vector, Weights
-from retrieval.search import candidates, evidence, hidden, hints, support
+from retrieval.scoring import PassageScorer, Vector, Weights
+from retrieval.search import candidates, evidence, hidden, hints
 from retrieval.search.assembly import Findings, as_evidence, assemble
 from retrieval.search.evidence import Block, Rules
 from retrieval.search.model_caches import CachedEmbedder, CachedReranker
 from retrieval.search.offers import EARNED, make_offers
 from retrieval.search.proof import Basis
+from retrieval.search.vocabulary import Vocabulary, look_up, typed_words
+from retrieval.search.weakness import Judge
 
 logger = logging.getLogger("pgfresh")
 
 # How many blocks the reranker and MMR choose from, at least. So many entities are also read whole.
 WIDE_POOL = 20
-# A result is weak unless one of this many best passages has support, or the reranker vouches for one.
-JUDGED = 5
-RERANKER_VOUCHES = 0.5
 
 _reported: Store[str, bool] = Store(max_entries=16, ttl=60)
 
@@ -43,6 +43,15 @@ class Result(NamedTuple):
     outcome: SearchOutcome
     findings: Findings
     basis: Basis | None = None
+
+
+class Proposed(NamedTuple):
+    """The candidates for a query, and what they were chosen by."""
+
+    corpus: Corpus
+    scorer: PassageScorer
+    space: Space | None
+    found: list[Candidate]
 
 
 @dataclass(kw_only=True)
@@ -77,6 +86,8 @@ class _Run:
         self.embedder = pipeline.embedder if pipeline.weights.dense else None
         self.trace: list[Step] = []
         self.degraded = False
+        # The query's everyday words, if the model can tell them.
+        self.common: set[str] | None = None
         # The reranker and MMR reorder within windows that are the same for every page. A pool that grew
         # with the offset would give some entities twice, and others never.
         self.window = max(WIDE_POOL, request.top_k + WIDE_POOL // 2)
@@ -96,9 +107,9 @@ class _Run:
             corpus = await search.read_corpus(executor, request.text, reuse_plans=reuse_plans)
             pipeline.pgvector = corpus.pgvector
             if as_expected := self.embedder is None or corpus.pgvector == expected:
-                scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
                 backlog = await hidden.before_gathering(executor, request, corpus)
-                blocks, basis = await self._gather(executor, corpus, scorer)
+                proposed, words = await self._propose_as_spelled(executor, corpus, vector)
+                blocks, basis = await self._read(executor, proposed, words)
                 withheld = await hidden.after_gathering(executor, request, corpus, backlog, basis)
                 unknown: tuple[str, ...] = ()
                 if not basis.members:
@@ -112,7 +123,7 @@ class _Run:
         found = bool(basis.members if request.offset else blocks)
         blocks = await self._refine(blocks, basis.rules)
         if request.min_score is None:
-            weak = bool(blocks) and not await self._is_supported(blocks, corpus, scorer)
+            weak = bool(blocks) and await self._is_weak(blocks, proposed, words)
         else:
             reaching = [block for block in blocks if block.score >= request.min_score]
             weak, blocks = found and not reaching and not request.offset, reaching
@@ -125,7 +136,9 @@ class _Run:
             degraded=self.degraded,
             evidence=tuple(map(as_evidence, blocks)),
             offers=make_offers(blocks, request.budget or pipeline.budget, request.min_score),
-            shares=scorer.shares,
+            shares=basis.scorer.shares,
+            unknown_terms=tuple(words.unknown),
+            corrections=words.spellings,
             incomplete=withheld.could_answer(answered=found and not weak),
             unknown_attributes=unknown,
             budget=request.budget,
@@ -144,26 +157,55 @@ class _Run:
             return None
         try:
             vector = await self.embedder.embed_query(self.request.text)
+            common = await self.embedder.common_among(typed_words(self.request.text))
         except ModelError as error:
             self._degrade("candidates", "words only", error)
             return None
         if not vector.any():
             self._note("candidates", "words only: the embedding model cannot read this query")
             return None
+        self.common = common
         return vector
 
-    async def _gather(
-        self, executor: Executor, corpus: Corpus, scorer: PassageScorer
+    async def _propose_as_spelled(
+        self, executor: Executor, corpus: Corpus, vector: Vector | None
+    ) -> tuple[Proposed, Vocabulary]:
+        """Asks for candidates a second time if a near spelling changes the query."""
+        request = self.request
+        proposed = await self._propose(executor, corpus, vector)
+        words = await look_up(
+            executor, request.text, corpus.terms, proposed.found, request.restriction, self.common or set()
+        )
+        if words.corrections:
+            corpus = await search.read_corpus(executor, words.corrected(request.text), reuse_plans=False)
+        if request.pin:  # or the scores would tell that another tenant has such a word
+            corpus = corpus.lacking(words.absent)
+        if corpus is not proposed.corpus:
+            proposed = await self._propose(executor, corpus, vector, proposed)
+        return proposed, words
+
+    async def _propose(
+        self, executor: Executor, corpus: Corpus, vector: Vector | None, earlier: Proposed | None = None
+    ) -> Proposed:
+        pipeline, request = self.pipeline, self.request
+        scorer = candidates.make_scorer(corpus, vector, pipeline.weights, pipeline.min_similarity)
+        if earlier and scorer.shares.keys() == earlier.scorer.shares.keys():
+            return earlier._replace(corpus=corpus, scorer=scorer)
+        space = None if self.embedder is None or vector is None else (self.embedder.name, len(vector))
+        found = await candidates.gather(
+            executor, corpus, scorer, space, request.restriction, request.boosts, self.places
+        )
+        return Proposed(corpus, scorer, space, found)
+
+    async def _read(
+        self, executor: Executor, proposed: Proposed, words: Vocabulary
     ) -> tuple[list[Block], Basis]:
         """Chooses entities among the candidates, then reads them."""
         request, restriction = self.request, self.request.restriction
-        model = self.embedder.name if self.embedder else None
-        space = None if model is None or scorer.vector is None else (model, len(scorer.vector))
+        corpus, scorer, space, found = proposed
         types_given = restriction.entity_types is not None
-        rules = Rules(request.boosts, hints.derive(request.text, corpus.terms, types_given=types_given))
-        found = await candidates.gather(
-            executor, corpus, scorer, space, restriction, rules.boosts, self.places
-        )
+        hinted = hints.derive(words.corrected(request.text), corpus.terms, types_given=types_given)
+        rules = Rules(request.boosts, hinted)
         rated = evidence.relevant(found, scorer)
         pool = evidence.choose(rated, rules, self.places)
 
@@ -191,7 +233,11 @@ class _Run:
             floor = min(in_part)
             members |= {c.entity_id for c, relevance in rated if relevance >= floor}
             bar = min(bar, floor + min([0, *rules.boosts.values()]))
-        return blocks, Basis(scorer, model, rules, members, restriction, bar, corpus.pgvector)
+        model = self.embedder.name if self.embedder else None
+        witnesses, awaited = frozenset(words.witnesses(members)), " ".join(words.absent | words.near)
+        return blocks, Basis(
+            scorer, model, rules, members, restriction, bar, corpus.pgvector, witnesses, awaited
+        )
 
     async def _refine(self, blocks: list[Block], rules: Rules) -> list[Block]:
         """The page that was asked for, in its final order."""
@@ -225,33 +271,19 @@ class _Run:
     def _windows(self, blocks: Sequence[Block]) -> list[slice]:
         return [slice(start, start + self.window) for start in range(0, len(blocks), self.window)]
 
-    async def _is_supported(self, blocks: Sequence[Block], corpus: Corpus, scorer: PassageScorer) -> bool:
-        if any(block.reranked >= RERANKER_VOUCHES for block in blocks):
-            return True
-        everything = (scored for block in blocks for scored in block.passages)
-        judged = sorted(everything, key=lambda scored: -(scored.relevance or 0))[:JUDGED]
-        measure = support.Support(corpus, scorer)
-        by_words = [
-            measure.by_words(passage.features) - measure.doubt(passage.features, cosine)
-            for passage, _, cosine in judged
-        ]
-        best = max(by_words)
-        if best < support.ENOUGH and any(scored.cosine > support.MEANING_FROM for scored in judged):
-            unrelated = await self._unrelated_similarity()
-            pairs = zip(by_words, judged, strict=True)
-            best = max(words + support.by_meaning(scored.cosine, unrelated) for words, scored in pairs)
-        if best < support.ENOUGH:
-            self._note("evidence", f"weak: the best support is {best:.2f}, of the {support.ENOUGH} needed")
-        return best >= support.ENOUGH
-
-    async def _unrelated_similarity(self) -> float:
-        # A floor above the default also says that the model finds all texts somewhat alike.
-        implied = max(0, self.pipeline.min_similarity - DEFAULT_MIN_SIMILARITY) / (1 - DEFAULT_MIN_SIMILARITY)
-        try:
-            return max(implied, await self.embedder.unrelated_similarity() if self.embedder else 0)
-        except ModelError as error:
-            self._degrade("evidence", "judged by words only", error)
-            return 1
+    async def _is_weak(self, blocks: Sequence[Block], proposed: Proposed, words: Vocabulary) -> bool:
+        judge = Judge(
+            query=self.request.text,
+            corpus=proposed.corpus,
+            scorer=proposed.scorer,
+            words=words,
+            common=self.common,
+            embedder=self.embedder if proposed.space else None,
+            degrade=partial(self._degrade, "evidence", "judged by words only"),
+        )
+        if objection := await judge.objection(blocks):
+            self._note("evidence", f"weak: {objection}")
+        return objection is not None
 
     def _note(self, stage: str, detail: str) -> None:
         self.trace.append(Step(stage, detail))

@@ -4,6 +4,10 @@ A score depends on no other passage, and everything else in an outcome (its pass
 context and `weak`) is worked out from the entities of its pool alone. So a result stands unless a
 changed entity is in that pool, or now ties or beats the last of it. The idea comes from search
 engines' result caches: Blanco et al. 2010; Bai and Junqueira 2012.
+
+Unknown words and their corrections also depend on entities outside the pool. A word stays known while one
+entity that had it is unchanged, and stays unknown, with the same correction, until a changed entity has it
+or a near spelling.
 """
 
 from collections.abc import Iterator, Sequence, Set
@@ -36,6 +40,10 @@ class Basis:
     bar: float
     """What a newcomer must reach. Where a place was left free, it is minus infinity."""
     had_pgvector: bool = True
+    witnesses: frozenset[int] = frozenset()
+    """Other entities that showed a word of the query to be known, or how one is spelt."""
+    awaited: str = ""
+    """The terms that no document had, and hundreds of near spellings. Joined by spaces, to save room."""
 
 
 def unaffected(bases: Sequence[Basis], changed: Set[int], visible: Sequence[ChangedEntity]) -> list[bool]:
@@ -43,13 +51,19 @@ def unaffected(bases: Sequence[Basis], changed: Set[int], visible: Sequence[Chan
     verdicts = [not was_used(basis, changed) for basis in bases]
     for entity, rows in zip(visible, _similarities(bases, visible), strict=True):
         for index, basis in enumerate(bases):
-            if verdicts[index] and could_enter(basis, entity, rows[index]):
+            if verdicts[index] and (could_enter(basis, entity, rows[index]) or brings_a_word(basis, entity)):
                 verdicts[index] = False
     return verdicts
 
 
 def was_used(basis: Basis, changed: Set[int]) -> bool:
-    return not basis.members.isdisjoint(changed)
+    return not (basis.members.isdisjoint(changed) and basis.witnesses.isdisjoint(changed))
+
+
+def brings_a_word(basis: Basis, entity: ChangedEntity) -> bool:
+    if not basis.awaited or entity.most_counts.keys().isdisjoint(basis.awaited.split(" ")):
+        return False
+    return basis.restriction.admits(entity.entity_type, entity.attributes, entity.ordinals)
 
 
 def could_enter(basis: Basis, entity: ChangedEntity, similarities: Sequence[float]) -> bool:

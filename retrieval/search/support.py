@@ -4,6 +4,7 @@ A score compares passages with each other. Support compares one with what chance
 the query it has, how rare those words are, and how much closer its meaning is than unrelated text's.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from retrieval.repo.search import Corpus, Features
@@ -29,8 +30,12 @@ class Support:
         self._scorer = replace(scorer, shares=shares(corpus, passages))
         self._rarity = {
             text: terms[text].weight * idf(passages, terms[text].passages) / idf(passages, 1)
-            for text in scorer.shares
+            for text in self._scorer.shares
         }
+
+    def share(self, terms: Iterable[str]) -> float:
+        """How much of the query these terms are."""
+        return sum(self._scorer.shares.get(term, 0) for term in terms)
 
     def by_words(self, passage: Features) -> float:
         # BM25 favours short passages, but being short makes one no likelier to hold an answer.
@@ -48,7 +53,10 @@ class Support:
         return max(0, COINCIDENCE - cosine) if read else 0
 
 
-def by_meaning(cosine: float, unrelated: float) -> float:
+def beyond_chance(cosine: float, unrelated: float) -> float:
     """`unrelated` is the cosine that the model gives texts that have nothing to do with each other."""
-    beyond_chance = (cosine - unrelated) / (1 - unrelated) if unrelated < 1 else 0
-    return ENOUGH * max(0, beyond_chance - MEANING_FROM) / (MEANING_ENOUGH - MEANING_FROM)
+    return (cosine - unrelated) / (1 - unrelated) if unrelated < 1 else 0
+
+
+def by_meaning(cosine: float, unrelated: float) -> float:
+    return ENOUGH * max(0, beyond_chance(cosine, unrelated) - MEANING_FROM) / (MEANING_ENOUGH - MEANING_FROM)

@@ -8,6 +8,7 @@ SELECT json_build_object(
         FROM unnest(kb_languages()) AS language),
     'passages', coalesce((SELECT passages FROM kb_statistics), 0),
     'mean_length', (SELECT mean_length FROM kb_statistics),
+    'language', kb_current_language(),
     'sources', kb_source_states(),
     'pgvector', to_regtype('vector') IS NOT NULL,
     'ef_search', current_setting('hnsw.ef_search', true)

@@ -120,7 +120,9 @@ def test_packing_an_older_index_keeps_its_readers_and_a_write_in_flight(dsn, db)
     move_to(dsn, "0005")
     add(db, "notes", "Release v2.10.3", "wool")
     db.execute("GRANT SELECT ON kb_posting TO pg_monitor")
-    wool = "SELECT count(*) FROM kb_posting WHERE term = 'wool'"
+    # As a process of version 0.2 reads the index, which it goes on doing during and after the migration.
+    wool = """SELECT count(*) FROM (SELECT chunk_id, entity_id, occurrences, length FROM kb_posting
+                                    WHERE term = 'wool' ORDER BY sparsity, chunk_id LIMIT 200) AS best"""
     with connect(dsn, autocommit=False) as writer, connect(dsn) as reader, ThreadPoolExecutor() as pool:
         add(writer, "late", "wool")
         reader.execute(f"BEGIN; {wool}")

@@ -10,11 +10,14 @@ from retrieval import invalidate_cache
 from retrieval.repo import passages, statistics
 from retrieval.runtime import runtime_of
 from retrieval.search import candidates, proof, review
+from retrieval.search.vocabulary import Vocabulary
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder, KeywordReranker
 
 PATIENT = {"retrieval_max_staleness_seconds": 30}
 WORDS = "wool silk linen tweed coat dress shirt hat red blue green grey faq policy".split()
+# Few documents have these, so they come and go. Each is one slip from the next.
+RARE = "satin sating seating beating".split()
 TYPES = ["document", "document", "document", "faq", "policy"]
 FILTERS = [
     {"size": 1},
@@ -34,7 +37,8 @@ class Writer:
             self.add()
 
     def text(self, most=5):
-        return " ".join(self.random.choices(WORDS, k=self.random.randint(1, most)))
+        weights = [1] * len(WORDS) + [0.15] * len(RARE)
+        return " ".join(self.random.choices(WORDS + RARE, weights, k=self.random.randint(1, most)))
 
     def add(self):
         pick, self.added = self.random.choice, self.added + 1
@@ -51,7 +55,7 @@ class Writer:
     def search(self):
         pick = self.random.choice
         return {
-            "query_text": self.text(3),
+            "query_text": f"{self.text(3)} {pick(['', '', '', 'linnen', 'satim', 'Heating', *RARE])}",
             "top_k": pick([1, 2, 3]),
             "entity_types": pick([None, None, None, ["faq", "document"]]),
             "filters": pick([None, None, None, *FILTERS]),
@@ -140,6 +144,35 @@ async def test_that_check_fails_without_either_half_of_the_rule(make_kb, sql, mo
     monkeypatch.setattr(proof, half, lambda *_: False)
     _, served, exact = await compare(make_kb, sql, monkeypatch, rounds=40, seed=0)
     assert served.evidence != exact.evidence or served.trace != exact.trace
+
+
+@pytest.mark.parametrize("missing", [None, "brings_a_word", "witnesses"])
+async def test_unknown_words_and_corrections_follow_documents_that_are_no_result(
+    make_kb, sql, monkeypatch, missing
+):
+    """With either half of the rule missing, the check must fail."""
+    if missing == "brings_a_word":
+        monkeypatch.setattr(proof, missing, lambda *_: False)
+    elif missing:
+        monkeypatch.setattr(Vocabulary, missing, lambda *_: set())
+    kb, uncached = make_kb(embedding=None, **PATIENT), make_kb(embedding=None, retrieval_cache_enabled=False)
+    add(sql, "best", "wool coat", size=1)
+    faint = [add(sql, f"faint{size}", "", size=size) for size in (1, 2)]
+    searches = [
+        {"query_text": f"wool coat {word}", "top_k": 1, "filters": filters}
+        for word, filters in [("SATIN", None), ("sating", {"size": 1}), ("meating", None)]
+    ]
+    dice, stale, corrections = random.Random(0), 0, set()
+    for _ in range(20):
+        content = dice.choice([*RARE, "", ""]) + " tweed" * 200
+        sql.execute("UPDATE kb_chunk SET content = %s WHERE entity_id = %s", [content, dice.choice(faint)])
+        for search in searches:
+            exact = await uncached.search(**search)
+            assert keys(exact) == ["best"]
+            stale += await kb.search(**search, strict=True) != exact
+            corrections.update(exact.corrections.values())
+    assert (bool(stale), kb.cache.hits > 10) == (bool(missing), True)
+    assert corrections >= {"seating", "beating"}
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pgfresh import Listener
 from pgfresh.connections.guard import Guard
 from pgfresh.core.store import Store
 from retrieval import RetrievalService, Weights
-from retrieval.repo import passages, search
+from retrieval.repo import passages, search, words
 from retrieval.repo.gaps import GapRecorder
 from retrieval.repo.search import Candidate, Corpus, Proposal, Term
 from retrieval.search import candidates
@@ -59,6 +59,15 @@ class Database:
         self.calls += 1
         return [entity(number, self._passage(number)) for number in chosen]
 
+    async def holders(self, *_):
+        return []  # every passage was a candidate
+
+    async def terms_of(self, executor, typed):
+        return {word: {word} for word in typed}
+
+    async def stems_of(self, executor, spellings):
+        return {word: word for word in spellings}
+
     async def approve(self, guard):
         self.calls += 1
         return guard.key
@@ -73,6 +82,8 @@ def database(monkeypatch):
     monkeypatch.setattr(search, "read_corpus", database.read_corpus)
     monkeypatch.setattr(candidates, "propose", database.propose)
     monkeypatch.setattr(passages, "read_entities", database.read_entities)
+    for name in "holders", "terms_of", "stems_of":
+        monkeypatch.setattr(words, name, getattr(database, name))
     monkeypatch.setattr(Guard, "approve", lambda guard, _: database.approve(guard))
     monkeypatch.setattr(GapRecorder, "record", database.record_gap)
     yield database

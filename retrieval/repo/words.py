@@ -1,0 +1,42 @@
+"""Asks which words the visible passages have."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import text
+
+from retrieval.filters import Restriction
+from retrieval.repo import sql
+from retrieval.repo.engine import Executor
+from retrieval.repo.visibility import visible
+
+
+class Holder(NamedTuple):
+    """A passage that has a term."""
+
+    term: str
+    entity_id: int
+    text: str | None
+    """`None` if its chunk was deleted with the triggers off."""
+
+
+async def holders(
+    executor: Executor, terms: Collection[str], restriction: Restriction, most: int
+) -> list[Holder]:
+    """Up to `most` visible passages for each term."""
+    parameters: dict[str, Any] = {"terms": list(terms)}
+    statement = sql.read("holders").format(visible=visible(restriction, parameters), most=most)
+    return [Holder(*row) for row in await executor.execute(text(statement), parameters)]
+
+
+async def terms_of(executor: Executor, words: Collection[str]) -> dict[str, set[str]]:
+    """In the order given. A stop word has none."""
+    terms = {word: set[str]() for word in words}
+    for word, term in await executor.execute(text(sql.read("word_terms")), {"words": list(words)}):
+        terms[word].add(term)
+    return terms
+
+
+async def stems_of(executor: Executor, spellings: Collection[str]) -> dict[str, str]:
+    rows = await executor.execute(text(sql.read("spelling_stems")), {"words": list(spellings)})
+    return dict(map(tuple, rows))
