@@ -7,9 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psycopg
+
 from benchmarks import corpus
 from benchmarks.common import Report
 from retrieval import KnowledgeBase, Settings
+from retrieval.repo.statistics import REFRESH
+
+QUARTERS = 4
 
 
 def plain(text: str) -> str:
@@ -40,10 +45,28 @@ async def evaluate(
     report.figure("Median miss", f"{statistics.median(seconds) * 1e3:.1f} ms")
 
 
+async def leave_out(
+    settings: Settings, file: Path, questions: Sequence[Mapping[str, str]], report: Report
+) -> None:
+    """Deletes each quarter of the articles in turn, and asks the questions about them."""
+    keys, outcomes = [record["id"] for record in corpus.records(file)], []
+    async with KnowledgeBase(settings) as kb:
+        for quarter in (keys[start::QUARTERS] for start in range(QUARTERS)):
+            with psycopg.connect(settings.database_url) as sql:
+                sql.execute("DELETE FROM kb_entity WHERE key = ANY (%s)", [quarter])
+                for statement in REFRESH:
+                    sql.execute(statement)
+            asked = [question["text"] for question in questions if question["doc_id"] in quarter]
+            outcomes += [await kb.search(text, strict=True) for text in asked]
+            await kb.ingest(file, publish=True)
+    caught = statistics.mean(outcome.weak or not outcome.found for outcome in outcomes)
+    report.target("Article left out, and weak or not found", f"{caught:.1%}", ">= 70%", met=caught >= 0.7)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "folder", type=Path, help="holds corpus.jsonl, and questions.jsonl with text and answer"
+        "folder", type=Path, help="holds corpus.jsonl, and questions.jsonl with text, answer and doc_id"
     )
     parser.add_argument("off_topic", type=Path, help="holds queries.jsonl, which the corpus does not answer")
     parser.add_argument("--database-url", help="a scratch database to keep the corpus in between runs")
@@ -55,10 +78,9 @@ def main() -> int:
             f"Answers in {arguments.folder.name}: {len(questions)} questions, and {len(off_topic)} off-topic"
         )
         report = Report(title, settings.database_url)
-        for model in dict.fromkeys([settings.retrieval_embedding_model, "none"]):
-            report.section("Words only" if model == "none" else model)
-            chosen = settings.model_copy(update={"retrieval_embedding_model": model})
-            asyncio.run(evaluate(chosen, questions, off_topic, report))
+        report.section(f"Embedding model: {settings.retrieval_embedding_model}")
+        asyncio.run(evaluate(settings, questions, off_topic, report))
+        asyncio.run(leave_out(settings, arguments.folder / "corpus.jsonl", questions, report))
     return report.status
 
 

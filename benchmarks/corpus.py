@@ -39,7 +39,7 @@ def judgements(folder: Path) -> dict[str, dict[str, int]]:
 
 
 @contextmanager
-def ingested(arguments: argparse.Namespace) -> Iterator[Settings]:
+def ingested(arguments: argparse.Namespace, **changes: str) -> Iterator[Settings]:
     """Settings for a database in which the whole corpus is published."""
 
     async def ingest(settings: Settings) -> None:
@@ -51,6 +51,6 @@ def ingested(arguments: argparse.Namespace) -> Iterator[Settings]:
     with ExitStack() as stack:
         url = arguments.database_url or stack.enter_context(throwaway_server()).url
         migrate.upgrade(url, advise=print)
-        settings = Settings(database_url=url)
+        settings = Settings(database_url=url, **changes)
         asyncio.run(ingest(settings))
         yield settings
