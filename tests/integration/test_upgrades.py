@@ -24,7 +24,7 @@ RELEASES = sorted(FOLDER.glob("*.json"))
 RECOUNTED = {"kb_term", "kb_statistics"}
 # The word index, which a migration may build again from the chunks, and the record of migrations.
 REBUILT = {*RECOUNTED, "kb_ordinal", "kb_passage", "kb_posting", "pgfresh_version"}
-POSTINGS = "SELECT term, chunk_id FROM kb_posting"
+INDEXED = "SELECT DISTINCT chunk_id, entity_id FROM kb_posting ORDER BY 1"
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
@@ -111,9 +111,9 @@ def contents(db):
 async def test_a_dump_of_a_release_reaches_head_with_nothing_lost(dsn, db, superuser_db, version):
     restore(version, db, superuser_db)
     before = contents(db)
-    postings = set(db.execute(POSTINGS))
+    indexed = db.execute(INDEXED).fetchall()
     migrate.upgrade(dsn, advise=pytest.fail)
-    assert set(db.execute(POSTINGS)) >= postings > set()
+    assert db.execute(INDEXED).fetchall() == indexed != []
     after = contents(db)
     for table, rows in before.items():
         kept = [{name: row[name] for name in rows[0]} for row in after[table]] if rows else []

@@ -60,6 +60,13 @@ async def test_another_answer_is_incomplete_only_if_the_hidden_one_could_have_pl
     assert kb.cache.misses == misses
 
 
+async def test_a_word_that_only_a_hidden_document_has_is_not_said_to_be_missing(kb, sql):
+    sql.execute("UPDATE articles SET tenant = 'south' WHERE id = 1")
+    outcome = await kb.search("soft wool socks by WARM", top_k=1, strict=True)
+    assert (keys(outcome), outcome.incomplete, outcome.unknown_terms) == (BOTH[1:], True, ("WARM",))
+    assert "WARM" not in outcome.message
+
+
 @pytest.mark.parametrize(
     ("write", "expected"),
     [
