@@ -34,7 +34,8 @@ ANALYSE = """
 """
 DOCUMENTS = """
     INSERT INTO kb_entity (key, status, attributes)
-    SELECT n, 'published', jsonb_build_object('tenant', mod(n, 100)) FROM generate_series(1, %s) AS n
+    SELECT n, 'published', jsonb_build_object('large', mod(n, 100), 'small', mod(n, 10000))
+    FROM generate_series(1, %s) AS n
 """
 # Empties the table `batch` into the chunks, their passages, and one unsorted block for each term.
 STORE = """
@@ -88,7 +89,10 @@ async def run(url: str, texts: Sequence[str], typos: Sequence[str], report: Repo
         report.figure("Refreshing the statistics", f"{time.perf_counter() - began:.0f} s")
         report.figure("A miss", await misses(kb, texts))
         report.figure("With a typo", await misses(kb, typos))
-        report.figure("Pinned to one tenant of 100", await misses(kb.pinned({"tenant": 1}), texts[:40]))
+        for tenant, others in ("large", 100), ("small", 10_000):
+            report.figure(
+                f"Pinned to one tenant of {others:,}", await misses(kb.pinned({tenant: 1}), texts[:40])
+            )
 
 
 def main() -> int:

@@ -5,6 +5,7 @@ import pytest
 from retrieval import Document
 from retrieval.models.local import LocalEmbedder
 from retrieval.repo import language, statistics
+from retrieval.repo import words as word_queries
 from retrieval.runtime import runtime_of
 from tests.support.knowledge import add, embed, keys
 from tests.support.models import HashingEmbedder, KeywordReranker
@@ -166,3 +167,25 @@ async def test_a_pinned_outcome_is_the_same_whichever_words_unseen_documents_hav
         assert [each.corrections for each in outcomes[-1]] == [{}, {}, {"stagle": "stable"}, {}]
     assert outcomes[0] == outcomes[1] == outcomes[2]
     assert outcomes[0][0].unknown_terms == ("Initech",)
+
+
+async def test_a_small_tenant_is_scanned_for_a_word_that_many_others_have_with_the_same_outcome(
+    make_kb, sql, monkeypatch
+):
+    add(sql, "theirs", *["stable budget"] * (word_queries.FEW_POSTINGS + 1), tenant="globex")
+    add(sql, "ours", *(f"staples {'plan ' * n}" for n in range(10)), "staple", "stable", tenant="acme")
+    add(sql, "draft", "budget", status="draft", tenant="acme")
+    kb = make_kb(embedding=None, retrieval_cache_enabled=False)
+    await refresh(kb)
+    few_pass, scans = word_queries.few_pass, []
+
+    async def noting(*arguments):
+        scans.append(await few_pass(*arguments))
+        return scans[-1]
+
+    monkeypatch.setattr(word_queries, "few_pass", noting)
+    scanned = await kb.pinned({"tenant": "acme"}).search("stagle budget")
+    assert (scans, scanned.unknown_terms) == ([True, True], ("stagle", "budget"))
+    assert scanned.corrections == {"stagle": "staple"}
+    monkeypatch.setattr(word_queries, "FEW_POSTINGS", 10_000)
+    assert await kb.pinned({"tenant": "acme"}).search("stagle budget") == scanned
