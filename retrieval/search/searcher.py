@@ -180,6 +180,8 @@ class Searcher:
                 nonlocal own
                 inner.expire_by(load.expires)
                 own = await from_database(inner)
+                if own.findings.unknown_terms:
+                    inner.keep = False  # they are named as typed, and "saml" is not judged as "SAML" is
                 return request.text, own.findings
 
             layer = "semantic"

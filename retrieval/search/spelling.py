@@ -25,7 +25,7 @@ _ALPHABETS = (
     *("".join(map(chr, range(ord(first), ord(last) + 1))) for first, last in ("ая", "αω", "את", "ءي")),
 )
 _COURTESIES = frozenset(
-    "bye cheers goodbye greetings hello hey hi ok okay please pls sorry thank thanks thx "
+    "asap btw bye cheers fyi goodbye greetings hello hey hi ok okay please pls sorry thank thanks thx "
     "bonjour danke gracias grazie hallo hola merci obrigado привет спасибо 你好 谢谢".split()
 )
 # What goes with them, as in "great, thanks a lot for your help".
@@ -45,8 +45,9 @@ def is_courtesy(word: str) -> bool:
     return fold(word) in _COURTESIES
 
 
-def is_contraction(word: str) -> bool:
-    return "'" in word or "’" in word
+def is_scrap(word: str) -> bool:
+    """A contraction, or a lone small letter as in "e.g.", which nobody would call a missing word."""
+    return "'" in word or "’" in word or (len(word) == 1 and word.islower())
 
 
 def is_code(word: str) -> bool:

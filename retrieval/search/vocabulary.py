@@ -60,8 +60,8 @@ class Vocabulary:
 
 
 def typed_words(query: str) -> list[str]:
-    """Each once, and without contractions, whose parts are no words."""
-    return [word for word in dict.fromkeys(spelling.WORD.findall(query)) if not spelling.is_contraction(word)]
+    """Each once, in order."""
+    return [word for word in dict.fromkeys(spelling.WORD.findall(query)) if not spelling.is_scrap(word)]
 
 
 async def look_up(

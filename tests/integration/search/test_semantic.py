@@ -129,6 +129,8 @@ async def test_in_search_it_is_opt_in_partitioned_and_marked(make_kb, sql):
     assert "semantic" not in trace(await kb.search("wool"))
     kb.cache.clear()
     assert "semantic" not in trace(await kb.search("Wool?"))
+    for word in "saml", "SAML":
+        assert (await kb.search(f"wool {word}")).unknown_terms == (word,)
 
 
 async def test_values_made_from_triples_or_links_stay_fresh(make_kb, sql):

@@ -62,10 +62,12 @@ async def test_a_name_or_a_code_that_no_document_has_makes_it_weak_and_is_named(
         outcome = await kb.search(f"set up {word} in Acme Mail")
         assert (keys(outcome)[0], outcome.weak, outcome.unknown_terms) == ("setup", True, (word,))
         assert f'has "{word}"' in outcome.message
+    assert (await kb.search("We've set up e.g. SAML")).unknown_terms == ("SAML",)
     for query in (
         "set up Acme Mail",
         "Hi! We've tried to set up Acme Mail, thanks",
         "set up 17 mailboxes in Acme Mail",
+        "set up Acme Mail ASAP",
         "SET UP ACME MAIL TODAY",
         "Set Up Acme Mail Today",
     ):
