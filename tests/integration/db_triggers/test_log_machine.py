@@ -7,7 +7,7 @@ import pytest
 
 from db_triggers.listener.express import Express
 from db_triggers.listener.tripwire import Coverage
-from db_triggers.watches import installation, log_ddl, sql
+from db_triggers.watches import installation
 from pgfresh import Listener, Watch, cached
 from tests.support import first_log
 from tests.support.pgbouncer import pgbouncer
@@ -114,26 +114,6 @@ WITHOUT = {
     "a mark that rolls back": ("tend_v2", "'on', true)", "'on', false)"),
     "the tripwire behind a pooler": ("tripwire_v1", "extract(epoch FROM analysed)", "0"),
 }
-
-
-@pytest.fixture
-def rewrite(monkeypatch):
-    """Has a changed file installed, and trusted."""
-    read, caches = sql.read, [each for each in vars(log_ddl).values() if hasattr(each, "cache_clear")]
-
-    def forget():
-        for each in caches:
-            each.cache_clear()
-
-    def replace(file, old, new):
-        assert old in read(f"log/{file}")
-        monkeypatch.setattr(
-            sql, "read", lambda n: read(n).replace(old, new) if n == f"log/{file}" else read(n)
-        )
-        forget()
-
-    yield replace
-    forget()
 
 
 @pytest.mark.parametrize("guard", WITHOUT)
