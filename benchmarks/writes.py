@@ -4,9 +4,11 @@ import argparse
 import statistics
 import subprocess
 import tempfile
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -105,6 +107,25 @@ def measure(
             report.figure(name, value)
 
 
+@contextmanager
+def calling(functions: Sequence[Callable[[], None]]) -> Iterator[None]:
+    """Calls each once a second, since the listener of a process that makes no calls falls idle."""
+    done = threading.Event()
+
+    def call() -> None:
+        while not done.wait(1):
+            for function in functions:
+                function()
+
+    with ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(call)
+        try:
+            yield
+        finally:
+            done.set()
+        calls.result()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--disk", choices=DISKS, action="append", help="by default, each in turn")
@@ -121,6 +142,7 @@ def main() -> int:
                 execute(urls[name], "SET synchronous_commit = off", FILL, "VACUUM")
             for _ in range(listeners):
                 functions.append(cached(stack.enter_context(Listener(urls[name])), "products")(lambda: None))
+        stack.enter_context(calling(functions))
         execute(server.url, "CHECKPOINT")
         rate = partial(throughput, server.bin / "pgbench", bursts=options.bursts)
         for disk in options.disk or DISKS:
