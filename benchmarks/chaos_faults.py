@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -21,6 +23,7 @@ from benchmarks.chaos_worker import KEYS, WRITE, Orders, about
 from benchmarks.common import ROOT, execute
 from db_triggers.watches import installation
 from pgfresh import Watch, install_sql
+from tests.support import first_log
 from tests.support.waiting import wait_until
 
 WATCHES = [Watch(TABLES[0], scope="key"), Watch(TABLES[1], scope="key", via="log")]
@@ -32,12 +35,14 @@ PRUNE = ["SELECT pgfresh_log.prune_v2(1, 100000)"] * 2
 
 
 class Worker:
-    def __init__(self, orders: Orders) -> None:
-        self.orders = orders
+    def __init__(self, orders: Orders, checkout: Path | None = None) -> None:
+        self.orders, self.checkout = orders, checkout or ROOT
 
     def start(self) -> None:
         command = [sys.executable, "-m", "benchmarks.chaos_worker"]
-        self.process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(
+            command, cwd=self.checkout, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
         self.process.stdin.write(json.dumps(dataclasses.asdict(self.orders)).encode() + b"\n")
         self.process.stdin.flush()
 
@@ -184,6 +189,25 @@ def switch_ways(stage: Stage) -> None:
         time.sleep(stage.bound * stage.random.uniform(0.5, 1.5))
 
 
+def move_between_logs(stage: Stage) -> None:
+    """To the log of release 0.2 and back, with rows unread. Half the time, later faults meet the old one."""
+    moves = [first_log.install, partial(installation.install, lock_timeout=60), first_log.install]
+    for install in moves[: stage.random.choice([2, 3])]:
+        with psycopg.connect(stage.cluster.url, autocommit=True) as connection:
+            stage.write(QUIETLY)
+            install(connection, WATCHES[1])
+        stage.linger()
+        stage.write(QUIETLY)
+
+
+def write_in_bulk(stage: Stage) -> None:
+    """Its last writes come after the trigger has stopped logging rows, or after that was rolled back."""
+    bulk = f"INSERT INTO {TABLES[1]} SELECT generate_series(-1000, -1); DELETE FROM {TABLES[1]} WHERE key < 0"
+    for before in (bulk, f"SAVEPOINT bulk; {bulk}; ROLLBACK TO bulk"):
+        stage.write(before)
+        stage.linger()
+
+
 def prune_unread_rows(stage: Stage) -> None:
     stage.write(QUIETLY)
     stage.execute(*PRUNE)
@@ -227,6 +251,8 @@ FAULTS: list[Callable[[Stage], None]] = [
     disable_triggers,
     write_unannounced,
     switch_ways,
+    move_between_logs,
+    write_in_bulk,
     prune_unread_rows,
     commit_late,
     lag_the_standby,
