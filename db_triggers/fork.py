@@ -8,6 +8,8 @@ from types import MethodType
 
 _hooks = weakref.WeakKeyDictionary[object, Callable[[object], object]]()
 
+is_child = False
+
 
 def register(method: Callable[[], None]) -> None:
     """Calls a bound method in each forked child, for as long as its object lives.
@@ -33,6 +35,8 @@ def abandon(owner: object, descriptors: Iterable[int]) -> None:
 
 
 def _in_child() -> None:
+    global is_child
+    is_child = True
     for instance, function in list(_hooks.items()):
         function(instance)
 

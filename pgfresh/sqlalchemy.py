@@ -20,7 +20,7 @@ from db_triggers.watches import models
 from db_triggers.watches.installation import Installer
 from db_triggers.watches.watch import Watch, install_command
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
-from pgfresh.queries.sqlalchemy_hooks import Hooks
+from pgfresh.queries.sqlalchemy_hooks import EngineHooks
 from pgfresh.tables import tables_of
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class _EngineCache(QueryCache):
     def __init__(self, engine: Engine, listener: Listener | str | Callable[[], str], **options: Any) -> None:
         super().__init__(listener if isinstance(listener, Listener) else Listener(listener), **options)
         self._owns_listener = self.listener is not listener
-        self._dialect, self._hooks = engine.dialect, Hooks(engine, self)
+        self._dialect, self._hooks = engine.dialect, EngineHooks(engine, self)
         self._hooks.install()
         _attached.add(self._dialect)
 

@@ -29,7 +29,7 @@ from retrieval.repo.derived import BUILT_IN
 from retrieval.repo.engine import transaction, within
 from retrieval.repo.excerpts import read_excerpt
 from retrieval.request import MAX_LISTED, MAX_PASSAGES, Request, check_whole
-from retrieval.runtime import Runtime, register
+from retrieval.runtime import Runtime
 from retrieval.search.conversation import Conversation
 from retrieval.search.searcher import Recorder
 from retrieval.search.semantic import SemanticCache
@@ -65,7 +65,8 @@ class KnowledgeBase:
         self._recorder = recorder
         self._pin: Pin | None = None
         self.listener = self._runtime.listener
-        register(self, self._runtime)
+        self.runtime: Runtime | None = self._runtime
+        """For this package's other parts. A pinned view has none."""
 
     @property
     def _runtime(self) -> Runtime:
@@ -82,7 +83,7 @@ class KnowledgeBase:
         """
         view: Self = copy.copy(self)
         view._pin = Pin.parse(filters, within=self._pin)
-        register(view, None)
+        view.runtime = None
         return view
 
     async def __aenter__(self) -> Self:

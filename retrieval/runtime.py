@@ -5,7 +5,6 @@ what is behind it from `runtime_of(kb)`.
 """
 
 import asyncio
-import weakref
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
@@ -57,6 +56,8 @@ class Runtime:
         self.engine = make_engine(dsn, behind_pooler=bool(settings.listener_database_url))
         self.layers = Layers(settings)
         self._gaps = GapRecorder(dsn)
+        self.graph_memory: object = None
+        """Made by the first graph over it, for all of them."""
         self._clients = ExitStack()
         self._language_model = language_model or self._own(language_model_from(settings))
         embedding = self._own(embedder_from(settings)) if embedding is None else embedding
@@ -119,20 +120,12 @@ class Runtime:
         await self.catch_up()
 
 
-# Kept beside the knowledge bases, since an attribute of theirs would be public for good. The values are
-# weak too: a user's model may refer to its knowledge base, which could then never be collected.
-_runtimes: weakref.WeakKeyDictionary[object, weakref.ref[Runtime] | None] = weakref.WeakKeyDictionary()
-
-
-def register(kb: object, runtime: Runtime | None) -> None:
-    """Lets `runtime_of` find the runtime, which `kb` must keep alive. A pinned view gives `None`."""
-    _runtimes[kb] = None if runtime is None else weakref.ref(runtime)
-
-
 def runtime_of(kb: object) -> Runtime:
-    if kb in _runtimes:
-        if (reference := _runtimes[kb]) is None:
-            raise PinnedError
-        if runtime := reference():
-            return runtime
-    raise InputError(f"Expected a KnowledgeBase, not {type(kb).__name__}. Create one with KnowledgeBase().")
+    runtime = getattr(kb, "runtime", False)
+    if runtime is None:
+        raise PinnedError
+    if not isinstance(runtime, Runtime):
+        raise InputError(
+            f"Expected a KnowledgeBase, not {type(kb).__name__}. Create one with KnowledgeBase()."
+        )
+    return runtime

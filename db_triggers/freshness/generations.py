@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from db_triggers import fork
 from db_triggers.freshness.changes import Change
+from db_triggers.freshness.distance import Distance
 from db_triggers.freshness.replicas import Replicas
 from db_triggers.freshness.rounds import Shortcut, Signal, new_signal
 from db_triggers.freshness.tables import UNCHECKED, TableState
@@ -84,6 +85,7 @@ class Freshness:
         self.new_witnesses = weakref.WeakSet[Witness]()  # not asked yet over this link
         self.exact_witnesses = weakref.WeakSet[Witness]()
         self.replicas = Replicas()
+        self.distance = Distance()
         self.shortcut: Shortcut | None = None  # set while a link is open
         self._lock = OsLock()
         _instances[id(self)] = self

@@ -105,6 +105,7 @@ async def catch_up(feed: Feed, waiter: Waiter) -> None:
         if signal is not None and not await waiter.wait(signal, patience):
             freshness.flush()  # with no answer, assume that everything changed
     freshness.caught_up_to(moment)
+    freshness.distance.note(began, freshness.clock())
 
 
 async def ask(feed: Feed, sql: str, waiter: Waiter) -> str | None:

@@ -203,13 +203,14 @@ def _pool(pool: Any) -> Handle:
     if queue is None:  # not yet open, as the driver will say
         return Handle(unsent=True)
     origin = _pools.get(queue) or _pools.setdefault(queue, PoolOrigin(has_hook=has_hook))
-    return Handle(origins=[origin], late=origin.sets_state_late(), borrow=partial(_borrow, pool, origin))
+    late = origin.sets_state_late()
+    return Handle(origins=[origin], late=late, is_pool=True, borrow=partial(_borrow, pool, origin))
 
 
 @asynccontextmanager
-async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[Session]:
+async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     async with pool.acquire() as connection:
-        yield Session(make_wire(connection), origin)
+        yield [Session(make_wire(connection), origin)]
 
 
 HANDLES = {"Connection": _connection, "PoolConnectionProxy": _connection, "Pool": _pool}

@@ -12,7 +12,8 @@ from db_triggers.names import literal
 from pgfresh.connections import settings
 from pgfresh.connections.handles import LIBRARIES, NO_TRANSLATION, Handle, Translation
 from pgfresh.connections.session import Origin, Session
-from pgfresh.connections.usage import Standpoint, Usage, ambient
+from pgfresh.connections.state import State
+from pgfresh.connections.usage import Answer, Standpoint, Usage, parts_of
 from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
 from pgfresh.core import refusals
 from pgfresh.core.loads import Load
@@ -26,6 +27,11 @@ _OTHER_STATE = Refusal(
     "its statements ran with another role, search_path or settings than the call began with",
     "Set them before the call, or give vary= whatever they depend on.",
 )
+_NOT_GIVEN = Refusal(
+    "it passes a connection to another cached function, but was not given it as connection=",
+    "Give it that, or give vary= whatever decides the connection's role, search_path and settings.",
+)
+_BYPASSED = Refusal("it sends a statement through the driver's own connection", "Name the function's tables.")
 _NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Attach it, or name the function's tables.")
 _HOLDS_OBJECTS = Refusal(
     "its session already held objects, which it may have used with no statement to show it",
@@ -61,6 +67,7 @@ class Guard:
         self._origins = usage.origins
         self._settings = len(settings.names)
         self._remembered: set[str] = set()
+        self._set_up: set[str] = set()  # the statements with which hooks gave a connection its state
         # What the load has used.
         self._visits: dict[Session, Visit] = {}
         self._used: dict[Origin, bool] = {}
@@ -71,36 +78,48 @@ class Guard:
     async def complete(self, key: Hashable, tables: Sequence[TableState]) -> Hashable:
         self._tables, self._bare_key, given = tables, key, None
         if self._connection is not None:
-            given = self._usage.describe(self._connection)
-            if given.late and given.prepare and not given.unsent:
-                await given.prepare()
-                given = self._usage.describe(self._connection)
-            self._given, self._origins = given, self._origins or {}
+            given = self._given = self._usage.describe(self._connection)
+            self._origins = self._origins or {}
             self._remembered = set() if self._usage.raw else given.remembered()
 
-        handles, states = self._usage.handles(given, self._origins), {}
+        handles, states = self._usage.handles(given, self._origins), dict[Session, State]()
         for handle in handles:
             if handle.unsent:
                 raise RefusedError(refusals.WRITTEN)
-            if handle.late and not handle.prepare and not self._usage.varies:
-                if not all(origin.prepare() for origin in handle.origins):
-                    raise RefusedError(_SET_LATE)
+            if handle.late and handle.borrow:
+                with asking():
+                    async with handle.borrow() as sessions:
+                        for session in sessions:
+                            states[session] = (await self._first_look(session, True)).states[0]
+                            self._set_up.update(
+                                session.origin.altered.get(session, ()) if session.origin else ()
+                            )
+                continue
+            if handle.late and not self._usage.varies:
+                with asking():
+                    if not all(origin.prepare() for origin in handle.origins):
+                        raise RefusedError(_SET_LATE)
                 handle.sessions = [session for origin in handle.origins for session in origin.sessions()]
             for session in handle.sessions:
-                if may_ask := self._may_ask(session):
-                    session.notice_other_traffic()
-                visit = Visit(session, self._usage.feed)
-                states[session] = await visit.look(tables, new_snapshot=visit.was_idle, may_ask=may_ask)
+                visit = await self._first_look(session, self._may_ask(session))
+                states[session] = visit.states[0]
                 if handle is given:
                     self._visits[session] = visit
         self._keyed = {Standpoint.of(session.origin, state) for session, state in states.items()}
         self.key = self._usage.key(key, given, handles, states)
         return self.key
 
+    async def _first_look(self, session: Session, may_ask: bool) -> Visit:
+        if may_ask:
+            session.notice_other_traffic()
+        visit = Visit(session, self._usage.feed)
+        await visit.look(self._tables, new_snapshot=visit.was_idle, may_ask=may_ask)
+        return visit
+
     @property
     def state(self) -> Hashable:
         """What `complete` added to the key."""
-        return self.key[1:] if isinstance(self.key, tuple) and self.key is not self._bare_key else None
+        return parts_of(self.key)
 
     def _may_ask(self, session: Session) -> bool:
         """One that the caller merely inherited may be busy with another thread's or task's statement."""
@@ -120,6 +139,9 @@ class Guard:
         visit = self._visits.get(session)
         if visit is None or visit.checkout != session.checkout:
             visit = self._visits[session] = Visit(session, self._usage.feed)
+        session.set_up_by = sql if sql in self._set_up and not visit.states else None
+        if session.set_up_by:
+            return
         if visit.is_due and (visit.was_idle or not _SETS_UP.match(sql)):
             await visit.look(self._tables, new_snapshot=visit.was_idle or bool(visit.states))
             await visit.note_position()
@@ -130,6 +152,7 @@ class Guard:
             raise RefusedError(refusals.WRITTEN)
         if settings.changed_by(sql):
             if not self._usage.varies:
+                self._usage.refusal = _OTHER_STATE
                 raise RefusedError(_OTHER_STATE)
             visit.is_due, visit.was_idle = True, False
 
@@ -145,23 +168,35 @@ class Guard:
                 if origin:  # if no statement showed it, an inner function used it, perhaps as the caller's
                     self._used.setdefault(origin, True)
             self._usage.learn(self._used)
+            answers = {each for each in list(load.inputs) if isinstance(each, Answer)}
+            self._usage.asked |= {(each.ask, each.subject) for each in answers}
         if load.naming == "learnt" and self._remembered:
             raise RefusedError(_HOLDS_OBJECTS)
+        # With vary=, that may be a hook which sets the tenant before each statement.
+        if (
+            load.naming == "learnt"
+            and not load.varies
+            and any(v.was_bypassed() for v in self._visits.values())
+        ):
+            raise RefusedError(_BYPASSED)
         if self._visits and self._tables:
             await self._judge_tables(load, read)
-        elif not read and load.naming == "named":  # it has read them over a connection that we cannot see
+        elif load.naming == "named":  # it may have read them over a connection that we cannot see
             oids = ",".join(str(oid) for table in self._tables for oid in table.verdict.oids)
             await self._rule_out(_WRITERS.format(oids=oids), _WRITER_OPEN)
         if not self._usage.keyed:
             return self.key
-        if len(settings.names) != self._settings or self._origins not in (None, self._usage.origins):
+        parts = parts_of(self.key)
+        if (
+            len(settings.names) != self._settings
+            or (read and parts is None)
+            or not answers <= (parts or set())
+        ):
             raise RefusedError(NOT_YET)
         for standpoint in read:
             self._judge_standpoint(standpoint)
         # What used no session is the same for every caller, so a hit need not look at any.
-        return (
-            self.key if read or ambient or self._origins or self._connection is not None else self._bare_key
-        )
+        return self.key if read or parts or self._origins or self._connection is not None else self._bare_key
 
     async def _look_again(self, load: Load) -> None:
         """Any statement may have written, or changed the state, with no sign of it in its text."""
@@ -175,9 +210,9 @@ class Guard:
                 self._used[session.origin] = True
             if session.written or self._may_ask(session):
                 await self._look_last(load, session)
-        if self._given.borrow:
+        if self._given.is_pool and self._given.borrow and not self._visits:
             with asking():
-                async with self._given.borrow() as session:
+                async with self._given.borrow() as [session]:
                     await self._look_last(load, session)
 
     async def _look_last(self, load: Load, session: Session) -> None:
@@ -190,8 +225,11 @@ class Guard:
         if visit.is_due:
             load.note_inputs([Standpoint.of(session.origin, first, self._given.translation)])
         if Standpoint.of(None, first) != Standpoint.of(None, last):
+            if len(settings.names) != self._settings:
+                raise RefusedError(NOT_YET)
             if not self._usage.varies:
-                raise RefusedError(_OTHER_STATE if len(settings.names) == self._settings else NOT_YET)
+                self._usage.refusal = _OTHER_STATE
+                raise RefusedError(_OTHER_STATE)
         elif first.isolation == last.isolation and not (visit.was_tainted or session.followed):
             session.tainted = False  # the load set nothing, so the state will outlast its transaction
 
@@ -230,19 +268,24 @@ class Guard:
 
     def _judge_standpoint(self, read: Standpoint) -> None:
         """The key must stand for the state that a statement ran in, also if an inner function ran it."""
-        origin, given = read.origin, self._given
-        was_read = origin in given.origins and given.prepare is not None  # after any hooks
-        if origin is None or (self._usage.varies and not was_read):
+        origin, given, varies = read.origin, self._given, self._usage.varies
+        is_given = origin in given.origins
+        is_readable = is_given and given.borrow is not None
+        if varies and not is_readable:
             return
-        if origin not in given.origins and (refusal := origin.refusal()):
+        if origin and not is_given and (refusal := origin.refusal()):
             raise RefusedError(refusal)
-        if not (read.translation <= given.translation or self._usage.varies):
+        if is_given and not varies and not read.translation <= given.translation:
             raise RefusedError(_OTHER_STATE)
         if read._replace(translation=NO_TRANSLATION) in self._keyed:
             return
-        if origin.sets_state_late() and not was_read and not origin.prepare():
-            raise RefusedError(_SET_LATE)
-        if origin.sets_state_late() or not read.is_initial():
+        if origin is None:  # a bare connection, which may have come from the given pool
+            if not any(read._replace(origin=pool).is_initial() for pool in given.origins):
+                raise RefusedError(_NOT_GIVEN)
+        elif origin.sets_state_late():
+            with asking():
+                raise RefusedError(NOT_YET if is_readable or origin.prepare() else _SET_LATE)
+        elif not read.is_initial():
             raise RefusedError(NOT_YET)
 
 

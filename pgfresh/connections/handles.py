@@ -1,6 +1,6 @@
 """What a connection, a pool or an ORM's session stands for at the moment, whichever library it is from."""
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -41,13 +41,14 @@ class Handle:
     variant: Hashable = None
     """Whatever else decides what a query over it returns."""
     unsent: bool = False
-    """Whether it holds changes that the database has not seen."""
+    """Whether it holds changes that the database has not seen, or cannot be used at all."""
     needs_vary: Refusal | None = None
     late: bool = False
-    """Whether hooks may yet set the state, so that it cannot be read before `prepare` has run them."""
-    prepare: Callable[[], Awaitable[object]] | None = None
-    borrow: Callable[[], AbstractAsyncContextManager[Session]] | None = None
-    """For a pool, whose statements do not show: gives one of its connections, to judge them all by."""
+    """Whether hooks may yet set the state, so that it can be read only through `borrow`."""
+    borrow: Callable[[], AbstractAsyncContextManager[Sequence[Session]]] | None = None
+    """Gives the connections that a query over it would get now, and then leaves it as it was."""
+    is_pool: bool = False
+    """Whether statements over it may go unseen, so that one of its connections has to stand for all."""
     remembered: Callable[[], set[str]] = set
     """Gives the names of the tables whose rows it may return from memory, as they were."""
 
@@ -58,7 +59,7 @@ class PoolOrigin(Origin):
         self._has_hook = has_hook
 
     def sets_state_late(self, held: Sequence[Session] = ()) -> bool:
-        return self._has_hook or self.varies
+        return self._has_hook or self.uneven
 
 
 @cache

@@ -203,19 +203,20 @@ def _pool(borrow: Callable[[Any, Origin], Any], pool: Any) -> Handle:
         check = getattr(pool, "_check", None)  # it runs at each checkout
         pool.pgfresh_origin = PoolOrigin(has_hook=check not in (None, type(pool).check_connection))
     origin = pool.pgfresh_origin
-    return Handle(origins=[origin], late=origin.sets_state_late(), borrow=partial(borrow, pool, origin))
+    late = origin.sets_state_late()
+    return Handle(origins=[origin], late=late, is_pool=True, borrow=partial(borrow, pool, origin))
 
 
 @asynccontextmanager
-async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[Session]:
+async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     with pool.connection() as connection:
-        yield Session(make_wire(connection), origin)
+        yield [Session(make_wire(connection), origin)]
 
 
 @asynccontextmanager
-async def _borrow_async(pool: Any, origin: Origin) -> AsyncIterator[Session]:
+async def _borrow_async(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     async with pool.connection() as connection:
-        yield Session(make_wire(connection), origin)
+        yield [Session(make_wire(connection), origin)]
 
 
 HANDLES = {

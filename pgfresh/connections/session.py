@@ -1,23 +1,23 @@
 """What is known of one application connection, and of the engine, pool or alias that it came from."""
 
 import asyncio
-import enum
-import re
+import math
 import sys
 import threading
+import time
 import types
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
-from weakref import ref
+from weakref import WeakKeyDictionary, ref
 
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import Server, Witness, tick
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
 from pgfresh.connections import settings
-from pgfresh.connections.state import State, read_state
-from pgfresh.connections.wire import Status, Wire
+from pgfresh.connections.state import State, read_state, report_server
+from pgfresh.connections.wire import Effect, Status, Wire
 from pgfresh.core import hit, refusals
 from pgfresh.core.refusals import Refusal
 from pgfresh.interruptions import suppress_own
@@ -25,18 +25,10 @@ from pgfresh.interruptions import suppress_own
 T = TypeVar("T")
 
 MAX_TABLE_NAMES = 256
-WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
-_READ_COMMITTED = ("read committed", "read uncommitted")
-
-
-class Effect(enum.Enum):
-    """What a statement may have done to its session."""
-
-    NOTHING = enum.auto()  # a savepoint, whose reply tells the application nothing
-    READ = enum.auto()
-    UNKNOWN = enum.auto()
-    WRITE = enum.auto()
-    COMMIT = enum.auto()  # perhaps with a new transaction behind it, so that the status shows no end
+# Hits send nothing, so a busy session would look idle. Its state is read again, which keeps it alive, after
+# this share of the server's limit. Proxies have limits that we cannot read, hence the seconds.
+SILENT_SHARE, MAX_SILENCE = 1 / 20, 30.0
+READ_COMMITTED = ("read committed", "read uncommitted")
 
 
 class Origin:
@@ -45,8 +37,10 @@ class Origin:
     def __init__(self) -> None:
         self.initial: State | None = None
         """The state in which it hands them out."""
-        self.varies = False
+        self.uneven = False
         """Set once they were seen to differ, as when one user's SET stays behind for the next."""
+        self.altered = WeakKeyDictionary[Session, set[str]]()
+        """Those that are in use and have set something, with the statements that did."""
         self.server: Server | None = None
         """The primary that one of them last reached."""
         self.feed: Feed | None = None
@@ -69,7 +63,7 @@ class Origin:
         ):
             self.initial = state
         else:
-            self.varies = True
+            self.uneven = True
 
     def sessions(self) -> list["Session"]:
         """Those that this thread or task has used, and not yet given back."""
@@ -80,7 +74,10 @@ class Origin:
 
         `held` are those that the caller already has, for which the hooks may have run.
         """
-        return self.varies
+        return self.uneven
+
+    def is_gone(self) -> bool:
+        return False
 
     def prepare(self) -> bool:
         """Has those hooks run now for this caller, if that can be done with no connection in hand."""
@@ -111,13 +108,20 @@ class Session:
         self.written = False
         self.rested = 0
         """How many reads in a row were of statements that seldom hit."""
+        self.set_up_by: str | None = None
+        """The statement at hand, if a hook sends it, so that it is no part of the function under way."""
+        self.bypasses = 0
+        """How often something was sent through the driver itself."""
         self._identified = False
         self._state: State | None = None
         self._tables: tuple[TableName, ...] = ()
-        self._bar: tuple[Refusal, float | None] | None = None
+        self.bar: tuple[Refusal, float | None] | None = None
+        """Why its queries cannot be served: until a time, or else to the end of its transaction."""
         # Whether the transaction ran anything that is not known to be harmless.
         self.tainted = self._may_have_written = wire.status() is not Status.IDLE
         self._traffic = wire.traffic(), wire.status()
+        self._sent_at = time.monotonic()
+        self._idle_limits = math.inf, math.inf
         self._number = tick()
         self._common_conversions = 0
 
@@ -132,6 +136,9 @@ class Session:
 
     def is_idle(self) -> bool:
         return self.wire.KNOWN and self.wire.status() is Status.IDLE
+
+    def may_have_timed_out(self) -> bool:
+        return time.monotonic() - self._sent_at > (1 - SILENT_SHARE) * self._idle_limits[0]
 
     def is_callers(self) -> bool:
         """Whether this thread or task is the one that last ran a statement on it."""
@@ -210,6 +217,8 @@ class Session:
     def released(self) -> None:
         """The connection went back to its pool, or was closed."""
         self.notice_other_traffic()
+        if self.origin:
+            self.origin.altered.pop(self, None)
         self.checkout += 1
         self.began = 0
 
@@ -227,11 +236,14 @@ class Session:
         if count == self._traffic[0] and status is Status.IDLE and not self.followed:
             self.after_transaction(committed=True)
         else:
+            self.bypasses += count != self._traffic[0]
             self.ran(Effect.UNKNOWN)
 
     def overlook_traffic(self) -> None:
-        """Vouches for what was sent since the last `notice_other_traffic`, such as a ping."""
-        self._traffic = self.wire.traffic(), self.wire.status()
+        """Vouches for what was sent since the last `notice_other_traffic`."""
+        traffic = self.wire.traffic(), self.wire.status()
+        if traffic != self._traffic:
+            self._traffic, self._sent_at = traffic, time.monotonic()
 
     def _left_transaction(self) -> None:
         if self._may_have_written and self.followed:
@@ -242,8 +254,8 @@ class Session:
         ):
             self._state = None
         self.tainted = self._may_have_written = self.written = False
-        if self._bar and self._bar[1] is None:
-            self._bar = None
+        if self.bar and self.bar[1] is None:
+            self.bar = None
 
     # What caches ask
 
@@ -253,6 +265,9 @@ class Session:
         if state is None or state.epoch != (self.origin and self.origin.epoch()):
             return None
         if (self.wire.traffic(), self.wire.status()) != self._traffic:
+            return None
+        limit = self._idle_limits[self._traffic[1] is Status.OPEN]
+        if time.monotonic() - self._sent_at > min(SILENT_SHARE * limit, MAX_SILENCE):
             return None
         if len(state.settings) != len(settings.names) or (tables and not state.oids.keys() >= set(tables)):
             return None
@@ -285,7 +300,7 @@ class Session:
         state = await read_state(self.wire, self._tables, origin and origin.epoch())
         self.overlook_traffic()
         self.written = self._may_have_written = self.written or state.written
-        self._identified = True
+        self._identified, self._idle_limits = True, state.idle_limits
         if origin and not state.standby:
             origin.server = state.server
             if origin.feed:
@@ -303,16 +318,7 @@ class Session:
             return refusals.LOAD_BALANCED
         # Only a statement can give a transaction another level than the driver's, and that taints it.
         level = state.isolation if self.tainted else self.wire.isolation() or state.default_isolation
-        return None if new_snapshot or level in _READ_COMMITTED else refusals.FIXED_SNAPSHOT
-
-    def bar(self, refusal: Refusal, *, until: float | None) -> None:
-        """Remembers why the session cannot be served, until a time or else to the end of its transaction."""
-        self._bar = refusal, until
-
-    def barred(self, now: float) -> Refusal | None:
-        if self._bar and (self._bar[1] is None or now < self._bar[1]):
-            return self._bar[0]
-        return None if self.wire.isolation() in (None, *_READ_COMMITTED) else refusals.FIXED_SNAPSHOT
+        return None if new_snapshot or level in READ_COMMITTED else refusals.FIXED_SNAPSHOT
 
 
 _in_use: ContextVar[tuple[tuple[ref[Session], int], ...]] = ContextVar("pgfresh_in_use", default=())
@@ -322,12 +328,6 @@ def in_use() -> list[Session]:
     """The sessions that this thread or task has used, and not yet given back."""
     found = [(reference(), checkout) for reference, checkout in _in_use.get()]
     return [session for session, checkout in found if session and session.checkout == checkout]
-
-
-def report_server(state: State, feed: Feed) -> None:
-    """A primary that is not the listener's may mean a failover that the listener has not noticed."""
-    if not state.standby and feed.freshness.reconnects_for(state.server):
-        feed.request_round()
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:

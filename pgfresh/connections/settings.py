@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 
 from db_triggers.freshness.generations import TableState
 from pgfresh.core.hit import enclosing_load
+from pgfresh.core.refusals import Refusal
 
-_READ = re.compile(r"current_setting\s*\(\s*\\?'(\w+\.[\w.]+)", re.IGNORECASE)
+_READ = re.compile(r"""current_setting"?\s*\(\s*(?:\\?'([\w.]+)\\?'\s*[,):])?""", re.IGNORECASE)
 _SET = re.compile(
     r"""(?: ^\s*(?:re)?set\s+(?P<local>local\s+)?(?:session\s+)?"? | \bset_config\s*\(\s*' )
         (?P<name> search_path | schema | role | authorization | time\s*zone | \w+\.[\w.]+ )\b
@@ -21,15 +22,20 @@ _SET = re.compile(
 _IN_THE_CATALOG = r"""
     SELECT pg_catalog.concat(pg_catalog.string_agg(DISTINCT pg_catalog.concat(found[1], found[2]), ','))
     FROM (
-        SELECT ev_action::text FROM pg_catalog.pg_rewrite WHERE ev_class = ANY ({oids})
+        SELECT ev_action::text FROM pg_catalog.pg_rewrite WHERE ev_class >= 16384
         UNION ALL SELECT polqual::text FROM pg_catalog.pg_policy WHERE polrelid = ANY ({oids})
         UNION ALL SELECT pg_catalog.concat(prosrc, prosqlbody) FROM pg_catalog.pg_proc
             WHERE oid >= 16384 AND prorettype <> 'pg_catalog.trigger'::regtype
+              AND oid NOT IN (SELECT objid FROM pg_catalog.pg_depend WHERE deptype = 'e')
               AND (prosqlbody IS NOT NULL OR prosrc ILIKE '%current_setting%')
     ) AS stored (source), pg_catalog.regexp_matches(source,
         $$current_setting\s*\(\s*'(\w+\.[\w.]+)'|:funcid (?:2077|3294) [^[]*\[ ([0-9 -]+) \]$$, 'gi') AS found
 """
 _HEADER_BYTES = 4
+_UNNAMED = Refusal(
+    "it calls current_setting() with a name that is not in the statement's text",
+    "Write the name as a literal, or give vary= the setting's value.",
+)
 
 names: set[str] = set()
 
@@ -41,11 +47,14 @@ def note(found: Iterable[str]) -> None:
 def note_statement(sql: object) -> None:
     """For each statement that is sent. Only those of a cached function matter."""
     if (load := enclosing_load()) and load.naming:
-        note(_READ.findall(str(sql)))
+        found = _READ.findall(str(sql))
+        note(name for name in found if "." in name or name == "application_name")
+        if not all(found):
+            load.need_vary(_UNNAMED)
 
 
 def catalog_query(tables: Sequence[TableState]) -> str:
-    """Finds the names that these tables' views and policies read, or any function that a query can call."""
+    """Finds the names that these tables' policies read, or any view or function of the application's."""
     oids = ",".join(str(oid) for table in tables for oid in table.verdict.oids)
     return _IN_THE_CATALOG.replace("{oids}", f"'{{{oids}}}'::oid[]")
 

@@ -1,10 +1,14 @@
 """SQLAlchemy's engines, connections and sessions."""
 
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from functools import cache, partial
+from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Pool, event, orm
+from sqlalchemy import Connection, Engine, NullPool, Pool, event, orm
+from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.util import greenlet_spawn
 
 from db_triggers.freshness import waiting
@@ -12,8 +16,8 @@ from db_triggers.freshness.generations import tick
 from pgfresh.connections import settings
 from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, wire_for
-from pgfresh.connections.session import WRITE, Origin, Session, complete
-from pgfresh.connections.wire import Row, Status, Wire, as_text
+from pgfresh.connections.session import Origin, Session, complete
+from pgfresh.connections.wire import WRITE, Row, Status, Wire, as_text
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import Refusal
 from pgfresh.interruptions import raise_if_signalled
@@ -25,6 +29,14 @@ SESSION = "pgfresh_session"
 
 # Hooks from these packages only watch.
 _WATCHERS = ("pgfresh.", "sqlalchemy.engine.default", "ddtrace.", "opentelemetry.", "sentry_sdk.")
+# What every engine does as it connects, and sessions that choose a bind by the model alone.
+_SET_UP = ("sqlalchemy.engine.create", "sqlalchemy.util.langhelpers")
+_FIXED_ROUTES = ("sqlalchemy.orm.", "flask_sqlalchemy.")
+_ROUTED = Refusal("its session chooses an engine in get_bind()", "Give vary= whatever that depends on.")
+_TRANSLATED = Refusal(
+    "its engine is used with a schema_translate_map, and it is not given the session",
+    "Pass it the session, or give vary= the tenant.",
+)
 _FILTERED = Refusal(
     "its session has a do_orm_execute hook, which may add a tenant's filter to any query",
     "Give vary= whatever the hook depends on.",
@@ -35,41 +47,55 @@ _SET_PER_STATEMENT = Refusal(
 )
 
 
-def _has_hooks(*collections: Iterable[Any]) -> bool:
-    for collection in collections:
-        for hook in collection:
-            if not str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith(_WATCHERS):
-                return True
-    return False
+def _has_hooks(*collections: Iterable[Any], besides: tuple[str, ...] = ()) -> bool:
+    modules = [getattr(getattr(hook, "func", hook), "__module__", "") for hook in chain(*collections)]
+    return not all(str(module).startswith(_WATCHERS + besides) for module in modules)
+
+
+def _needs_vary(session: orm.Session) -> Refusal | None:
+    if _has_hooks(session.dispatch.do_orm_execute):
+        return _FILTERED
+    return _ROUTED if _has_hooks([session.get_bind], besides=_FIXED_ROUTES) else None
 
 
 class EngineOrigin(Origin):
     """Shared by an engine and the copies that `execution_options` makes of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: Any) -> None:
         super().__init__()
-        self.hooked = False
-        """Whether a connection or an ORM session of it was seen to have hooks at checkout or begin."""
+        self._dialect = weakref.ref(dialect)
+        self.hooked = self.hooked_by_orm = False
+        """Whether it, or an ORM session of it, was seen to have hooks at checkout or begin."""
+        self.translated = False
+        """Whether anyone has used it with another `schema_translate_map` than the engine's own."""
         self.needs_vary: Refusal | None = None
 
+    def is_gone(self) -> bool:
+        return self._dialect() is None
+
     def sets_state_late(self, held: Sequence[Session] = ()) -> bool:
-        return (self.hooked or self.varies) and not any(each.wire.status() is Status.OPEN for each in held)
+        late = self.hooked or self.hooked_by_orm or self.uneven
+        return late and not any(each.wire.status() is Status.OPEN for each in held)
 
     def refusal(self) -> Refusal | None:
-        return self.needs_vary
+        return self.needs_vary or (_TRANSLATED if self.translated else None)
 
     def look_at(self, bind: Engine | Connection) -> None:
         dispatch: Any = bind.dispatch
-        pool: Any = bind.engine.pool.dispatch
-        self.hooked |= _has_hooks(pool.checkout, dispatch.engine_connect, dispatch.begin)
+        pool: Any = bind.engine.pool
+        self.hooked |= _has_hooks(pool.dispatch.checkout, dispatch.engine_connect, dispatch.begin)
+        if isinstance(pool, NullPool):  # each checkout connects anew
+            connecting = [pool._creator], pool.dispatch.connect, bind.dialect.dispatch.do_connect  # noqa: SLF001
+            self.hooked |= _has_hooks(*connecting, besides=_SET_UP)
         # Most hooks on statements only count or log them. Those of an engine whose sessions differ may not.
-        if self.varies and _has_hooks(dispatch.before_execute, dispatch.before_cursor_execute):
+        if self.uneven and _has_hooks(dispatch.before_execute, dispatch.before_cursor_execute):
             self.needs_vary = _SET_PER_STATEMENT
 
 
 def origin_of(dialect: Any) -> EngineOrigin:
-    origin: EngineOrigin = vars(dialect).get("pgfresh_origin") or vars(dialect).setdefault(
-        "pgfresh_origin", EngineOrigin()
+    own = vars(dialect)
+    origin: EngineOrigin = own.get("pgfresh_origin") or own.setdefault(
+        "pgfresh_origin", EngineOrigin(dialect)
     )
     return origin
 
@@ -131,6 +157,8 @@ def checked_out(_connection: object, _record: object, pooled: Any) -> None:
     dialect = pooled._pool._dialect  # noqa: SLF001 - nothing public leads from a pool to its engine
     if getattr(dialect, "name", None) == "postgresql" and (session := session_of(pooled, dialect)):
         session.taken()
+        if session.may_have_timed_out():  # a function's hits leave its connections in the pool
+            raise DisconnectionError("It has been idle for as long as idle_session_timeout allows.")
 
 
 def checked_in(_connection: object, record: Any) -> None:
@@ -144,15 +172,22 @@ def notice_all_engines() -> None:
     event.listen(Pool, "checkout", checked_out)
     event.listen(Pool, "checkin", checked_in)
     event.listen(orm.Session, "after_begin", _began)
+    for name in ("set_connection_execution_options", "set_engine_execution_options"):
+        event.listen(Engine, name, _given_options)
     for name in ("do_execute", "do_execute_no_params", "do_executemany"):
         event.listen(Engine, name, _executing)
 
 
 def _began(session: orm.Session, _transaction: object, connection: Connection) -> None:
-    origin, dispatch = origin_of(connection.dialect), session.dispatch
-    origin.hooked |= _has_hooks(dispatch.after_begin)
-    if _has_hooks(dispatch.do_orm_execute):
-        origin.needs_vary = _FILTERED
+    origin = origin_of(connection.dialect)
+    origin.hooked_by_orm |= _has_hooks(session.dispatch.after_begin)
+    origin.needs_vary = origin.needs_vary or _needs_vary(session)
+
+
+def _given_options(bind: Engine | Connection, options: Any) -> None:
+    origin = origin_of(bind.dialect)
+    is_being_made = type(bind) is Engine and origin.initial is None
+    origin.translated |= "schema_translate_map" in options and not is_being_made
 
 
 def _executing(_cursor: object, sql: str, *parameters_and_context: Any) -> None:
@@ -164,19 +199,19 @@ def _executing(_cursor: object, sql: str, *parameters_and_context: Any) -> None:
     if (session := session_of(connection.connection, context.dialect)) is None:
         return
     may_set = "set" in sql[:24].lower() or "set_config" in sql  # a quick look, as every statement comes here
-    if (may_set and settings.changed_by(sql) == "session") or (
-        session.untouched
-        and session.wire.KNOWN
-        and session.has_other_traffic()
-        and _has_hooks(connection.dispatch.before_cursor_execute)
-    ):
-        origin.varies = True
+    if may_set and (change := settings.changed_by(sql)):
+        origin.altered.setdefault(session, set()).add(sql)
+        origin.uneven |= change == "session"
+    if session.untouched and session.wire.KNOWN and session.has_other_traffic():
+        origin.uneven |= _has_hooks(connection.dispatch.before_cursor_execute)
     session.before_statement()
     if origin.server and not session.followed and WRITE.match(sql):
         complete(session.identify_server())
     if load := enclosing_load():
         origin.look_at(connection)
         translation = NO_TRANSLATION if context.is_text else _translation(context.execution_options)
+        own = connection.engine.get_execution_options() if type(connection.engine) is Engine else {}
+        origin.translated |= bool(translation) and translation != _translation(own)
         complete(notice_statement(load, session, sql, translation))
 
 
@@ -187,52 +222,84 @@ def _translation(options: Any) -> Translation:
 
 
 def _sessions(connections: Iterable[Connection]) -> list[Session]:
-    live = [each for each in connections if not each.closed and not each.invalidated]
+    live = [each for each in connections if _is_ours(each) and not each.closed and not each.invalidated]
     return [session for each in live if (session := session_of(each.connection, each.dialect))]
+
+
+def _is_ours(bind: Engine | Connection) -> bool:
+    return bind.dialect.name == "postgresql"
 
 
 def _bind(bind: Engine | Connection) -> Handle:
     origin = origin_of(bind.dialect)
     origin.look_at(bind)
     handle = Handle(origins=[origin], translation=_translation(bind.get_execution_options()))
-    handle.needs_vary, handle.late = origin.refusal(), origin.sets_state_late()
+    handle.needs_vary, handle.late = origin.needs_vary, origin.sets_state_late() and _is_ours(bind)
     if isinstance(bind, Connection):
         handle.sessions = _sessions([bind])
         handle.late &= not bind.in_transaction() and _has_hooks(bind.dispatch.begin)
-        handle.prepare = partial(_call, bind.begin, is_async=bind.dialect.is_async)
+    if isinstance(bind, Connection) or not origin.hooked_by_orm:  # whose hooks only a session would run
+        handle.borrow, handle.is_pool = partial(_borrow, bind), isinstance(bind, Engine)
     return handle
+
+
+@asynccontextmanager
+async def _borrow(bind: Engine | Connection) -> AsyncIterator[list[Session]]:
+    call = partial(_call, is_async=bind.dialect.is_async)
+    connection: Any = await call(bind.connect) if isinstance(bind, Engine) else bind
+    try:
+        await call(connection.begin)
+        yield _sessions([connection])
+    finally:
+        await call(connection.close if isinstance(bind, Engine) else bind.rollback)
+
+
+def _connections(session: orm.Session) -> dict[Any, Connection]:
+    """Those of its transaction, under each bind that led to them."""
+    transaction = session.get_transaction()
+    return {bind: entry[0] for bind, entry in transaction._connections.items()} if transaction else {}  # noqa: SLF001 - nothing public lists them
 
 
 def _session(session: orm.Session) -> Handle:
     by_table = getattr(session, "binds", None) or getattr(session, "_Session__binds", {})
     binds = [bind for bind in dict.fromkeys([_default_bind(session), *by_table.values()]) if bind is not None]
-    each = [_bind(bind) for bind in binds]
-    transaction = session.get_transaction()
-    used = {entry[0] for entry in transaction._connections.values()} if transaction else set()  # noqa: SLF001 - nothing public lists them
-    unconnected = [bind for bind in binds if bind not in transaction._connections] if transaction else binds  # noqa: SLF001
-    dispatch = session.dispatch
+    each, used = [_bind(bind) for bind in binds], _connections(session)
+    unconnected = [bind for bind in binds if bind not in used and _is_ours(bind)]
 
-    async def prepare() -> None:
-        for bind in unconnected:
-            connect = partial(session.connection, bind_arguments={"bind": bind})
-            await _call(connect, is_async=bind.dialect.is_async)
+    def held() -> list[Session]:
+        return _sessions({*_connections(session).values(), *[b for b in binds if isinstance(b, Connection)]})
+
+    @asynccontextmanager
+    async def borrow() -> AsyncIterator[list[Session]]:
+        call, was_idle = (
+            partial(_call, is_async=unconnected[0].dialect.is_async),
+            not session.in_transaction(),
+        )
+        try:
+            for bind in unconnected:
+                await call(partial(session.connection, bind_arguments={"bind": bind}))
+            yield held()
+        finally:
+            if was_idle and (transaction := session.get_transaction()):
+                await call(transaction.close)  # which, unlike a rollback, expires no objects
 
     def remembered() -> set[str]:
         states = session.identity_map.all_states()
         return {table.name for state in states if not state.expired for table in state.mapper.tables}
 
-    translations = [_translation(connection.get_execution_options()) for connection in used]
+    translations = [_translation(connection.get_execution_options()) for connection in used.values()]
     translations += [_translation(getattr(session, "execution_options", {}))]
+    per_statement = any(handle.needs_vary is _SET_PER_STATEMENT for handle in each)
+    hooked = any(handle.late for handle in each) or _has_hooks(session.dispatch.after_begin)
     return Handle(
-        sessions=_sessions(used.union(bind for bind in binds if isinstance(bind, Connection))),
+        sessions=held(),
         origins=[origin for handle in each for origin in handle.origins],
         translation=NO_TRANSLATION.union(*translations, *[handle.translation for handle in each]),
-        unsent=transaction is not None and bool(session.new or session.deleted or session.dirty),
-        needs_vary=_FILTERED
-        if _has_hooks(dispatch.do_orm_execute)
-        else next((handle.needs_vary for handle in each if handle.needs_vary is _SET_PER_STATEMENT), None),
-        late=bool(unconnected) and (any(handle.late for handle in each) or _has_hooks(dispatch.after_begin)),
-        prepare=prepare,
+        variant=tuple(handle.translation for handle in each),
+        unsent=session.in_transaction() and bool(session.new or session.deleted or session.dirty),
+        needs_vary=_SET_PER_STATEMENT if per_statement else _needs_vary(session),
+        late=hooked and bool(unconnected),
+        borrow=borrow,
         remembered=remembered,
     )
 

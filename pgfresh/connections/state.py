@@ -1,6 +1,7 @@
 """A session's state: all that makes a statement give other rows there than elsewhere. One query reads it."""
 
 import json
+import math
 import os
 import socket
 import sys
@@ -9,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from db_triggers.freshness.generations import SERVER_COLUMNS, Server, tick
+from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName, literal
 from pgfresh.connections import settings
 from pgfresh.connections.wire import Status, Wire, sqlstate
@@ -56,6 +58,8 @@ class State(NamedTuple):
     """Whether other statements may go to another server than this answer came from."""
     has_timeout: bool
     """Whether it limits how long a statement may run or wait for a lock."""
+    idle_limits: tuple[float, float]
+    """After how many seconds of silence the server ends it: outside a transaction, and inside one."""
     in_transaction: bool
     read_at: int
     epoch: Hashable
@@ -71,12 +75,16 @@ def _query(custom: tuple[str, ...], tables: tuple[TableName, ...]) -> str:
         calls = ", ".join(f"pg_catalog.current_setting({literal(name)}, true)" for name in names)
         return f"ARRAY[{calls}]::pg_catalog.text[]"
 
+    def seconds(name: str) -> str:
+        return f"EXTRACT(epoch FROM pg_catalog.current_setting('{name}')::pg_catalog.interval)"
+
     oids = ", ".join(f"pg_catalog.to_regclass({literal(table.sql)})" for table in tables)
     return f"""SELECT pg_catalog.json_build_array(
         {values(_MEANING)}, CURRENT_USER, SESSION_USER, pg_catalog.current_schemas(false),
         {values(_LOOKS)}, {values(custom)}, ARRAY[{oids}]::pg_catalog.int8[],
         {values(["transaction_isolation", "default_transaction_isolation"])},
         {values(["statement_timeout", "lock_timeout"])},
+        ARRAY[{seconds("idle_session_timeout")}, {seconds("idle_in_transaction_session_timeout")}],
         pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,
         pg_catalog.pg_my_temp_schema()::pg_catalog.int8,
         EXISTS (SELECT FROM pg_catalog.pg_stat_get_wal_senders()), pg_catalog.inet_client_port(),
@@ -89,7 +97,7 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
     *configured, written, temporary, replicated, port, pid, standby, database, instance = json.loads(
         answer or ""
     )
-    meaning, *names, looks, values, oids, isolation, timeouts = configured
+    meaning, *names, looks, values, oids, isolation, timeouts, idle_limits = configured
     # A temporary table hides a real one of the same name.
     hidden = await wire.rows(_TEMPORARY_NAMES) if temporary else []
     return State(
@@ -107,6 +115,7 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
         pooled=wire.KNOWN and pid != wire.backend_pid(),
         balanced=replicated and wire.KNOWN and await _is_pgpool(wire, port),
         has_timeout=timeouts != ["0", "0"],
+        idle_limits=(idle_limits[0] or math.inf, idle_limits[1] or math.inf),
         in_transaction=in_transaction,
         read_at=read_at,
         epoch=epoch,
@@ -133,3 +142,9 @@ async def _is_pgpool(wire: Wire, port_at_server: int | None) -> bool:
                 raise
             _balancers[address] = False
     return _balancers[address]
+
+
+def report_server(state: State, feed: Feed) -> None:
+    """A primary that is not the listener's may mean a failover that the listener has not noticed."""
+    if not state.standby and feed.freshness.reconnects_for(state.server):
+        feed.request_round()

@@ -1,17 +1,18 @@
 """The part of a cached function's key that stands for the sessions which it may use. No I/O."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from db_triggers.freshness.generations import Server
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, describe
 from pgfresh.connections.session import Origin, Session, in_use
 from pgfresh.connections.state import State
-from pgfresh.core.refusals import RefusedError
+from pgfresh.core.refusals import Refusal, RefusedError
 
 # Nothing is ever stored under this.
 NO_KEY = object()
+_WITH_STATE = object()
 
 ambient: list[Callable[[], Hashable]] = []
 """What a framework adds to every key, such as Django's language and time zone."""
@@ -40,8 +41,21 @@ class Standpoint(NamedTuple):
         return initial is not None and self[:4] == Standpoint.of(self.origin, initial)[:4]
 
 
+class Answer(NamedTuple):
+    """Something that the application was asked during a load, such as which database holds a model."""
+
+    ask: Callable[[Any], Hashable]
+    subject: Hashable
+    answer: Hashable
+
+
 Origins = Mapping[Origin, bool]
 """For each, whether a function uses its caller's connection. If not, it takes one of its own."""
+
+
+def parts_of(key: Hashable) -> frozenset[Hashable] | None:
+    """What `Usage.key` has added to a key, or `None` if it left that as it was."""
+    return key[2] if type(key) is tuple and key and key[0] is _WITH_STATE else None
 
 
 class Usage:
@@ -64,11 +78,15 @@ class Usage:
         self.searched: Hashable = None
         """Its tables, as they were when the catalog was last searched for the settings that they read."""
         self.not_views: set[str] = set()
+        self.asked: frozenset[tuple[Callable[[Any], Hashable], Hashable]] = frozenset()
+        """What its loads have asked. Each call asks it again, for the key."""
+        self.refusal: Refusal | None = None
+        """Set once a load has changed its session's state. Another might not have to, and pass unnoticed."""
 
     def learn(self, used: Origins) -> None:
         if not self.keyed:
             return
-        known = self.origins or {}
+        known = {origin: shares for origin, shares in (self.origins or {}).items() if not origin.is_gone()}
         self.origins = {
             **known,
             **{origin: shares or known.get(origin, False) for origin, shares in used.items()},
@@ -87,7 +105,8 @@ class Usage:
         handles = [given] if given else []
         for origin, shares in origins.items():
             sessions = origin.sessions() if shares else []
-            late = origin.sets_state_late(sessions)
+            # One that was altered in another context may be the caller's too.
+            late = origin.sets_state_late(sessions) or (shares and not sessions and bool(origin.altered))
             handles.append(Handle(sessions, [origin], needs_vary=origin.refusal(), late=late))
         return handles
 
@@ -96,7 +115,7 @@ class Usage:
         given = None if connection is None else self.describe(connection)
         handles, states = self.handles(given, self.origins), {}
         for handle in handles:
-            if handle.unsent or (handle.late and (handle.prepare or not self.varies)):
+            if handle.unsent or (handle.late and (handle.borrow or not self.varies)):
                 return NO_KEY
             for session in handle.sessions:
                 state = session.known_state()
@@ -112,9 +131,11 @@ class Usage:
         self, key: Hashable, given: Handle | None, handles: Sequence[Handle], states: Mapping[Session, State]
     ) -> Hashable:
         """A session in its origin's initial state adds nothing, so a caller need not connect to hit."""
+        if self.refusal:
+            raise RefusedError(self.refusal)
         if not self.keyed or not (handles or ambient):
             return key
-        parts: set[Hashable] = set()
+        parts: set[Hashable] = {Answer(ask, subject, ask(subject)) for ask, subject in self.asked}
         if given and self.raw:
             initial = [origin.initial for origin in given.origins if origin.initial]
             parts |= {Standpoint.of(None, state) for state in list(states.values()) or initial}
@@ -131,7 +152,7 @@ class Usage:
                 parts.add(standpoint)
             if not state.standby and self._is_elsewhere(session.origin, state.server):
                 parts.add(state.server)
-        return key, Usage, frozenset(parts), *[read() for read in ambient]
+        return _WITH_STATE, key, frozenset([*parts, *[(read, read()) for read in ambient]])
 
     def _is_elsewhere(self, origin: Origin | None, primary: Server | None) -> bool:
         """Whether that server may have taken the listener's place, so that no entry is meant for it."""

@@ -9,8 +9,8 @@ from db_triggers.freshness.generations import TableState
 from db_triggers.freshness.replicas import REPLAYED, Position
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.handles import Translation
-from pgfresh.connections.session import Session, report_server
-from pgfresh.connections.state import State
+from pgfresh.connections.session import Session
+from pgfresh.connections.state import State, report_server
 from pgfresh.connections.wire import Status
 from pgfresh.core import refusals
 from pgfresh.core.loads import Load
@@ -42,9 +42,13 @@ class Visit:
         """Whether it is to be looked at before its next statement."""
         self.states: list[State] = []
         """Before the load's first statement, after each that set something, and at the end."""
+        self._bypasses = session.bypasses
         self._feed = feed
         self._seen_earlier = feed.freshness.replicas.replayed
         self._positions: list[Position] = []
+
+    def was_bypassed(self) -> bool:
+        return self.session.bypasses != self._bypasses
 
     async def look(self, tables: Sequence[TableState], *, new_snapshot: bool, may_ask: bool = True) -> State:
         """Notes the session's state. Raises `RefusedError` unless it sees what every other session does."""

@@ -4,6 +4,7 @@ Whatever waits for the server is a coroutine. On a synchronous driver it never s
 """
 
 import enum
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from decimal import Decimal
@@ -13,6 +14,7 @@ from db_triggers.freshness.rounds import Waiter
 from pgfresh.interruptions import suppress_own
 
 INT8, INT4, NUMERIC = 20, 23, 1700
+WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
 
 Row = tuple[str | None, ...]
 # A notice's message and detail.
@@ -25,6 +27,16 @@ class Status(enum.Enum):
     OPEN = enum.auto()
     UNUSABLE = enum.auto()
     """Closed, busy, or in a transaction that has failed."""
+
+
+class Effect(enum.Enum):
+    """What a statement may have done to its session."""
+
+    NOTHING = enum.auto()  # a savepoint, whose reply tells the application nothing
+    READ = enum.auto()
+    UNKNOWN = enum.auto()
+    WRITE = enum.auto()
+    COMMIT = enum.auto()  # perhaps with a new transaction behind it, so that the status shows no end
 
 
 class Binding(enum.IntEnum):  # which hashes faster than an Enum, and every hit looks one up

@@ -47,12 +47,14 @@ _DUE = "(_pg_process.committed if (_pg_context := _pg_get()) is None else _pg_co
 class Unit:
     """A unit of work: a web request, or a `fresh()` block."""
 
-    __slots__ = ("began", "open", "parent", "seen")
+    __slots__ = ("began", "forgone", "open", "parent", "seen")
 
     def __init__(self, parent: "Unit | None") -> None:
         self.parent = parent
         self.began = self.seen = tick()
         self.open = True
+        self.forgone = 0.0
+        """Seconds that it has spent on loads, to spare a slow catch-up."""
 
 
 class _Process:

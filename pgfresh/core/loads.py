@@ -82,6 +82,7 @@ class Load:
         # For those who wait for it.
         self.flight: Hashable = None
         self.done = new_signal()
+        self.allowance = self.overdue_at = math.inf
         self.joined = False
         self.entry: Entry[Any] | None = None
         self.cancelled = False
@@ -157,6 +158,12 @@ class Load:
             refusal.warn(self.name)
         self.spoil()
 
+    def need_vary(self, refusal: Refusal) -> None:
+        """For something that only `vary=` can put in a key. Refuses each function around it with none."""
+        for load in self.lineage():
+            if load.naming and not load.varies:
+                load.refuse(refusal)
+
     def outdated(self) -> bool:
         return not all(each.unchanged_since(read) for each, read in self.dependencies.copy().items())
 
@@ -213,14 +220,18 @@ class Flights:
 
     def join_or_lead(self, key: Hashable, load: Load, stored: Callable[[], bool]) -> Load | None:
         """The load to wait for; or `load`, which others may then join; or `None` if one has just landed."""
+        now = load.feed.freshness.clock()
         with self._lock:
             leader = self._loads.get(key)
             if leader is not None and not leader.spoiled and not leader.outdated():
-                leader.joined = True
-                return leader
+                if now < leader.overdue_at:
+                    leader.joined = True
+                    return leader
+                # Its connection may hang. If the load is merely slow, this keeps the duplicates few.
+                load.allowance = 2 * leader.allowance
             if stored():
                 return None
-            self._loads[key], load.flight = load, key
+            self._loads[key], load.flight, load.overdue_at = load, key, now + load.allowance
             return load
 
     def land(self, load: Load) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
+from db_triggers import fork
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import TableState, tick
 from db_triggers.freshness.rounds import Waiter
@@ -14,7 +15,7 @@ from db_triggers.freshness.waiting import Feed
 from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.watches.watch import Watch
-from pgfresh.core import hit, refusals
+from pgfresh.core import hit, patience, refusals
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.core.stamp import UNSTAMPED
@@ -24,8 +25,6 @@ from pgfresh.values.copies import Keeper, UncopyableError, share
 T = TypeVar("T")
 V = TypeVar("V")
 
-# A leader may be waiting for a lock or a pooled connection that its followers hold.
-JOIN_TIMEOUT = 20.0
 MAX_JOINS = 2
 # After a failed load, those who waited try in turn, since the fault may lie with one caller's connection.
 # A caller that has watched loads fail for this many seconds stops queueing.
@@ -37,7 +36,7 @@ _AWAITABLE = Refusal("it returned an awaitable, not a result", "Put @cached dire
 _NO_TABLE = Refusal("it names no table, and read none on an attached engine", "Name its tables.")
 
 
-class Guard(Protocol):
+class Checks(Protocol):
     """Knows the database sessions of one call. Either method may raise `RefusedError`."""
 
     async def complete(self, key: Hashable, tables: Sequence[TableState]) -> Hashable:
@@ -54,13 +53,15 @@ class Call(Generic[V]):
     key: Hashable
     load: Callable[[Load], Awaitable[V]]
     waiter: Waiter = waiting.ASYNCIO
-    guard: Guard | None = None
+    guard: Checks | None = None
     scope: tuple[str, object] | None = None
     """A column and its value."""
     strict: bool = False
     bypass: bool = False
     joins: bool = True
     """Whether it may wait for another caller's load."""
+    pace: patience.Pace | None = None
+    """That of its own statement, where a cache has many."""
     due: float | None = None
     """The moment after which a hit's catch-up must have begun, if not the one that its context sets."""
     revalidate: Callable[[Entry[V], Load], Awaitable[bool]] | None = None
@@ -97,6 +98,8 @@ class Memo(Generic[V]):
         self.varies = varies
         self.tables = [feed.freshness.track(table) for table in tables]
         self.rule = hit.compile_rule(store, feed)
+        self.sightings = patience.Sightings(feed.freshness)
+        self._pace = patience.Pace()
         self._keeper = keeper
         self._sizer = sizer
         self._unscoped = unscoped
@@ -125,10 +128,7 @@ class Memo(Generic[V]):
             refusal = await self._admit(call)
             return await (self._bypass(call, load, refusal) if refusal else self._serve_or_load(call, load))
         except BaseException as error:
-            if not isinstance(error, Exception):  # a cancelled task, or a greenlet's timeout
-                load.cancelled = True
-            elif load.joined:  # only then, as this makes a cycle that keeps the error's frames alive
-                load.failure = error, error.__traceback__
+            load.cancelled = not isinstance(error, Exception)  # a cancelled task, or a greenlet's timeout
             # An outer function may catch this, or its timeout, and return a fallback not worth keeping.
             if load.parent is not None:
                 load.parent.spoil()
@@ -156,6 +156,8 @@ class Memo(Generic[V]):
         if call.bypass:
             return refusals.REQUESTED
         if self.refusal(self.tables):
+            if self.naming and fork.is_child and self.sightings.is_first(call.key):
+                return refusals.UNREPEATED
             await waiting.warm_up(self.feed, self.tables, call.waiter)
             if refusal := self.refusal(self.tables):
                 return refusal
@@ -185,8 +187,13 @@ class Memo(Generic[V]):
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
         flight, joins, failing_since = (id(self.store), self.store.clears, call.key), 0, None
         pins = {call.scope[0]: [call.scope[1]]} if call.scope else None
+        pace, clock = call.pace or self._pace, self.feed.freshness.clock
+        # A leader may be waiting for a lock or a pooled connection that its followers hold.
+        give_up_at = clock() + patience.LONGEST_WAIT
         while True:
             entry = self.store.find(call.key)
+            if entry and not entry.stamp.outdated() and not pace.is_worth(_delay(entry, load)):
+                entry, joins = None, MAX_JOINS
             if served := await self._serve(entry, call, load):
                 return served.read()
 
@@ -196,14 +203,18 @@ class Memo(Generic[V]):
             if load.spoiled or not self.feed.freshness.leased():
                 return await self._bypass(call, load, self.refusal(self.tables) or refusals.UNHEARD)
             leader: Load | None = load
-            if joins < MAX_JOINS:
+            if joins < MAX_JOINS and clock() < give_up_at:
+                load.allowance = pace.allowance()
                 leader = flights.join_or_lead(flight, load, partial(self._stored_since, call.key, entry))
             if leader is None:
                 continue
             if leader is load or not call.joins or not load.may_wait_for(leader, call.waiter):
                 return await self._lead(call, load, entry)
 
-            landed = await call.waiter.wait(leader.done, JOIN_TIMEOUT)
+            if not await call.waiter.wait(
+                leader.done, max(0.0, min(leader.overdue_at, give_up_at) - clock())
+            ):
+                continue
             if leader.entry and load.may_take(leader):
                 return self._take(leader.entry)
             if served := await self._serve(leader.entry, call, load):
@@ -213,14 +224,14 @@ class Memo(Generic[V]):
                 failing_since = now if failing_since is None else failing_since
                 if now - failing_since <= FAILURE_PATIENCE:
                     continue
-                if leader.spoiled:  # its error may hold data that is not this caller's
+                if leader.spoiled:
                     joins = MAX_JOINS
                 elif load.may_take(leader):
                     self.store.count_miss()
                     error, traceback = leader.failure
                     raise error.with_traceback(traceback)
             elif not leader.cancelled:
-                joins = joins + 1 if landed and not leader.spoiled else MAX_JOINS
+                joins = MAX_JOINS if leader.spoiled else joins + 1
 
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
         return self.store.find(key) not in (None, seen)
@@ -245,8 +256,15 @@ class Memo(Generic[V]):
                 load.expire_by(outdated.expires)
                 return self._take(self._keep(call, load, outdated.value, outdated.copy, clears))
 
+        began = time.perf_counter()
         try:
             value = await _run(load, call.load)
+            (call.pace or self._pace).note(time.perf_counter() - began)
+        except Exception as error:
+            if load.joined:  # an error may hold data, so it is shared only where a result would have been
+                await self._approve(call, load, quietly=True)
+                load.failure = error, error.__traceback__
+            raise
         finally:
             added = self._hold([table for table in list(load.tables) if table not in self.tables])
             refusal = self.refusal(added) if added else None
@@ -260,15 +278,15 @@ class Memo(Generic[V]):
                 refusals.warn_once(f"Not caching {self.name}: {error}")
         return value
 
-    async def _approve(self, call: Call[V], load: Load) -> bool:
+    async def _approve(self, call: Call[V], load: Load, *, quietly: bool = False) -> bool:
         """Whether what the load read may be stored, and shared with those who wait."""
-        if not load.dependencies:
-            load.refuse(_NO_TABLE)
-        if call.guard and not load.spoiled:
-            try:
+        try:
+            if not load.dependencies:
+                raise RefusedError(_NO_TABLE)
+            if call.guard and not load.spoiled:
                 call.key = await call.guard.approve(load)
-            except RefusedError as error:
-                load.refuse(error.refusal)
+        except RefusedError as error:
+            load.refuse(replace(error.refusal, passing=True) if quietly else error.refusal)
         return not load.spoiled
 
     def _keep(self, call: Call[V], load: Load, kept: V, copy: Any, clears: int) -> Entry[V]:
@@ -303,6 +321,12 @@ class Memo(Generic[V]):
             held = {table: until for table, until in self._added.items() if until > now}
             self._added = held | dict.fromkeys(tables, now + 2 * ttl)
         return tables
+
+
+def _delay(entry: Entry[Any], load: Load) -> float:
+    """The seconds of catching up that a hit would take."""
+    behind = [feed.freshness for feed in entry.stamp.generations if feed.freshness.caught_up < load.due]
+    return sum(freshness.distance.delay(freshness.clock()) for freshness in behind)
 
 
 async def _run(load: Load, function: Callable[[Load], Awaitable[T]]) -> T:

@@ -39,6 +39,7 @@ REQUESTED = Refusal("it ran inside pgfresh.uncached()", label="requested", passi
 LISTENER_DOWN = Refusal(
     "the listener may not have heard every change", "listener.status() says why.", "listener", passing=True
 )
+UNREPEATED = Refusal("this process has not yet repeated a call", label="listener", passing=True)
 UNHEARD = Refusal("it reads a table whose changes may go unheard", label="triggers", passing=True)
 WRITTEN = Refusal(
     "its transaction has written", "Read before writing, or after the commit.", "transaction", passing=True

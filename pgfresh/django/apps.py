@@ -43,6 +43,7 @@ def _wrap_django() -> None:
     connecting.note_set_up()
     connecting.observe_psycopg2()
     _make_requests_units()
+    hooks.note_routes()
 
 
 def _make_requests_units() -> None:

@@ -10,7 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pgfresh.connections.guard import notice_statement
-from pgfresh.connections.session import Effect, complete
+from pgfresh.connections.session import complete
+from pgfresh.connections.wire import Effect
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import STANDBY, UNUSABLE, Refusal
 from pgfresh.django.sessions import DjangoSession

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db import connections
+from django.db import connections, router
 from django.db.backends.base.base import NO_DB_ALIAS
 
 from pgfresh.connections.handles import wire_for
+from pgfresh.connections.usage import Answer
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
@@ -28,10 +29,22 @@ def on_connection(connection: Any, **_: object) -> None:
     elif connection.alias in connections.settings:
         database_named(connection.alias).follow_settings()
         if "pgfresh_hooks" not in vars(connection):
-            connection.pgfresh_hooks = Hooks(connection)
+            connection.pgfresh_hooks = WrapperHooks(connection)
 
 
-class Hooks:
+def note_routes() -> None:
+    """A router may choose each tenant's database, so its answers are part of a function's key."""
+    route = router.db_for_read
+
+    def db_for_read(model: type, **hints: Any) -> Any:
+        if router.routers and (load := enclosing_load()):
+            load.note_inputs([Answer(route, model, route(model))])
+        return route(model, **hints)
+
+    router.db_for_read = db_for_read
+
+
+class WrapperHooks:
     def __init__(self, wrapper: Any) -> None:
         self._wrapper = wrapper
         self._database = database_named(wrapper.alias)

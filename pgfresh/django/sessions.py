@@ -73,7 +73,7 @@ class AliasOrigin(Origin):
         if self._hooks_cursors:
             return True
         receivers = connection_created._live_receivers  # noqa: SLF001 - nothing public lists them
-        return not held and (self.varies or _any_foreign(receivers(type(connections[self._alias]))[0]))
+        return not held and (self.uneven or _any_foreign(receivers(type(connections[self._alias]))[0]))
 
     def prepare(self) -> bool:
         if _is_async():

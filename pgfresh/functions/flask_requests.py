@@ -1,5 +1,7 @@
 """Keeps what a function makes of Flask's request out of its cache, whose key has only the arguments."""
 
+import logging
+import traceback
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -13,6 +15,8 @@ _READS_REQUEST = Refusal(
     "it can see Flask's request, which is no part of its key",
     "To cache a view, move its work into a cached function, and pass that what it needs of the request.",
 )
+
+_METHODS = ("get", "head", "post", "put", "patch", "delete")
 
 _request = flask.request._get_current_object  # type: ignore[attr-defined]  # noqa: SLF001 - Werkzeug documents it
 
@@ -36,11 +40,14 @@ def _look_up(look_up: Callable[[], Any], views_only: bool) -> Any:
 def _refuse(*, views_only: bool) -> None:
     if (inner := enclosing_load()) is None or not flask.has_request_context():
         return
+    if any(frame.f_globals is vars(logging) for frame, _ in traceback.walk_stack(None)):
+        return  # Flask's own log handler looks up the request's error stream
     view = flask.current_app.view_functions.get(_request().endpoint)
-    names = [
-        getattr(view, "__qualname__", None),
-        f"{getattr(getattr(view, 'view_class', None), '__qualname__', '')}.get",
-    ]
+    classes = getattr(view, "view_class", object).__mro__
+    methods = [vars(each).get(name) for each in classes for name in ("dispatch_request", *_METHODS)]
+    names = [getattr(each, "__qualname__", None) for each in (view, *methods)]
+    if not views_only:
+        inner.need_vary(_READS_REQUEST)
     for load in inner.lineage():
-        if load.naming and not load.varies and (load.name in names or not views_only):
+        if load.name in names and not load.varies:
             load.refuse(_READS_REQUEST)

@@ -3,20 +3,19 @@
 import logging
 import math
 import random
-import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from db_triggers.errors import InputError
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
-from pgfresh.connections.session import Effect, Origin
+from pgfresh.connections.session import Origin
 from pgfresh.connections.state import State
-from pgfresh.connections.wire import Status
+from pgfresh.connections.wire import Effect, Status
 from pgfresh.core import hit
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Call, Memo
-from pgfresh.core.refusals import REQUESTED, Refusal, RefusedError
+from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
 from pgfresh.core.store import SizedStats, Store
 from pgfresh.queries import audit, learning, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
@@ -149,7 +148,7 @@ class QueryCache:
     async def pass_through(self, run: Execution, effect: Effect = Effect.UNKNOWN) -> Any:
         """For whatever is never cached, such as a write, a batch or a server-side cursor."""
         run.session.before_statement()
-        if effect is not Effect.NOTHING and (outer := hit.enclosing_load()):
+        if effect is not Effect.NOTHING and (outer := _outer(run, hit.current())):
             learning.tell_refusal(outer, refusals.NOT_A_READ)
         if effect is Effect.WRITE and self._feed.freshness.leased():
             await run.session.identify_server()
@@ -163,8 +162,11 @@ class QueryCache:
             await self.pass_through(run, effect)
             return None
         session.before_statement()
-        outer = context.open_load()
+        outer = _outer(run, context)
         statement = statement or self.statements.admit(sql, at_once=bool(outer and outer.naming))
+        unstarted = self._feed.freshness.outage and (outer is None or outer.spoiled)
+        if unstarted and self._memo.sightings.is_first((sql, repr(run.parameters))) and statement:
+            return await self._pass_on(run, statement, UNREPEATED)
         if statement is None:
             return await self._pass_on(run, None, refusals.FIRST_RUN)
 
@@ -259,7 +261,6 @@ class QueryCache:
         wasteful = self._feed.freshness.caught_up < due and query.key in self.store
 
         async def load(load: Load) -> list[Any] | None:
-            began = time.perf_counter()
             for table, pins in query.plan.reads(query.values):
                 load.read(table, pins)
             try:
@@ -271,7 +272,7 @@ class QueryCache:
                 load.spoil()
             fetched.append(result := await run.fetch())
             cost = cost_of_miss(futile=wasteful or not (sure and result), pooled=query.state.pooled)
-            statement.count_miss(time.perf_counter() - began, cost, self._clock())
+            statement.count_miss(cost, self._clock())
             logger.debug("miss: %s", run.sql)
             if result is None:
                 load.keep, statement.refusal = False, refusals.MANY_ROWS
@@ -282,7 +283,8 @@ class QueryCache:
         # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
         # Nor with a timeout, which the server can enforce only on our own statement.
         joins = wire.status() is Status.IDLE and not query.state.has_timeout
-        return await self._memo.fetch(Call(query.key, load, wire.waiter, due=due, joins=joins)), fetched
+        call = Call(query.key, load, wire.waiter, joins=joins, pace=statement.pace, due=due)
+        return await self._memo.fetch(call), fetched
 
     async def _run_audit(self, run: Execution, query: Query) -> Replay | None:
         """Runs the statement after all, and answers with what the database said."""
@@ -298,6 +300,11 @@ class QueryCache:
                 entry.expires = -math.inf
                 logger.error("The audit found a cached result that the database does not give: %s", run.sql)
         return actual and Replay(run.cursor, *actual)
+
+
+def _outer(run: Execution, context: hit.Context) -> Load | None:
+    """The load of the cached function whose statement this is."""
+    return None if run.sql and run.sql is run.session.set_up_by else context.open_load()
 
 
 def _size(key: tuple[Any, ...], rows: object) -> int:

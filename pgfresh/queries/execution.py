@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pgfresh.connections.session import Effect, Session
+from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
+from pgfresh.connections.wire import Effect
 from pgfresh.interruptions import raise_if_foreign, suppress_own
 
 # A larger result is left in the cursor, from which the application may want a few rows at a time.

@@ -12,10 +12,11 @@ from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
 from db_triggers.watches.catalog import Verdict
 from pgfresh.connections import settings
-from pgfresh.connections.session import Effect, Session
+from pgfresh.connections.session import READ_COMMITTED, Session
 from pgfresh.connections.state import State
-from pgfresh.connections.wire import Status, UnknownAdapterError, sqlstate
+from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, sqlstate
 from pgfresh.core.refusals import (
+    FIXED_SNAPSHOT,
     LISTENER_DOWN,
     LOAD_BALANCED,
     OTHER_SERVER,
@@ -88,7 +89,7 @@ class Planner:
             # Asking costs a round trip, so first look for a reason to spare it.
             refused = statement.refused_by
             hopeless = refused.unheard if refused and refused.holds() else None
-            if refusal := excuse or hopeless or session.barred(freshness.clock()):
+            if refusal := excuse or hopeless or _barred(session, freshness.clock()):
                 raise RefusedError(refusal)
             state = await self._read_state(session)
 
@@ -99,7 +100,7 @@ class Planner:
             or (None if state.standard_strings else refusals.OLD_STRINGS)
         ):
             lasting = refusal in (elsewhere, LOAD_BALANCED, refusals.OLD_STRINGS)
-            session.bar(refusal, until=freshness.clock() + BAR_SECONDS if lasting else None)
+            session.bar = refusal, freshness.clock() + BAR_SECONDS if lasting else None
             raise RefusedError(refusal)
         return state
 
@@ -222,6 +223,12 @@ class Planner:
         expires: float = math.inf,
     ) -> Plan:
         return Plan(finding, verdicts or {}, expires, self._freshness, self._catalog, self._unwatched)
+
+
+def _barred(session: Session, now: float) -> Refusal | None:
+    if session.bar and (session.bar[1] is None or now < session.bar[1]):
+        return session.bar[0]
+    return None if session.wire.isolation() in (None, *READ_COMMITTED) else FIXED_SNAPSHOT
 
 
 def _declared(pure: Mapping[str, Iterable[object]]) -> dict[str, list[TableName]]:

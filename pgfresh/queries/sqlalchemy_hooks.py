@@ -15,8 +15,9 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Engine, event
 from sqlalchemy.util import await_only
 
-from pgfresh.connections.session import Effect, Session, complete
+from pgfresh.connections.session import Session, complete
 from pgfresh.connections.sqlalchemy import origin_of, session_of
+from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.execution import Execution
@@ -52,7 +53,7 @@ class _Followed:
         self._lock.__exit__(*exception)
 
 
-class Hooks:
+class EngineHooks:
     def __init__(self, engine: Engine, cache: QueryCache) -> None:
         self._engine, self._dialect = engine, engine.dialect
         self._cache = cache
@@ -164,7 +165,6 @@ class Hooks:
         return followed.session.ping(partial(ping, connection)) if followed else ping(connection)
 
     def _checkout(self, _connection: Any, _record: object, pooled: Any) -> None:
-        # This comes after the set-up that all connections get, and before the application's own hooks.
         if followed := self._follow(pooled):
             followed.session.taken()
 

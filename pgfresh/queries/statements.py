@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from pgfresh.connections.session import WRITE, Effect
-from pgfresh.connections.wire import Binding
+from pgfresh.connections.wire import WRITE, Binding, Effect
+from pgfresh.core.patience import Pace
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.store import Entry, Store
 from pgfresh.queries.discovery import first_look
@@ -18,7 +18,7 @@ from pgfresh.values.sizes import size_of
 # Statements and plans may take this share of `max_bytes`, and results have whatever they leave.
 SHARE_OF_BYTES = 1 / 3
 # What a record or a plan takes besides its text and findings, and what a text takes that was seen once.
-BYTES_OF_A_RECORD, BYTES_OF_A_SIGHTING = 1500, 100
+BYTES_OF_A_RECORD, BYTES_OF_A_SIGHTING = 2200, 100
 # Each combination of parameter types is examined by itself. A list of small and large ids has countless.
 MAX_SHAPES = 16
 
@@ -69,7 +69,7 @@ class Statement:
     def __init__(self, sql: str) -> None:
         self.sql = sql
         self.hits = self.misses = self.uncached = 0
-        self.load_seconds = 0.0
+        self.pace = Pace()
         self.refusal: Refusal | None = None
         self.refused_by: Plan | None = None
         """Its latest plan, as long as no session has had a plan that could be followed."""
@@ -101,10 +101,9 @@ class Statement:
         self.hits += 1
         self._credit = min(self._credit + self._hit_credit, FULL_CREDIT)
 
-    def count_miss(self, seconds: float, cost: int, now: float) -> None:
+    def count_miss(self, cost: int, now: float) -> None:
         self.misses += 1
-        self.load_seconds += seconds
-        worth = self.load_seconds / self.misses / SECONDS_ADDED_BY_A_MISS
+        worth = self.pace.usual / SECONDS_ADDED_BY_A_MISS
         self._hit_credit = min(max(worth, MIN_HIT_CREDIT), MAX_HIT_CREDIT)
         self._credit -= cost
         if self._credit <= 0:
@@ -123,7 +122,7 @@ class Statement:
             calls=self.hits + self.misses + self.uncached,
             hits=self.hits,
             uncached=self.uncached,
-            seconds_saved=self.hits * self.load_seconds / self.misses if self.misses else 0.0,
+            seconds_saved=self.hits * self.pace.usual,
             reason=self.refusal.reason if self.refusal else None,
             remedy=self.refusal.remedy if self.refusal else None,
         )

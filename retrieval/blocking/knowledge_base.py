@@ -17,7 +17,6 @@ from retrieval.ingest.document import Document
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchRecord
-from retrieval.runtime import register, runtime_of
 from retrieval.search.searcher import Recorder
 from retrieval.search.semantic import SemanticCache
 from retrieval.settings import Settings
@@ -100,7 +99,7 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
         super().__init__(kb, Bridge())
         self._is_view = False
         self.listener = kb.listener
-        register(self, runtime_of(kb))
+        self.runtime = kb.runtime
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +116,7 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
         """As `KnowledgeBase.pinned`: a view that shows only the documents that pass `filters`."""
         view: Self = copy.copy(self)
         view._target, view._is_view = self._target.pinned(filters), True
-        register(view, None)
+        view.runtime = None
         return view
 
     search = _blocking(KnowledgeBase.search)

@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
 from pgfresh.core.store import Store
@@ -23,15 +22,15 @@ class Conversation:
     """
 
     def __init__(self, *, max_entries: int = 10_000) -> None:
-        self._history = _histories[self] = History(max_entries)
+        self.history = History(max_entries)
 
     def clear(self) -> None:
         """Forgets everything, as when the agent's own context was cut."""
-        self._history.clear()
+        self.history.clear()
 
 
 class History:
-    """The side of a `Conversation` that search uses, kept apart so that it does not become public."""
+    """The side of a `Conversation` that search uses."""
 
     def __init__(self, max_entries: int) -> None:
         self._seen: Store[Hashable, bool] = Store(max_entries=max_entries, ttl=math.inf)
@@ -69,10 +68,7 @@ class History:
         return outcome
 
 
-_histories: WeakKeyDictionary[Conversation, History] = WeakKeyDictionary()
-
-
 def history_of(conversation: Conversation) -> History:
     if not isinstance(conversation, Conversation):
         raise InputError(f"conversation is a {type(conversation).__name__}. Pass a Conversation().")
-    return _histories[conversation]
+    return conversation.history

@@ -38,11 +38,5 @@ class Reader:
                     yield session
                 else:
                     # Ended, so that the next search is a hit with no round trip.
-                    await self.end()
                     async with session.begin():
                         yield session
-
-    async def end(self) -> None:
-        """Ends a transaction that was begun only to read the session's state."""
-        if not self.borrowed and self._session.in_transaction():
-            await self._session.commit()  # a rollback would expire the caller's objects

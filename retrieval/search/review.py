@@ -11,7 +11,7 @@ from db_triggers import fork
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Signal, new_signal
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Guard, Memo
+from pgfresh.core.memo import Checks, Memo
 from pgfresh.core.refusals import RefusedError
 from pgfresh.core.store import Entry
 from retrieval.repo.changes import Changes, read_changes
@@ -55,7 +55,7 @@ class Reviewer:
         self._lock = threading.Lock()
         self._under_way: Signal | None = None
 
-    async def clears(self, reader: Reader, guard: Guard, entry: Entry[Result], load: Load) -> bool:
+    async def clears(self, reader: Reader, guard: Checks, entry: Entry[Result], load: Load) -> bool:
         """Whether an outdated entry is proved right for every change heard so far."""
         needed = self._memo.feed.freshness.generation
         # Twice, as a review that is under way may have begun before the change that we heard.
@@ -82,7 +82,7 @@ class Reviewer:
             return None
         return self._proved.get(entry.loaded, entry.stamp.generation)
 
-    async def _review(self, reader: Reader, guard: Guard, load: Load) -> None:
+    async def _review(self, reader: Reader, guard: Checks, load: Load) -> None:
         # Read first. Changes after it may show in what follows, and will be judged again next time.
         generation = self._memo.feed.freshness.generation
         stored = list(self._memo.store.snapshot().values())

@@ -124,9 +124,7 @@ class Searcher:
                     key, request, Reader(own, timeout=self._timeout), None, strict
                 )
         else:
-            reader = Reader(database)
-            result, layer = await self._look_up(key, request, reader, session, strict)
-            await reader.end()
+            result, layer = await self._look_up(key, request, Reader(database), session, strict)
 
         outcome = result.outcome
         if result.findings.is_gap and request.text and not request.offset and self._gaps:

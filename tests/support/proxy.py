@@ -18,7 +18,9 @@ class Proxy:
 
     def __init__(self, dsn):
         self.drop_notifications = False
-        self.queries = 0
+        self.queries = self.connections = 0
+        self.delay = 0
+        """Seconds by which each statement is held up."""
         self._dsn = dsn
         self._holding = False
         self._held = []
@@ -96,6 +98,7 @@ class Proxy:
 
     async def _serve(self, from_client, to_client):
         writers = [to_client]
+        self.connections += 1
         self._writers.add(to_client)
         try:
             with suppress(OSError, EOFError):
@@ -131,6 +134,8 @@ class Proxy:
         with suppress(OSError, EOFError):
             while True:
                 message = await reader.readexactly(1) + await _read_sized(reader)
+                if self.delay and admit == self._admit_request and message.startswith(_QUERIES):
+                    await asyncio.sleep(self.delay)
                 await self._flowing.wait()
                 if writer.is_closing():
                     break

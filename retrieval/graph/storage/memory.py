@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -27,13 +26,11 @@ V = TypeVar("V")
 # A process updates a plan's `used_at` at most this often.
 TOUCH_SECONDS = 3600
 
-_memories: WeakKeyDictionary[Runtime, "Memory"] = WeakKeyDictionary()
-
 
 def memory_of(runtime: Runtime) -> "Memory":
-    if runtime not in _memories:
-        _memories[runtime] = Memory(runtime)
-    return _memories[runtime]
+    if not isinstance(memory := runtime.graph_memory, Memory):
+        memory = runtime.graph_memory = Memory(runtime)
+    return memory
 
 
 class Memory:

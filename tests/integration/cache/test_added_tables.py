@@ -53,6 +53,7 @@ def test_an_added_table_is_checked_like_a_named_one(stock, listener, db, caplog,
     for expected in (5, 4, 3, 2):
         db.execute(f"UPDATE stock SET units = {expected}")
         assert (units(), is_hit(units)) == (expected, False)
+        listener.catch_up()  # which checks the table
     assert sum(warning in message for message in logged(caplog)) == 1
 
 

@@ -10,8 +10,8 @@ from psycopg.types.string import TextLoader
 
 from pgfresh import fresh
 from pgfresh.connections.handles import describe, wire_for
-from pgfresh.connections.session import Effect, Origin, Session
-from pgfresh.connections.wire import Status, sqlstate
+from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.wire import Effect, Status, sqlstate
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import TREE_SETTINGS, Param, discover
 from pgfresh.queries.execution import Execution, Fetched

@@ -121,7 +121,7 @@ async def test_waiters_do_not_queue_for_long_behind_loads_that_keep_failing(list
 
 
 async def test_a_waiter_does_not_wait_for_ever(paused, monkeypatch):
-    monkeypatch.setattr("pgfresh.core.memo.JOIN_TIMEOUT", 0.01)
+    monkeypatch.setattr("pgfresh.core.patience.FIRST_WAIT", 0.01)
     [stuck] = await paused.callers(1)
     paused.release = asyncio.Event()
     paused.release.set()
@@ -216,3 +216,12 @@ def test_no_thread_reads_behind_a_bump_that_it_has_seen(listener, eager_threads)
             listener.feed.freshness.flush()
             state["heard"] += 1
     assert [reader.result() for reader in readers] == 4 * [None]
+
+
+async def test_a_load_that_is_merely_slow_is_not_repeated_by_every_waiter(paused, monkeypatch):
+    monkeypatch.setattr("pgfresh.core.patience.FIRST_WAIT", 0.02)
+    tasks = await paused.callers(100)
+    await await_until(lambda: paused.loads >= 3)
+    paused.release.set()
+    assert await asyncio.gather(*tasks) == 100 * [[10]]
+    assert paused.loads < 8

@@ -142,3 +142,19 @@ def test_max_staleness_is_a_setting():
         assert hits(cached(maker)) == "Ahmad"
         freshness = pgfresh.django.get_cache().listener.feed.freshness
         assert 5 < freshness.lease - freshness.clock() <= 7
+
+
+def test_a_routers_choice_is_in_the_key():
+    class Router:
+        alias = "default"
+
+        def db_for_read(self, model, **hints):
+            return self.alias
+
+    function, router = cached(maker), Router()
+    Maker.objects.using("other").update_or_create(id=1, defaults={"name": "Theirs"})
+    with override_settings(DATABASE_ROUTERS=[router]):
+        assert hits(function) == "Ahmad"
+        router.alias = "other"
+        assert (function(), hits(function)) == ("Theirs", "Theirs")
+    Maker.objects.using("other").filter(id=1).delete()
