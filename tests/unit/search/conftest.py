@@ -11,6 +11,8 @@ from db_triggers.freshness.generations import UNCHECKED, Freshness, Server
 from db_triggers.watches.catalog import Verdict
 from pgfresh import Listener
 from pgfresh.connections.guard import Guard
+from pgfresh.connections.handles import Handle
+from pgfresh.connections.usage import Usage
 from pgfresh.core.store import Store
 from retrieval import RetrievalService, Weights
 from retrieval.repo import passages, search, words
@@ -85,6 +87,7 @@ def database(monkeypatch):
     for name in "holders", "terms_of", "stems_of":
         monkeypatch.setattr(words, name, getattr(database, name))
     monkeypatch.setattr(Guard, "approve", lambda guard, _: database.approve(guard))
+    monkeypatch.setattr(Usage, "describe", lambda *_: Handle())
     monkeypatch.setattr(GapRecorder, "record", database.record_gap)
     yield database
     shared.close()
