@@ -19,6 +19,7 @@ def main() -> int:
         runs = [
             *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
             *([name] for name in ("catch_up", "fleet", "log_size", "bulk", "open_transaction")),
+            ["many_tables"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],

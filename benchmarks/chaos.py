@@ -3,10 +3,11 @@
 import argparse
 import random
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,8 +16,18 @@ from typing import get_args
 from benchmarks import chaos_queries
 from benchmarks.chaos_cluster import Cluster
 from benchmarks.chaos_faults import FAULTS, WATCHES, Stage, Worker
-from benchmarks.chaos_history import TABLES, Findings, Kind, Log, Route, check, count_reads, read_events
-from benchmarks.chaos_worker import KEYS, Cache, Orders
+from benchmarks.chaos_history import (
+    TABLES,
+    Findings,
+    Kind,
+    Log,
+    Route,
+    check,
+    count_reads,
+    count_wakings,
+    read_events,
+)
+from benchmarks.chaos_worker import IDLE_SECONDS, KEYS, Cache, Orders, nap_file
 from benchmarks.common import Report, execute
 from retrieval.apps.local_postgres import LocalServer, throwaway_server
 
@@ -46,7 +57,9 @@ def run(
                 # A strict read catches up for its whole process, which would hide faults from plain reads.
                 manner = {"route": route, "is_async": n % 2 == 1 and not transparent, "strict": n % 4 >= 2}
                 link = cluster.link(pooled=route == Route.POOLER)
-                readers.append(Worker(orders(listener_url=link, seed=seed + n, **manner)))
+                readers.append(
+                    Worker(orders(listener_url=link, seed=seed + n, in_groups=n % 6 < 3, **manner))
+                )
             workers = [*readers, Worker(orders(listener_url=None, seed=seed - 1))]
             for worker in workers:
                 worker.start()
@@ -62,14 +75,35 @@ def run(
 
             for fault in islice(_shuffled_again_and_again(chance), faults):
                 recover()
-                fault(stage)
+                with _napping(chance.sample(readers, len(readers) // 3), folder, chance, bound):
+                    fault(stage)
                 struck[fault.__name__] += 1
             recover()
             while count_reads(folder) < reads:
                 recover()
         found = check(list(read_events(folder, "commits")), read_events(folder, "reads"), bound)
+        found.wakings = count_wakings(folder)
         found.violations.update(chaos_queries.violations(folder))
         return found, struck
+
+
+@contextmanager
+def _napping(workers: list[Worker], folder: Path, chance: random.Random, bound: float) -> Iterator[None]:
+    """These fall idle before the block. Some wake in the middle of it, and the others at its end."""
+    alarms = []
+    for worker in workers:
+        (asked := nap_file(folder, worker.process.pid)).touch()
+        wake = partial(asked.unlink, missing_ok=True)
+        alarms.append((threading.Timer(bound * chance.uniform(0, 4), wake), wake))
+    time.sleep(4 * IDLE_SECONDS if workers else 0)
+    for alarm, _ in alarms:
+        alarm.start()
+    try:
+        yield
+    finally:
+        for alarm, wake in alarms:
+            alarm.cancel()
+            wake()
 
 
 def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage], None]]:
@@ -95,7 +129,7 @@ def main() -> int:
         report = Report(f"Chaos: {options.cache} in {options.processes} processes", server.url)
         found, struck = run(server, **vars(options))
 
-    report.section(f"{struck.total()} faults, {found.commits:,} commits")
+    report.section(f"{struck.total()} faults, {found.commits:,} commits, {found.wakings:,} wakings")
     for fault, count in sorted(struck.items()):
         report.figure(fault.replace("_", " "), str(count))
     report.section(f"{sum(found.reads[kind] for kind in Kind):,} reads")

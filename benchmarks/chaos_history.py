@@ -69,6 +69,15 @@ def count_reads(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.glob("*.reads")) // _RECORD.size
 
 
+def note_waking(folder: Path) -> None:
+    with (folder / "wakings").open("ab") as file:
+        file.write(b".")
+
+
+def count_wakings(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.glob("wakings"))
+
+
 def read_events(folder: Path, name: Literal["commits", "reads"]) -> Iterator[Event]:
     for path in folder.glob(f"*.{name}"):
         data = path.read_bytes()
@@ -78,6 +87,8 @@ def read_events(folder: Path, name: Literal["commits", "reads"]) -> Iterator[Eve
 @dataclass
 class Findings:
     commits: int = 0
+    wakings: int = 0
+    """How often a thread or task came back from a nap to find its listener idle."""
     reads: Counter[int | tuple[int, str]] = field(default_factory=Counter)
     """Counted by kind, and again by route and table."""
     hits: Counter[int | tuple[int, str]] = field(default_factory=Counter)

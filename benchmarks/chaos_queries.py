@@ -84,17 +84,16 @@ class Actor:
         self._keys = [key for key in range(keys) for _ in range(30 if table_of(key) == "logged" else 1)]
         self._connection: Connection
 
-    def run(self) -> None:
-        while True:
-            try:
-                self._step()
-            except OperationalError:
-                time.sleep(0.02)
-            except InternalError as error:
-                # psycopg's own words for a backend that was terminated just after it had answered.
-                if "received 2 results" not in str(error):
-                    raise
-            time.sleep(0.005)
+    def act(self) -> None:
+        try:
+            self._step()
+        except OperationalError:
+            time.sleep(0.02)
+        except InternalError as error:
+            # psycopg's own words for a backend that was terminated just after it had answered.
+            if "received 2 results" not in str(error):
+                raise
+        time.sleep(0.005)
 
     def _step(self) -> None:
         weights = {

@@ -18,7 +18,8 @@ from typing import Any, Literal
 import psycopg
 
 from benchmarks.chaos_cluster import VERSION, address
-from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, table_of
+from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, note_waking, table_of
+from db_triggers.listener import pacing, survey
 from pgfresh import Listener, cached
 from pgfresh.core.store import Store
 
@@ -31,6 +32,8 @@ LANES = 2
 # Each step picks some keys, and reads each again for as long as it hits: misses cost more and prove less.
 PICKS, REPEATS = 6, 150
 PAUSE = 0.04
+# So short that a listener also falls idle whenever its process is slow, and often just as a call arrives.
+IDLE_SECONDS = 0.06
 STEPS_PER_CONNECTION = 100
 TTL = 600
 
@@ -55,6 +58,22 @@ class Orders:
     route: Route = Route.DIRECT
     is_async: bool = False
     strict: bool = False
+    in_groups: bool = False
+    """Whether it examines its few tables as if they were thousands: one in each heartbeat, the rest later."""
+
+
+def nap_file(folder: Path, pid: int) -> Path:
+    """While it exists, that process makes no calls."""
+    return folder / f"{pid}.nap"
+
+
+async def nap(folder: Path, listener: Listener) -> None:
+    asked, idle = nap_file(folder, os.getpid()), False
+    while asked.exists():
+        await asyncio.sleep(0.005)
+        idle = listener.status().idle
+    if idle:
+        note_waking(folder)
 
 
 async def settled(result: Any) -> Any:
@@ -133,7 +152,7 @@ class Reader:
         options: dict[Kind, dict[str, Any]] = {Kind.PLAIN: {}, Kind.SCOPED: {"scope": "key"}}
         if orders.strict:
             options[Kind.STRICT] = {"scope": "key", "strict": True}
-        listener = Listener(
+        self.listener = listener = Listener(
             listener_url, max_staleness=TTL if orders.cache == "no-heartbeat" else orders.bound
         )
         shared = {"ttl": TTL, "connection": "connection", "ignore": "lane"}
@@ -150,6 +169,7 @@ class Reader:
         self.keys = [key for key in range(KEYS) for _ in range(1 if table_of(key) == rare else 30)]
 
     async def step(self, lane: Lane) -> None:
+        await nap(Path(lane.orders.folder), self.listener)
         chance = lane.random
         kinds = chance.choices([Kind.PLAIN, Kind.SCOPED], [1, 7], k=PICKS)
         for kind, key in zip(kinds, chance.choices(self.keys, k=PICKS), strict=True):
@@ -186,7 +206,10 @@ def actors(orders: Orders, listener_url: str, log: Log) -> list[Coroutine[Any, A
     engine = chaos_queries.attached_engine(folder, _SERVERS[orders.route], listener, strict=strict)
 
     async def act(number: int) -> None:
-        chaos_queries.Actor(engine, orders.route, log, folder, f"{orders.seed} {number}", KEYS).run()
+        actor = chaos_queries.Actor(engine, orders.route, log, folder, f"{orders.seed} {number}", KEYS)
+        while True:
+            await nap(folder, listener)
+            actor.act()
 
     return [act(number) for number in range(LANES)]
 
@@ -206,6 +229,9 @@ def main() -> None:
     logging.getLogger("pgfresh").setLevel(logging.ERROR)
     orders = Orders(**json.loads(sys.stdin.readline()))
     log = Log(Path(orders.folder))
+    pacing.IDLE_SECONDS = IDLE_SECONDS
+    if orders.in_groups:
+        survey.GROUP_SIZE, survey.BUDGET = 1, 0
     if orders.listener_url is None:
         lanes = [Lane(orders, 0, log).repeat(write_step)]
     elif orders.cache.startswith("queries"):

@@ -13,10 +13,12 @@ from db_triggers.watches.watch import Via
 from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.pgbouncer import pgbouncer
+from tests.support.waiting import wait_until
 
 PROCESSES, TABLES, POOL = 64, [f"t{n}" for n in range(20)], 4
 SECONDS, WRITES_PER_SECOND = 3, 20
 PATIENCE = 60
+IDLE_TARGET = 0.01
 BACKENDS = """
     SELECT pid FROM pg_stat_activity
     WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
@@ -24,12 +26,16 @@ BACKENDS = """
 _processes = multiprocessing.get_context("fork")  # this process has no threads, and 64 imports are slow
 
 
-def listen(url: str, ready: Any) -> None:
+def listen(url: str, ready: Any, rest: Any) -> None:
     listener = Listener(url)
     function = cached(listener, *TABLES)(lambda: None)
     listener.start(timeout=PATIENCE)
     while not function.stats()["hits"]:
         function()
+    ready.release()
+    while not rest.wait(1):
+        function()
+    wait_until(lambda: listener.status().idle, timeout=PATIENCE)
     ready.release()
     time.sleep(3600)
 
@@ -52,11 +58,11 @@ def cores(connection: psycopg.Connection[Any], *, writing: bool) -> float:
 def measure(report: Report, url: str, via: Via, *, pooled: bool) -> None:
     tables = (f"CREATE TABLE {table} AS SELECT 0 AS price" for table in TABLES)
     execute(url, *tables, watches=[Watch(table, via=via) for table in TABLES])
-    ready = _processes.Semaphore(0)
+    ready, rest = _processes.Semaphore(0), _processes.Event()
     with ExitStack() as stack:
         route = stack.enter_context(pgbouncer(url, default_pool_size=POOL)) if pooled else url
         for _ in range(PROCESSES):
-            process = _processes.Process(target=listen, args=(route, ready))
+            process = _processes.Process(target=listen, args=(route, ready, rest))
             process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
@@ -66,10 +72,15 @@ def measure(report: Report, url: str, via: Via, *, pooled: bool) -> None:
         time.sleep(2)  # for each backend to have its plans
         report.section(f"{via}, {'through PgBouncer' if pooled else 'direct'}")
         report.figure("backends", str(len(connection.execute(BACKENDS).fetchall())))
-        report.figure("idle", f"{cores(connection, writing=False):.1%} of a core")
-        report.figure(
-            f"{WRITES_PER_SECOND} writes a second", f"{cores(connection, writing=True):.1%} of a core"
-        )
+        writes = f"{WRITES_PER_SECOND} writes a second"
+        report.figure("in use", f"{cores(connection, writing=False):.1%} of a core")
+        report.figure(f"in use, {writes}", f"{cores(connection, writing=True):.1%} of a core")
+        rest.set()
+        if not all(ready.acquire(timeout=PATIENCE) for _ in range(PROCESSES)):
+            raise RuntimeError("A listener did not fall idle.")
+        idle = cores(connection, writing=False)
+        report.target("idle", f"{idle:.2%} of a core", f"< {IDLE_TARGET:.0%}", met=idle < IDLE_TARGET)
+        report.figure(f"idle, {writes}", f"{cores(connection, writing=True):.2%} of a core")
 
 
 def main() -> int:

@@ -113,7 +113,7 @@ class Collector(registry.Collector):
         )
         yield GaugeMetricFamily(
             "pgfresh_lease_age_seconds",
-            "Time since the last answered heartbeat was sent; +Inf without a connection.",
+            "Time since the last answered heartbeat was sent; 0 while idle, +Inf without a connection.",
             math.inf if status.lease_age is None else status.lease_age,
         )
         caching = GaugeMetricFamily(

@@ -5,18 +5,20 @@ what was read at generation g still holds if nothing that it depends on changed 
 """
 
 import itertools
+import math
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
 
 from db_triggers import fork
+from db_triggers.freshness.activity import Activity
 from db_triggers.freshness.changes import Change
 from db_triggers.freshness.distance import Distance
 from db_triggers.freshness.replicas import Replicas
 from db_triggers.freshness.rounds import Shortcut, Signal, new_signal
+from db_triggers.freshness.server import SERVER_COLUMNS, Server
 from db_triggers.freshness.tables import UNCHECKED, TableState
 from db_triggers.names import TableName
 from db_triggers.threads import OsLock
@@ -38,19 +40,6 @@ MAX_SCOPES = 4096
 NOT_STARTED = "The listener has not connected yet."
 
 _instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
-
-
-class Server(NamedTuple):
-    """One database on one run of one server."""
-
-    database: str
-    instance: str
-    """The server's start time, which a standby does not share with its primary, and the database's oid."""
-
-
-SERVER_COLUMNS = """pg_catalog.current_database()::text,
-    pg_catalog.concat(extract(epoch FROM pg_catalog.pg_postmaster_start_time()), ' ', (
-        SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()))"""
 
 
 class Witness:
@@ -84,6 +73,8 @@ class Freshness:
         self._additions = 0
         self.new_witnesses = weakref.WeakSet[Witness]()  # not asked yet over this link
         self.exact_witnesses = weakref.WeakSet[Witness]()
+        self.doubted = weakref.WeakSet[TableState]()
+        self.activity = Activity()
         self.replicas = Replicas()
         self.distance = Distance()
         self.shortcut: Shortcut | None = None  # set while a link is open
@@ -93,6 +84,7 @@ class Freshness:
 
     def _after_fork(self) -> None:
         self._lock = OsLock()
+        self.activity.after_fork()
         self.disconnected(NOT_STARTED)
 
     # What readers ask
@@ -149,15 +141,27 @@ class Freshness:
     def leased(self) -> bool:
         return self.clock() < self.lease
 
+    @property
+    def idle(self) -> bool:
+        """Whether it holds no lease only because nobody has needed one."""
+        return self.outage is None and self.clock() < self.activity.idle_until
+
+    def wake(self, patience: float) -> float:
+        """Ends idleness. Returns how much longer a caller should wait for the lease, if that is positive."""
+        with self._lock:
+            now = self.clock()
+            self.activity.idle_until = min(self.activity.idle_until, now + patience)
+            return self.activity.idle_until - now
+
     def problem(self, table: TableState | None = None) -> str | None:
         """Why hits cannot be served just now, in general or for one table."""
-        if not self.leased():
+        if not (self.leased() or self.idle):
             return self.outage or f"The database has not answered a heartbeat for {self.max_staleness:g} s."
-        return table.verdict.problem if table else None
+        return table.problem if table else None
 
     def unchanged(self, table: TableState, scope: str | None, generation: int) -> bool:
         with self._lock:
-            return table.last_change(scope) <= generation
+            return not table.in_doubt and table.last_change(scope) <= generation
 
     @contextmanager
     def awaiting(self, tables: Collection[TableState], generation: int) -> Iterator[Signal]:
@@ -169,7 +173,8 @@ class Freshness:
             for table in tables:
                 table.awaited.add(signal)
         try:
-            yield signal
+            with self.activity.waiting():
+                yield signal
         finally:
             with self._lock:
                 for table in tables:
@@ -178,7 +183,7 @@ class Freshness:
     def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
         """The scope values written after `generation`, or `None` if that could be any."""
         with self._lock:
-            if table.flushed_at > generation:
+            if table.in_doubt or table.flushed_at > generation:
                 return None
             changed = []
             for scope in reversed(table.scopes):
@@ -190,6 +195,7 @@ class Freshness:
     def caught_up_to(self, moment: int) -> None:
         with self._lock:
             self.caught_up = max(self.caught_up, moment)
+        self.activity.note()
 
     def reconnects_for(self, primary: Server) -> bool:
         """Whether a session's server may have taken the place of the listener's. If so, hits stop at once.
@@ -212,8 +218,18 @@ class Freshness:
         """A new link is open. Earlier writes went unheard, and it may hear less than the last one did."""
         for table in self.tables:
             self.judged(table, UNCHECKED, None)
+        self.trust(list(self.doubted))
         self.server = server
         self.outage = None
+
+    def reconnected(self) -> None:
+        """A new link carries on from the last. The log has what happened meanwhile, but NOTIFY does not."""
+        self._outdate("notify")
+        self.outage = None
+
+    def fall_idle(self) -> None:
+        with self._lock:
+            self.activity.idle_until, self.lease = math.inf, -math.inf
 
     def disconnected(self, reason: str) -> None:
         self.lease = float("-inf")
@@ -229,7 +245,7 @@ class Freshness:
         """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
         with self._lock:
             if self.outage is None:
-                self.lease = sent_at + self.max_staleness
+                self.lease, self.activity.idle_until = sent_at + self.max_staleness, -math.inf
 
     def changed(self, change: Change | None) -> None:
         """`None` means that anything may have changed."""
@@ -258,10 +274,21 @@ class Freshness:
 
     def log_lost(self) -> None:
         """Some of the log's rows went unread."""
+        self._outdate("log")
+
+    def doubt(self, tables: Collection[TableState]) -> None:
+        """Their catalog entries may have changed, and the lease cannot wait for them to be examined."""
         with self._lock:
-            for table in self._tables.values():
-                if "log" in table.verdict.ways:
-                    self._bump(table, None)
+            for table in tables:
+                table.in_doubt = True
+                self.doubted.add(table)
+            self.generation += bool(tables)  # so that every hit looks at its tables again
+
+    def trust(self, tables: Collection[TableState]) -> None:
+        with self._lock:
+            for table in tables:
+                table.in_doubt = False
+                self.doubted.discard(table)
 
     def suspects(self, fingerprints: Mapping[TableState, bytes | None]) -> list[TableState]:
         """The tables that are new or whose catalog changed. They are bypassed until judged."""
@@ -289,6 +316,12 @@ class Freshness:
         with self._lock:
             for table in self._tables.values():
                 self._bump(table, None)
+
+    def _outdate(self, way: str) -> None:
+        with self._lock:
+            for table in self._tables.values():
+                if way in table.verdict.ways:
+                    self._bump(table, None)
 
     def _bump(self, table: TableState, scope: str | None) -> None:
         self.generation += 1

@@ -39,6 +39,12 @@ class Rounds:
         self._wake: Callable[[], object] | None = None
         self._next: Signal | None = None
 
+    @property
+    def wanted(self) -> bool:
+        """Whether anyone is waiting for a round that has not begun."""
+        with self._lock:
+            return self._next is not None
+
     def request(self) -> Signal | None:
         """A signal for the end of a round trip that is sent after this call, or of the connection.
 

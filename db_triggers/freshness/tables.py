@@ -15,6 +15,7 @@ from db_triggers.watches.catalog import Verdict
 from db_triggers.watches.watch import Watch
 
 UNCHECKED = Verdict("Its triggers have not been checked yet.")
+IN_DOUBT = "Its entry in the catalog may have changed, and is about to be checked."
 
 
 class TableState:
@@ -23,11 +24,17 @@ class TableState:
         self.needed: Watch | None = None  # what the installed watch must cover
         self.verdict = UNCHECKED  # a new object whenever the catalog entry has changed
         self.fingerprint: bytes | None = None
+        self.in_doubt = False  # until it is examined, its entries are neither served nor outdated
         self.changed_at = 0
         self.flushed_at = 0  # the last change that may have touched any scope
         self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
         self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
         self.awaited: set[Signal] = set()  # each is set, and dropped, at the next change
+
+    @property
+    def problem(self) -> str | None:
+        """Why nothing read from it may be served or stored just now."""
+        return self.verdict.problem or (IN_DOUBT if self.in_doubt else None)
 
     def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
         """The scopes of the rows in which each column has one of its values, or `None` for any scope.

@@ -80,7 +80,7 @@ class Feed(Protocol):
     freshness: Freshness
 
     def warm_up(self, tables: Iterable[TableState]) -> tuple[Signal, float] | None:
-        """What to wait for, and how long, if `tables` are about to be checked for the first time."""
+        """What to wait for, and how long, if the listener is starting or idle, or `tables` are new to it."""
 
     def request_round(self) -> Signal | None:
         """The end of a heartbeat that is sent after this call, or `None` without a connection."""
@@ -110,6 +110,7 @@ async def catch_up(feed: Feed, waiter: Waiter) -> None:
 
 async def ask(feed: Feed, sql: str, waiter: Waiter) -> str | None:
     """Has the listener run a SELECT of one value. `None` if that fails or takes too long."""
+    await warm_up(feed, (), waiter)
     if not feed.freshness.leased():
         return None
     feed.freshness.questions.append(question := Witness(sql))
@@ -121,4 +122,5 @@ async def ask(feed: Feed, sql: str, waiter: Waiter) -> str | None:
 async def for_change(feed: Feed, tables: Collection[TableState], generation: int, timeout: float) -> bool:
     """On asyncio, waits until one of the tables has changed after `generation`. False if none did in time."""
     with feed.freshness.awaiting(tables, generation) as signal:
+        feed.request_round()  # the listener may be idle, or about to be
         return await ASYNCIO.wait(signal, timeout)

@@ -13,7 +13,7 @@ from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import Freshness, TableState
 from db_triggers.freshness.rounds import Waiter
-from db_triggers.listener.reconnecting import CLOSED
+from db_triggers.listener.pacing import CLOSED
 from db_triggers.listener.thread import ListenerThread
 from db_triggers.watches.watch import Watch
 
@@ -31,7 +31,7 @@ class TableStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class ListenerStatus:
-    """A snapshot. `serving` says that the lease holds; each table must also have sound triggers."""
+    """A snapshot. `serving` says that the listener is in order; each table must also have sound triggers."""
 
     serving: bool
     reason: str | None
@@ -39,18 +39,22 @@ class ListenerStatus:
     generation: int
     reconnects: int
     lease_age: float | None
-    """Seconds since the last answered heartbeat was sent, or `None` without a connection."""
+    """Seconds since the last answered heartbeat was sent, 0 while idle, or `None` without a connection."""
+    idle: bool
+    """The process has made no calls of late, so the listener sends nothing. The next call wakes it."""
 
 
 class Listener:
     """Hears a database's changes for every cache in this process.
 
     It runs on a daemon thread, starts on first use (again in a forked child) and reconnects by itself.
+    While the process makes no calls, it is idle and sends nothing.
 
     Args:
         dsn: A direct URL to the primary, or a function that gives one for each new connection.
         max_staleness: Seconds after a commit by which no outdated result is served, whatever fails.
         probe_interval: Seconds between tests that notifications from other connections still arrive.
+            A listener that has been idle for this long closes its connection.
     """
 
     def __init__(
@@ -74,15 +78,20 @@ class Listener:
         waiting.run_blocking(self._start(timeout, waiting.THREAD))
 
     async def _start(self, timeout: float, waiter: Waiter) -> None:
-        loop, deadline = self.feed.open(), time.monotonic() + timeout
+        loop, freshness, deadline = self.feed.open(), self.feed.freshness, time.monotonic() + timeout
         while True:
             attempted = loop.attempted
             if loop is not self.feed.reconnect_loop:
                 raise UnavailableError(CLOSED)
             error = loop.error
             if loop.connections and error is None:
-                await waiting.warm_up(self.feed, self.feed.freshness.tables, waiter)
-                return
+                await waiting.warm_up(self.feed, freshness.tables, waiter)
+                while freshness.doubted and (signal := self.feed.request_round()):
+                    if not await waiter.wait(signal, deadline - time.monotonic()):
+                        break
+                if loop.error is None:
+                    return
+                continue
             hopeless = isinstance(error, InputError | MisconfiguredError)
             if hopeless or not await waiter.wait(attempted, deadline - time.monotonic()):
                 error = loop.error or UnavailableError(
@@ -121,13 +130,15 @@ class Listener:
                 row_security=table.verdict.row_security,
             )
         problem, age = freshness.problem(), freshness.clock() - (freshness.lease - freshness.max_staleness)
+        idle = freshness.idle
         return ListenerStatus(
             serving=not problem,
             reason=problem,
             tables=MappingProxyType(tables),
             generation=freshness.generation,
             reconnects=max(0, loop.connections - 1) if loop else 0,
-            lease_age=age if math.isfinite(age) else None,
+            lease_age=0.0 if idle else age if math.isfinite(age) else None,
+            idle=idle,
         )
 
     def __enter__(self) -> Self:

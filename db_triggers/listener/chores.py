@@ -36,6 +36,9 @@ async def keep_doing(freshness: Freshness) -> None:
     while True:
         await asyncio.sleep(max(INTERVAL, spent / MAX_SHARE))
         began = time.thread_time()
-        for _ in steps(freshness):
+        # The entries of a table in doubt look outdated, but will most likely stand again.
+        for _ in () if freshness.doubted else steps(freshness):
             await asyncio.sleep(0)
+            if freshness.doubted:
+                break
         spent = time.thread_time() - began

@@ -96,9 +96,9 @@ class Express:
 
     async def catch_up(self, waiter: Waiter) -> bool:
         """Whether it has caught up. If not, the caller must ask the listener."""
-        heartbeat = self._heartbeat
+        survey = self._heartbeat.survey
         # In this order, as a survey replaces the coverage before it is settled again.
-        if not heartbeat.settled or (coverage := heartbeat.coverage).ways != {"log"}:
+        if not self._heartbeat.settled or (coverage := survey.coverage).ways != {"log"}:
             return False
         self._calls += 1
         try:
@@ -119,7 +119,7 @@ class Express:
             self._give_back(line)
 
         if self._link.pooled:
-            return tripwire in heartbeat.calm and heartbeat.coverage is coverage
+            return tripwire in survey.calm and survey.coverage is coverage
         if tripwire == line.calm:
             return True
         # Whatever tripped it was committed before this round is sent, and so trips the listener's too.

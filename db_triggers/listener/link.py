@@ -1,11 +1,14 @@
 """A connection to the primary, and the questions that the heartbeat asks over it."""
 
+import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import asyncpg
+from asyncpg.prepared_stmt import PreparedStatement
 
 from db_triggers.connect import AsyncpgConnection
 from db_triggers.dsn import Dsn
@@ -18,15 +21,34 @@ from db_triggers.listener.tripwire import Coverage, Fingerprint
 from db_triggers.names import TableName
 from db_triggers.watches import catalog, sql
 
-if TYPE_CHECKING:
-    from asyncpg.prepared_stmt import PreparedStatement
-
 logger = logging.getLogger("pgfresh")
 
 # Every catalog query has an index to use, and none runs long enough to repay compiling.
 PLANNER_SETTINGS = {"jit": "off", "plan_cache_mode": "force_generic_plan", "enable_seqscan": "off"}
 SEARCH_PATH = "pg_catalog.current_schemas(false)::text"
 _RESIDUE = f"{SEARCH_PATH} || " + sql.read("residue").format(functions="$2", types="$3", names="$4")
+# A backend's crash empties the log but leaves the server's start time. It does reset the statistics.
+RECOVERED = "extract(epoch FROM pg_catalog.pg_stat_get_bgwriter_stat_reset_time())::text"
+
+_LOG_RELATIONS = """
+    SELECT c.oid, concat_ws(' ', c.oid, c.relfilenode, c.xmin)
+    FROM pg_catalog.pg_namespace n JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid
+    WHERE n.nspname = 'pgfresh_log' AND c.relname = 'changes'
+"""
+# One round trip can execute many statements, but returns no rows. So each adds its answer to a setting.
+_COLLECT = """
+    SELECT pg_catalog.set_config(
+        'pgfresh.tripwires', pg_catalog.current_setting('pgfresh.tripwires') || ' ' || tripwire, false)
+    FROM ({}) AS part (tripwire)
+"""
+_COLLECTED = f"""
+    SELECT {SEARCH_PATH}
+        || split_part(pg_catalog.current_setting('pgfresh.tripwires'), ' ', position::int + 1)
+        || {sql.read("residue").format(functions="functions", types="types", names="names")}
+    FROM ROWS FROM (json_to_recordset($1::json) AS (functions oid[], types oid[], names name[]))
+         WITH ORDINALITY AS part (functions, types, names, position)
+    ORDER BY position
+"""
 
 
 class Pulse(NamedTuple):
@@ -46,9 +68,15 @@ class Link(ABC):
     serializable = False
     """If set, a lone statement would run as SERIALIZABLE, and by reading the log could fail a writer."""
 
-    def __init__(self, connection: AsyncpgConnection, server: Server) -> None:
+    def __init__(self, connection: AsyncpgConnection, server: Server, recovered: str | None) -> None:
         self.connection = connection
         self.server = server
+        self.recovered = recovered
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Where two links have the same, a position in the log or a verdict means the same on both."""
+        return self.server, self.recovered, self.pooled
 
     @abstractmethod
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
@@ -57,6 +85,14 @@ class Link(ABC):
     @abstractmethod
     async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
         """A value that the tripwire keeps only while nothing in `coverage` changes from now on."""
+
+    @abstractmethod
+    async def tripwires(self, parts: Sequence[Coverage]) -> Sequence[str | None]:
+        """For each, a value that it keeps only while nothing in it changes, or `None` if there is none."""
+
+    @abstractmethod
+    async def listen(self, *, on: bool) -> None:
+        """Stops or resumes the delivery of notifications, and so of the bell."""
 
     @abstractmethod
     async def verify(self, dsn: Dsn) -> None:
@@ -92,10 +128,13 @@ class Link(ABC):
 class DirectLink(Link):
     """It has a backend to itself, which delivers notifications and keeps prepared statements."""
 
-    def __init__(self, connection: AsyncpgConnection, server: Server, notify: NotifyTransport) -> None:
-        super().__init__(connection, server)
+    def __init__(
+        self, connection: AsyncpgConnection, server: Server, recovered: str | None, notify: NotifyTransport
+    ) -> None:
+        super().__init__(connection, server, recovered)
         self.notify = notify
         self._statement: tuple[Coverage, PreparedStatement[asyncpg.Record]] | None = None
+        self._parts: dict[Coverage, str] = {}  # the name of each one's prepared statement
         self._statements = 0
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
@@ -118,6 +157,23 @@ class DirectLink(Link):
 
     async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
         return pulse.tripwire
+
+    async def tripwires(self, parts: Sequence[Coverage]) -> Sequence[str | None]:
+        # Every part covers the log, whose frequent VACUUM would trip them all. Its entry is read instead.
+        log_entries = dict(map(tuple, await self.fetch(_LOG_RELATIONS)))
+        script = [f"DEALLOCATE {self._parts.pop(part)}" for part in self._parts.keys() - set(parts)]
+        for part in set(parts) - self._parts.keys():
+            self._statements += 1
+            name = self._parts[part] = f"pgfresh_part_{self._statements}"
+            own = replace(part, relations=tuple(oid for oid in part.relations if oid not in log_entries))
+            script.append(f"PREPARE {name} AS {_COLLECT.format(own.select('NULL'))}")
+        script += ["SET pgfresh.tripwires = ''", *(f"EXECUTE {self._parts[part]}" for part in parts)]
+        await self.connection.execute(";".join(script))
+        residues = [{"functions": p.functions, "types": p.types, "names": p.names} for p in parts]
+        return [f"{value} {log_entries}" for [value] in await self.fetch(_COLLECTED, json.dumps(residues))]
+
+    async def listen(self, *, on: bool) -> None:
+        await self.notify.subscribe(on=on)
 
     async def verify(self, dsn: Dsn) -> None:
         await self.notify.probe(dsn)

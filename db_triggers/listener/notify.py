@@ -56,6 +56,12 @@ class NotifyTransport:
             await self._connection.add_listener(payload.CHANNEL, self._notified)
         return True
 
+    async def subscribe(self, *, on: bool) -> None:
+        """Both channels, since before PostgreSQL 19 every NOTIFY wakes a backend that listens on any."""
+        await self._connection.execute(
+            f"LISTEN {payload.CHANNEL}; LISTEN {self._probe_channel}" if on else "UNLISTEN *"
+        )
+
     async def drain(self) -> None:
         if self._connection.get_server_version().major >= FIRST_VERSION_WITHOUT_BARRIER:
             await self._echo(self._connection, None)

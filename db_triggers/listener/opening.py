@@ -10,7 +10,7 @@ from db_triggers.freshness.changes import Change
 from db_triggers.freshness.generations import SERVER_COLUMNS, Server
 from db_triggers.listener import log
 from db_triggers.listener.connection import bare_connection
-from db_triggers.listener.link import PLANNER_SETTINGS, DirectLink, Link
+from db_triggers.listener.link import PLANNER_SETTINGS, RECOVERED, DirectLink, Link
 from db_triggers.listener.notify import UNDELIVERED, DeliveryError, NotifyTransport, Report, UndeliveredError
 from db_triggers.listener.pooled import PooledLink
 
@@ -38,8 +38,8 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
             report(change)
 
     async with bare_connection(dsn, "pgfresh listener") as connection:
-        [(backend, standby, serializable, *identity)] = await connection.fetch(
-            f"{_BACKEND}, pg_catalog.pg_is_in_recovery(), {_SERIALIZABLE}, {SERVER_COLUMNS}",
+        [(backend, standby, serializable, recovered, *identity)] = await connection.fetch(
+            f"{_BACKEND}, pg_catalog.pg_is_in_recovery(), {_SERIALIZABLE}, {RECOVERED}, {SERVER_COLUMNS}",
             timeout=dsn.timeout,
         )
         if standby:
@@ -50,9 +50,9 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
         if notify and await notify.listen(dsn):
             # Only now that a pooler is ruled out, or the settings would stay behind on its shared backend.
             await connection.execute(SET_UP_SESSION, timeout=dsn.timeout)
-            yield DirectLink(connection, Server(*identity), notify)
+            yield DirectLink(connection, Server(*identity), recovered, notify)
         elif await connection.fetchval(f"SELECT {log.IN_USE}", timeout=dsn.timeout):
-            yield PooledLink(connection, Server(*identity), notify, serializable=serializable)
+            yield PooledLink(connection, Server(*identity), recovered, notify, serializable=serializable)
         else:
             raise UndeliveredError(UNDELIVERED)
 

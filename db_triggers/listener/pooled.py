@@ -1,5 +1,7 @@
 """A link through a transaction pooler, which serves only the tables that report through the log."""
 
+from collections.abc import Sequence
+
 import asyncpg
 
 from db_triggers.connect import AsyncpgConnection
@@ -7,15 +9,14 @@ from db_triggers.dsn import Dsn
 from db_triggers.errors import UnavailableError
 from db_triggers.freshness.generations import SERVER_COLUMNS, Server
 from db_triggers.listener import log
-from db_triggers.listener.link import PLANNER_SETTINGS, SEARCH_PATH, Link, Pulse
+from db_triggers.listener.link import PLANNER_SETTINGS, RECOVERED, SEARCH_PATH, Link, Pulse
 from db_triggers.listener.notify import DeliveryError, NotifyTransport, UndeliveredError
 from db_triggers.listener.tripwire import Coverage
 
 _SETTINGS = ", ".join(
     f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in PLANNER_SETTINGS.items()
 )
-# A backend's crash empties the log but leaves the server's start time. It does reset the statistics.
-_ARM = "SELECT pgfresh_log.tripwire_v1($1::oid[]), pg_catalog.pg_stat_get_bgwriter_stat_reset_time()::text"
+_ARM = f"SELECT pgfresh_log.tripwire_v1($1::oid[]), {RECOVERED}"
 
 _REPLACED = "The server behind the pooler has crashed, restarted or changed. The listener is starting afresh."
 
@@ -33,15 +34,15 @@ class PooledLink(Link):
         self,
         connection: AsyncpgConnection,
         server: Server,
+        recovered: str | None,
         notify: NotifyTransport | None,
         *,
         serializable: bool,
     ) -> None:
         """`notify` is given where notifications merely failed to arrive, and might yet."""
-        super().__init__(connection, server)
+        super().__init__(connection, server, recovered)
         self.serializable = serializable
         self._notify = notify
-        self._recovered: set[str | None] = set()
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
         query = f"{read_sql(coverage)}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4)"
@@ -54,10 +55,16 @@ class PooledLink(Link):
     async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
         """Every backend is new after a crash, so the next heartbeat is sure to come here."""
         [(tripwire, recovered)] = await self.fetch(_ARM, coverage.relations)
-        self._recovered.add(recovered)
-        if len(self._recovered) > 1:
+        if recovered != self.recovered:
             raise UnavailableError(_REPLACED)
         return str(tripwire)
+
+    async def tripwires(self, parts: Sequence[Coverage]) -> Sequence[str | None]:
+        """A backend that others share keeps no statements for us."""
+        return [None] * len(parts)
+
+    async def listen(self, *, on: bool) -> None:
+        """Nothing is delivered either way."""
 
     async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         # In a transaction, so that the settings do not stay behind on a shared backend.

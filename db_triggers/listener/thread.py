@@ -12,10 +12,11 @@ from db_triggers import fork
 from db_triggers.freshness.generations import UNCHECKED, Freshness, TableState
 from db_triggers.freshness.rounds import Signal
 from db_triggers.listener import chores
-from db_triggers.listener.reconnecting import CLOSED, ReconnectLoop, TableWarning
+from db_triggers.listener.pacing import CLOSED
+from db_triggers.listener.reconnecting import ReconnectLoop, TableWarning
 from db_triggers.threads import EventLoop, OsThread, new_selector
 
-# How long the first calls wait for the listener, so that they can fill the cache.
+# How long calls wait for a listener that is starting or waking, so that they can use the cache.
 WARM_UP = 2.0
 
 
@@ -115,11 +116,20 @@ class ListenerThread:
         attempted = thread.reconnect_loop.attempted
         if thread.reconnect_loop.attempts == 0:
             return attempted, max(0.0, thread.warm_until - time.monotonic())
-        if self.freshness.leased() and any(table.verdict is UNCHECKED for table in tables):
-            signal = self.request_round()
-            return (signal, self.freshness.max_staleness) if signal else None
-        return None
+        freshness = self.freshness
+        if not freshness.leased():
+            patience = freshness.wake(min(WARM_UP, freshness.max_staleness))
+        elif any(table.verdict is UNCHECKED and not table.in_doubt for table in tables):
+            patience = freshness.max_staleness
+        else:
+            return None
+        signal = self.request_round() if patience > 0 else None
+        return (signal, patience) if signal else None
 
     def request_round(self) -> Signal | None:
         thread = self._running()
-        return thread.reconnect_loop.rounds.request() if thread else None
+        if thread is None:
+            return None
+        self.freshness.activity.note()
+        self.freshness.wake(min(WARM_UP, self.freshness.max_staleness))
+        return thread.reconnect_loop.rounds.request()

@@ -49,6 +49,17 @@ class Coverage:
             log_version=max((t.verdict.log_version for t in tables if not t.verdict.problem), default=0),
         )
 
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            relations=tuple(sorted({oid for part in parts for oid in part.relations})),
+            functions=tuple(sorted({oid for part in parts for oid in part.functions})),
+            types=tuple(sorted({oid for part in parts for oid in part.types})),
+            names=tuple(sorted({name for part in parts for name in part.names})),
+            ways=frozenset(way for part in parts for way in part.ways),
+            log_version=max((part.log_version for part in parts), default=0),
+        )
+
     def select(self, columns: str) -> str:
         """A statement whose first column is the tripwire."""
         relations = ", ".join(f"'{oid}'::regclass" for oid in self.relations)

@@ -31,10 +31,9 @@ class Varied(NamedTuple):
 
 def refusal_for(table: TableState, *, varies: bool) -> Refusal | None:
     """Why nothing read from the table may be cached just now."""
-    verdict = table.verdict
-    if verdict.problem:
+    if table.problem:
         return refusals.UNHEARD
-    if verdict.row_security and not varies:
+    if table.verdict.row_security and not varies:
         return Refusal(
             f"{table.name} has row-level security", "Give vary= the tenant or role.", "row_security"
         )

@@ -107,6 +107,7 @@ class Memo(Generic[V]):
         # the next, even if no entry depends on them yet.
         self._added: dict[TableState, float] = {}
         self._latest = UNSTAMPED
+        feed.freshness.activity.follow(store)
         if sizer:
             chores.register(feed.freshness, self._sweep)
 

@@ -150,7 +150,7 @@ class QueryCache:
         run.session.before_statement()
         if effect is not Effect.NOTHING and (outer := _outer(run, hit.current())):
             learning.tell_refusal(outer, refusals.NOT_A_READ)
-        if effect is Effect.WRITE and self._feed.freshness.leased():
+        if effect is Effect.WRITE and not self._feed.freshness.problem():
             await run.session.identify_server()
         return await run.run(effect)
 

@@ -140,7 +140,7 @@ class Planner:
         template, shapes = form
         if excuse or statement.being_examined:
             raise RefusedError(excuse or refusals.BEING_EXAMINED)
-        if outdated and self._freshness.clock() < outdated.retry_at:
+        if outdated and (outdated.in_doubt or self._freshness.clock() < outdated.retry_at):
             finding = outdated.finding
             raise RefusedError(finding if isinstance(finding, Refusal) else refusals.BEING_EXAMINED)
         if not statement.admits(shapes):
@@ -171,7 +171,8 @@ class Planner:
             freshness.ask_again(self._catalog)
             if signal := self._feed.request_round():
                 await session.wire.waiter.wait(signal, freshness.max_staleness)
-            if not plan.holds() and all(table.verdict is not UNCHECKED for table in plan.verdicts):
+            checked = not plan.in_doubt and all(table.verdict is not UNCHECKED for table in plan.verdicts)
+            if checked and not plan.holds():
                 plan = await self._attempt(session, state, sql, types)
         if not plan.holds():
             plan.retry_at = max(plan.retry_at, freshness.clock() + RETRY_SOON)

@@ -51,9 +51,14 @@ class Plan:
         self.refusal = self._refusal(unwatched, by_log=True)
         """Why the statement's own results are not cached."""
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the listener has yet to find out if one of its relations, such as a view, has changed."""
+        return any(table.in_doubt for table in self.verdicts)
+
     def holds(self) -> bool:
         generation = self._freshness.generation
-        if self.witnessed not in (None, self._catalog.value):
+        if self.witnessed not in (None, self._catalog.value) or self.in_doubt:
             return False
         if any(table.verdict is not verdict for table, verdict in self.verdicts.items()):
             return False

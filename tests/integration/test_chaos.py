@@ -17,6 +17,7 @@ def test_no_fault_breaks_the_promise(own_server):
     assert found.worst_staleness <= BOUND
     assert (found.stale_strict, found.uncommitted_served, found.own_writes_missed) == (0, 0, 0)
     assert len(struck) == len(FAULTS)
+    assert found.wakings
     # A cache that never hit would keep the promise too.
     assert all(found.hits[kind] for kind in (Kind.PLAIN, Kind.SCOPED, Kind.STRICT))
     assert all(found.hits[route, "logged"] for route in Route)

@@ -107,8 +107,9 @@ def driver():
 
 @pytest.fixture
 def app(dsn, db, driver, monkeypatch):
-    # Opening a connection for catch-ups, in the background, would upset the counts of statements.
+    # Opening a connection for catch-ups, or falling idle, would upset the counts of statements.
     monkeypatch.setattr("db_triggers.listener.express.DEMAND", 0)
+    monkeypatch.setattr("db_triggers.listener.pacing.IDLE_SECONDS", 120)
     with closing_engine(engine_for(dsn)) as engine:
         Base.metadata.create_all(engine)
         pgfresh.sqlalchemy.install(engine, Base.metadata)

@@ -70,6 +70,7 @@ class Worker:
         return {"answers": sorted(set(answers)), "hits": self._queries.stats()["hits"] - before}
 
     async def wait_until_serving(self, serving: bool) -> dict[str, Any]:
+        await self.kb.listener.acatch_up()  # an idle listener would not notice
         deadline = time.monotonic() + PATIENCE
         while self.kb.listener.status().serving != serving and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.005)

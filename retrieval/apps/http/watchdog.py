@@ -65,7 +65,8 @@ class Watchdog:
                     f"There was no answer within {self._limit:g} s. Try again, and if it persists, look "
                     "for a lock on the knowledge base's tables, a slow model or too many requests."
                 )
-            if not self._kb.listener.status().serving:
+            status = self._kb.listener.status()
+            if status.idle or not status.serving:  # it has no recent answer from the database
                 probe = self._shared_probe()
                 await asyncio.wait([task, probe], return_when=asyncio.FIRST_COMPLETED)
                 if not task.done() and (outage := probe.result()):

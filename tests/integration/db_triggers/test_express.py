@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy.util import greenlet_spawn
 
 from db_triggers.listener import express
+from pgfresh import cached
 from tests.support.shop import connect, is_hit, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -30,9 +31,14 @@ def count_rounds(listener):
     return rounds
 
 
+def checked_reader(listener, db, **options):
+    """Given no connection to check, each miss would ask the listener about open transactions."""
+    return cached(listener, "products", connection="db", **options)(lambda db=db: value(db))
+
+
 def express_reader(listener, db):
     """A strict function whose catch-ups no longer need the listener, and a list of those that do."""
-    read, rounds = reader(listener, db, strict=True), count_rounds(listener)
+    read, rounds = checked_reader(listener, db, strict=True), count_rounds(listener)
 
     def alone():
         rounds.clear()
@@ -76,17 +82,18 @@ def test_threads_at_once_are_each_fresh(dsn, db, listener):
 
 async def test_tasks_greenlets_and_cancellation(db, listener):
     read, rounds = express_reader(listener, db)
-    plain = reader(listener, db)
+    plain = checked_reader(listener, db)
     for price in range(20):
         cancelled = asyncio.create_task(listener.acatch_up())
         await asyncio.sleep(0)
         cancelled.cancel()
         await asyncio.wait([cancelled])
         warm(plain)
+        warm(read)  # a call that is sure to miss does not catch up
         db.execute("UPDATE products SET price = %s", [price])
         await (listener.acatch_up() if price % 2 else greenlet_spawn(read))
         assert plain() == price
-    assert not rounds
+        assert not rounds
 
 
 async def test_a_blocking_call_does_not_wait_for_a_task_on_its_own_loop(db, listener):
@@ -143,12 +150,12 @@ from pgfresh import Listener, cached
 
 def work(row):
     with psycopg.connect(sys.argv[1], autocommit=True) as db:
-        read = cached(listener, "products", strict=True)(
-            lambda: db.execute("SELECT price FROM products WHERE id = %s", [row]).fetchone()[0])
+        read = cached(listener, "products", strict=True, connection="db")(
+            lambda db: db.execute("SELECT price FROM products WHERE id = %s", [row]).fetchone()[0])
         db.execute("SET pgfresh.bell = off")
         for price in range(150):
             db.execute("UPDATE products SET price = %s WHERE id = %s", [price, row])
-            assert read() == price
+            assert read(db) == price
 
 with Listener(sys.argv[1], max_staleness=30) as listener:
     feed, rounds = listener.feed, []

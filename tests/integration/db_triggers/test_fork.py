@@ -75,7 +75,7 @@ thread.join()
     "locks held": """
 from pgfresh.core.loads import flights
 warm(price)
-feed, held, release = listener._thread, threading.Event(), threading.Event()
+feed, held, release = listener.feed, threading.Event(), threading.Event()
 def hold():
     with feed._lock, feed.freshness._lock, feed.reconnect_loop.rounds._lock:
         with flights._lock, price.stats.__self__._lock:
@@ -90,7 +90,7 @@ join(pid)
     "verdict half recorded": """
 import weakref
 warm(price)
-freshness = listener._thread.freshness
+freshness = listener.feed.freshness
 whole, freshness._by_relation = freshness._by_relation, weakref.WeakValueDictionary()
 pid = fork(lambda: follows(11))
 freshness._by_relation = whole

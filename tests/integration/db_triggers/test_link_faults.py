@@ -31,7 +31,7 @@ def impatient(monkeypatch):
 
 
 def test_a_frozen_link_stops_the_hits_within_the_bound(products, db, proxy, listen, monkeypatch):
-    monkeypatch.setattr("db_triggers.listener.reconnecting.MIN_HEARTBEAT_TIMEOUT", 0.6)
+    monkeypatch.setattr("db_triggers.listener.pacing.MIN_HEARTBEAT_TIMEOUT", 0.6)
     listener = listen(proxy.url, max_staleness=0.3)
     read = reader(listener, db)
     warm(read)

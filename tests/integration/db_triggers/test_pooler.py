@@ -80,6 +80,7 @@ def test_switching_ways_serves_nothing_stale(pooler, dsn, db, listen, pooled):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_crash_that_empties_the_log_is_noticed_by_the_statistics(own_server, listen, monkeypatch, guarded):
     if not guarded:
+        monkeypatch.setattr("db_triggers.listener.opening.RECOVERED", "''")
         monkeypatch.setattr("db_triggers.listener.pooled._ARM", "SELECT pgfresh_log.tripwire_v1($1), ''")
     with connect(own_server.url) as db:
         stock(db, via="log")

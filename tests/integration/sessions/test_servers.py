@@ -55,8 +55,9 @@ def test_a_copy_that_is_renamed_into_place_behind_a_pooler(databases, admin_url)
         assert warm(function) == 77
 
 
-@pytest.mark.parametrize("attached", [True, False])
-def test_a_failover_that_leaves_the_old_primary_running(own_server, attached):
+@pytest.mark.parametrize(("attached", "idle"), [(False, False), (True, False), (True, True)])
+def test_a_failover_that_leaves_the_old_primary_running(own_server, monkeypatch, attached, idle):
+    monkeypatch.setattr("db_triggers.listener.pacing.IDLE_SECONDS", 0.05 if idle else 60)
     with connect(own_server.url) as db:
         stock(db, via="log")
     primary = [own_server.url]
@@ -75,11 +76,12 @@ def test_a_failover_that_leaves_the_old_primary_running(own_server, attached):
             db.execute("SELECT pg_promote()")
         primary[0] = successor.url
         engine.dispose()
+        wait_until(lambda: listener.status().idle == idle)
         with engine.begin() as connection:
             connection.execute(text("UPDATE products SET price = 11"))
         assert function() == 11
         assert warm(function) == 11
-        assert listener.status().reconnects == 1
+        assert listener.status().reconnects == (0 if idle else 1)
 
 
 def test_pgpool_which_reads_from_a_standby_that_lags(own_server, caplog):
