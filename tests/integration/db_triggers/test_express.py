@@ -81,8 +81,8 @@ def test_threads_at_once_are_each_fresh(dsn, db, listener):
 
 
 async def test_tasks_greenlets_and_cancellation(db, listener):
+    warm(plain := checked_reader(listener, db))
     read, rounds = express_reader(listener, db)
-    plain = checked_reader(listener, db)
     for price in range(20):
         cancelled = asyncio.create_task(listener.acatch_up())
         await asyncio.sleep(0)
