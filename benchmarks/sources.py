@@ -4,18 +4,21 @@ import argparse
 import asyncio
 import itertools
 import json
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import psycopg
 
 from benchmarks.common import ROOT, Report, create_database, execute, interleave, median_ratio
+from benchmarks.fleet import BACKENDS
 from retrieval import Document, KnowledgeBase, Settings, migrate
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.models import HashingEmbedder
@@ -83,16 +86,32 @@ async def first_sync(report: Report, mirrored: str, ingested: str, rows: list[tu
     report.target(f"first sync of {len(rows):,}, against ingest", f"{ratio:.2f}×", "0.9×", met=ratio >= 0.9)
 
 
+def processor_seconds(url: str) -> dict[int, float]:
+    """What this process and each of the database's backends have used, by process id."""
+    with psycopg.connect(url) as db:
+        backends = [pid for (pid,) in db.execute(BACKENDS)]
+    used = {os.getpid(): time.process_time()}
+    for pid in backends:
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            used[pid] = int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    return used
+
+
 async def attributes_alone(report: Report, url: str, name: str) -> None:
     """Every row gets a new time. The whole call of `sync` counts."""
-    rates = []
+    rates, costs = [], []
     async with knowledge_base(url, embedding=False) as kb:
         for _ in range(5):
             execute(url, "UPDATE articles SET updated = clock_timestamp()")
-            began = time.perf_counter()
-            rates.append((await kb.sources.sync()).changed / (time.perf_counter() - began))
-    rate = statistics.median(rates)
-    report.target(f"attributes alone, {name}", f"{rate:,.0f} rows a second", "5,000", met=rate >= 5000)
+            before, began = processor_seconds(url), time.perf_counter()
+            rows = (await kb.sources.sync()).changed
+            rates.append(rows / (time.perf_counter() - began))
+            costs.append(
+                sum(used - before.get(pid, 0) for pid, used in processor_seconds(url).items()) / rows
+            )
+    rate, cost = statistics.median(rates), statistics.median(costs)
+    value = f"{rate:,.0f} rows a second, {cost * 1000:.2f} ms of processor time each"
+    report.target(f"attributes alone, {name}", value, "5,000", met=rate >= 5000)
 
 
 async def new_text(report: Report, url: str, rows: list[tuple[str, str]]) -> None:
