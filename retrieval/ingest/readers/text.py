@@ -56,13 +56,15 @@ def _detected(start: bytes) -> str:
         prefer_superset=True,
         compat_names=False,
     )
-    if (encoding := guess["encoding"]) is None:
+    encoding = guess["encoding"]
+    # chardet calls ASCII cp1252 or, if it is short and has a control character, binary. As UTF-8, a later
+    # byte that does not fit is an error, not a wrong letter.
+    if start[:_SAMPLE].isascii() and (encoding in ("cp1252", "utf-8") or not (encoding or b"\0" in start)):
+        return "utf-8"
+    if encoding is None:
         raise InputError(
             "This is a binary file, not text; export it as UTF-8, correct its name, or give --encoding."
         )
-    # chardet calls ASCII cp1252. As UTF-8, a later byte that does not fit is an error, not a wrong letter.
-    if encoding in ("cp1252", "utf-8") and start[:_SAMPLE].isascii():
-        return "utf-8"
     if guess["confidence"] < _MIN_CONFIDENCE:
         raise InputError(
             f"Its encoding is ambiguous: it is not valid UTF-8, and as {encoding} it would read "

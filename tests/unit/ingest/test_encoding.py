@@ -16,6 +16,7 @@ CHINESE = "员工每年可以享受十五天带薪年假。请提前申请。"
         *((FRENCH, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
         *((CHINESE, name) for name in ("utf-8", "utf-16", "gb18030")),
         ("Informações sobre a avaliação dos funcionários da organização", "cp1252"),
+        pytest.param("The build \x1b[31mfailed\x1b[0m.", "ascii", id="control characters"),
         pytest.param("The door is open.\n" * 5000 + "café", "cp1252", id="late accent"),
         pytest.param("The door is open.\n" * 20_000 + "café", "utf-8", id="accent past the sample"),
         pytest.param("a" + "é" * 150_000, "utf-8", id="sample ends within a letter"),
