@@ -79,6 +79,8 @@ def _in_one_place(column: str) -> str:
 def function_body(source: Definition) -> str:
     texts = [f"({_in_one_place(column)} OR {_equal([column])})" for column in source.text]
     others = [column for column in source.columns if column not in source.text]
+    # These are compared first, since a long text must be fetched to be compared.
+    short = [column for column in source.columns_besides_attributes if column not in source.text]
     return _BODY.format(
         name=literal(source.name),
         unchanged=_equal(source.columns),
@@ -87,7 +89,7 @@ def function_body(source: Definition) -> str:
         new_key=key_parts(source, "NEW"),
         is_published=matches(source.where, "NEW") or "true",
         attributes=", ".join(f"NEW.{identifier(column)}" for column in source.attributes),
-        same_but_for_attributes=_equal(source.columns_besides_attributes),
+        same_but_for_attributes=f"{_equal(short)} AND {_equal(source.text)}",
         key_query=literal(f"SELECT {key_parts(source, '($1)')}"),
     )
 
