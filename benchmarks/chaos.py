@@ -33,7 +33,15 @@ from retrieval.apps.local_postgres import LocalServer, throwaway_server
 
 
 def run(
-    server: LocalServer, *, processes: int, reads: int, faults: int, bound: float, seed: int, cache: Cache
+    server: LocalServer,
+    *,
+    processes: int,
+    reads: int,
+    faults: int,
+    bound: float,
+    seed: int,
+    cache: Cache,
+    release: Path | None = None,
 ) -> tuple[Findings, Counter[str]]:
     """Gives what the check found, and how often each fault struck."""
     for first, table in enumerate(TABLES):
@@ -58,7 +66,10 @@ def run(
                 manner = {"route": route, "is_async": n % 2 == 1 and not transparent, "strict": n % 4 >= 2}
                 link = cluster.link(pooled=route == Route.POOLER)
                 readers.append(
-                    Worker(orders(listener_url=link, seed=seed + n, in_groups=n % 6 < 3, **manner))
+                    Worker(
+                        orders(listener_url=link, seed=seed + n, in_groups=n % 6 < 3, **manner),
+                        release if n >= processes / 2 else None,
+                    )
                 )
             workers = [*readers, Worker(orders(listener_url=None, seed=seed - 1))]
             for worker in workers:
@@ -124,6 +135,7 @@ def main() -> int:
         default="pgfresh",
         help="`queries` is an attached engine. The rest show that the check can fail.",
     )
+    parser.add_argument("--release", type=Path, help="a checkout of release 0.2, for half of the processes")
     options = parser.parse_args()
     with throwaway_server(tcp=True) as server:
         report = Report(f"Chaos: {options.cache} in {options.processes} processes", server.url)

@@ -43,7 +43,10 @@ class Worker:
         self.process = subprocess.Popen(
             command, cwd=self.checkout, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
-        self.process.stdin.write(json.dumps(dataclasses.asdict(self.orders)).encode() + b"\n")
+        orders = dataclasses.asdict(self.orders)
+        if self.checkout != ROOT:
+            del orders["in_groups"]  # release 0.2 has no such thing
+        self.process.stdin.write(json.dumps(orders).encode() + b"\n")
         self.process.stdin.flush()
 
     def wait_until_ready(self) -> None:
