@@ -35,6 +35,8 @@ def differences(db, attached, plain, seed, *, queries, writes):
     generator = Generator(seed)
     prepare(db, generator)
     asked = [generator.query() if n % 3 == 0 else generator.small_query() for n in range(queries)]
+    seeking = Generator(seed)
+    asked += [seeking.membership_query() for _ in range(queries // 6)]
     with attached.connect() as ours, plain.connect() as theirs:
         for step in range(writes):
             if step % 10 == 0:

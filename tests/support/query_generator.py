@@ -20,6 +20,18 @@ _SHAPES = ("plain", "distinct", "group", "total", "rollup", "window", "limit", "
 _NUMBERS = ("id", "a", "b")
 _NAMES = "(id, a, b, s)"
 _TEXTS = ("x", "X", "xy", "x ")
+_MEMBERSHIPS = (
+    "{x} IN (SELECT a FROM {inner})",
+    "{x} IN (SELECT b FROM {inner} UNION SELECT id FROM notes)",
+    "(x.s = 'x' OR {x} IN (SELECT a FROM {inner}))",
+    "({x}, x.s) IN (SELECT a, s FROM {inner})",
+    "({x}, x.s) <> ANY (SELECT a, s FROM {inner} WHERE id = 1 AND b = 1)",
+    "{x} NOT IN (SELECT {z} FROM {inner} WHERE {z} IS NULL OR {z} = 1)",
+    "{x} NOT IN (SELECT {z} FROM {inner} WHERE {z} IS NULL)",
+    "{x} = ALL (SELECT {z} FROM {inner} WHERE {z} = 1 AND s = 'xy')",
+    "{x} < ANY (SELECT a FROM {inner} WHERE id = 1)",
+    "({x} IN (SELECT {z} FROM {inner} WHERE {z} IS NULL)) IS NULL",
+)
 _IMPURE = (
     "undeclared(a)",
     "random()",
@@ -105,6 +117,17 @@ class Generator:
                 inner = self._shaped("total", rest, [y], [x])
                 sql = f"SELECT z.* FROM {table} x, LATERAL ({inner}) z {_NAMES}"
         return self._finish(sql)
+
+    def membership_query(self):
+        """A pure query that seeks a column in a subquery, with a pin on one side or the other."""
+        x, y = _Source("x", is_table=True), _Source("y", is_table=True)
+        sought, pinned = self._column([x]), f"IN ({self._integer()}, {self._integer()})"
+        inside = self._chance(0.2)
+        rest = f"FROM {self._pick(_READ)} y" + (f" WHERE y.a {pinned}" if inside else "")
+        inner = f"({self._shaped(self._pick(('plain',) * 9 + _SHAPES), rest, [y], [])}) z {_NAMES}"
+        test = self._deal(_MEMBERSHIPS).format(x=sought, z=self._pick(_NUMBERS), inner=inner)
+        where = test if inside else f"{sought} {pinned} AND {test}"
+        return self._finish(f"SELECT id, a, b, s FROM {self._pick(_READ)} x WHERE {where}")
 
     def impure_query(self):
         """The next of those that no cache may serve. Its result can change with no change to a row."""

@@ -61,10 +61,12 @@ class Trial:
         connection.execute("ANALYZE " + ", ".join(TABLES))
         made = [generator.small_query() for _ in range(queries * 2 // 3)]
         made += [generator.query() for _ in range(queries // 3)]
+        seeking = Generator(seed)
+        made += [seeking.membership_query() for _ in range(queries // 5)]
         self.pure = [Case(*query.numbered, [], []) for query in made]
         self.impure = [Case(*generator.impure_query().numbered, [], []) for _ in range(impure)]
 
-        connection.prepared_max = queries + 100
+        connection.prepared_max = len(made) + 100
         connection.execute("SET plan_cache_mode = force_generic_plan")
         rows, results = self._rows(), self._results()
         for step in range(writes):

@@ -9,17 +9,14 @@ lateral neighbour, says that the part's rows have no effect while that column ha
 from collections.abc import Iterator
 
 from pgfresh.queries.discovery import nodes, tree
-from pgfresh.queries.discovery.terms import Column, Facts, Pin, Pins, Scope, Terms, source_of
+from pgfresh.queries.discovery.terms import Column, Facts, Outputs, Pins, Scope, Terms, source_of
 from pgfresh.queries.discovery.tree import Item, Node
 
 BARRIERS = ("limitCount", "limitOffset", "hasWindowFuncs", "hasDistinctOn")
 """Below these, a row that an outer filter drops can still change the rows that it keeps."""
 
-_Outputs = dict[str, Pin]
-"""Pins by column number."""
 
-
-def find_pins(query: Node, terms: Terms) -> dict[Node, _Outputs]:
+def find_pins(query: Node, terms: Terms) -> dict[Node, Outputs]:
     """The pinned columns of each range table entry that is a table."""
     finder = _Finder(terms)
     for node in tree.walk(query):
@@ -32,6 +29,18 @@ def find_pins(query: Node, terms: Terms) -> dict[Node, _Outputs]:
 def preserved_sides(join: Node) -> tuple[bool, bool]:
     """Whether the rows of the left and the right side are kept when they find no match."""
     return join["jointype"] in (nodes.LEFT, nodes.FULL), join["jointype"] in (nodes.RIGHT, nodes.FULL)
+
+
+def tests_in(condition: Node) -> Iterator[Node]:
+    """The operands of its ANDs and ORs. It makes no difference whether one of these is false or NULL.
+
+    Under a NOT it does: a NULL in its subquery turns `x NOT IN (…)` from true to NULL, whatever x is.
+    """
+    if condition.kind == "BOOLEXPR" and condition["boolop"] != "not":
+        for operand in condition.children("args"):
+            yield from tests_in(operand)
+    else:
+        yield condition
 
 
 def is_group_key(query: Node, entry: Node) -> bool:
@@ -58,12 +67,12 @@ def about_own_rows(query: Node, pins: Pins) -> Pins:
 
 class _Finder:
     def __init__(self, terms: Terms) -> None:
-        self.found: dict[Node, _Outputs] = {}
+        self.found: dict[Node, Outputs] = {}
         self.visited: set[Node] = set()
         self._terms = terms
         self._facts: dict[Node, Facts] = {}
 
-    def visit_query(self, scope: Scope, outside: Pins, outputs: _Outputs) -> None:
+    def visit_query(self, scope: Scope, outside: Pins, outputs: Outputs) -> None:
         query = scope[-1]
         self.visited.add(query)
         if any(map(query.has, BARRIERS)):
@@ -81,7 +90,8 @@ class _Finder:
                 needs.include(Facts({column: pin}))
         known = self._visit_part(query.child("jointree"), scope, needs.pins)
         known = needs.pins | about_own_rows(query, known)
-        self._visit_subqueries([query.fields["targetList"], query.fields["havingQual"]], scope, known)
+        self._visit_subqueries(query.fields["targetList"], scope, known)
+        self._visit_conditions(query.children("havingQual"), scope, known)
 
     def _visit_part(self, part: Node, scope: Scope, needs: Pins) -> Pins:
         """Visit a table, a join or a FROM list. Returns what is known of its rows that matter."""
@@ -103,7 +113,7 @@ class _Finder:
         matched = if_matched.implied()
         for side, kept in zip(sides, preserved, strict=True):
             self._visit_part(side, scope, needs if kept else matched)
-        self._visit_subqueries(part.fields["quals"], scope, matched)
+        self._visit_conditions(part.children("quals"), scope, matched)
         return needs if any(preserved) else matched
 
     def _preserved(self, part: Node, scope: Scope, needs: Pins) -> list[bool]:
@@ -115,6 +125,16 @@ class _Finder:
         keeps_left, keeps_right = preserved_sides(part)
         return [keeps_left and not right, keeps_right and not left]
 
+    def _visit_conditions(self, conditions: list[Node], scope: Scope, known: Pins) -> None:
+        for test in (test for condition in conditions for test in tests_in(condition)):
+            if sought := self._terms.sought(test, scope):
+                # Only a row of the subquery that equals the column can make the test true.
+                outputs = {number: known[column] for number, column in sought.items() if column in known}
+                self.visit_query([*scope, test.child("subselect")], known, outputs)
+                self._visit_subqueries(test.child("testexpr"), scope, known)
+            else:
+                self._visit_subqueries(test, scope, known)
+
     def _visit_subqueries(self, expressions: Item, scope: Scope, known: Pins) -> None:
         # An aggregate may belong to an outer query, and then runs on rows that this one knows nothing of.
         for node in tree.walk(expressions, skip=("QUERY", "AGGREF")):
@@ -124,7 +144,7 @@ class _Finder:
     def _condition(self, part: Node, scope: Scope) -> Facts:
         facts = Facts()
         for condition in part.children("quals"):
-            facts.include(self._terms.facts(condition, scope))
+            facts.include(self._terms.facts(condition, scope, self._output_facts))
         return facts
 
     def _holds(self, part: Node, scope: Scope) -> Facts:
@@ -149,7 +169,7 @@ class _Finder:
         self._facts[part] = facts
         return facts
 
-    def _output_facts(self, scope: Scope) -> _Outputs:
+    def _output_facts(self, scope: Scope) -> Outputs:
         query = scope[-1]
         if query.has("setOperations") or query.has("groupingSets"):
             return {}

@@ -1,6 +1,6 @@
 """Read a condition as terms of two sorts: a column is one of some values, or equals another column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
@@ -37,6 +37,10 @@ class Pin(NamedTuple):
 
 
 Pins = dict[Column, Pin]
+Outputs = dict[str, Pin]
+"""Pins by column number."""
+
+_ANY_SUBLINK, _SUBLINK_OUTPUT = "2", "2"  # values of `subLinkType` and `paramkind`
 
 
 @dataclass
@@ -78,10 +82,14 @@ class Terms:
         self._catalog = catalog
         self._utf8 = utf8
 
-    def facts(self, condition: Node, scope: Scope) -> Facts:
+    def facts(self, condition: Node, scope: Scope, outputs_of: Callable[[Scope], Outputs]) -> Facts:
+        """`outputs_of` gives what is true of every row of a subquery."""
         if condition.kind == "BOOLEXPR":
-            parts = [self.facts(part, scope) for part in condition.children("args")]
+            parts = [self.facts(part, scope, outputs_of) for part in condition.children("args")]
             return combine(condition["boolop"], parts)
+        if sought := self.sought(condition, scope):
+            outputs = outputs_of([*scope, condition.child("subselect")])
+            return Facts({column: outputs[number] for number, column in sought.items() if number in outputs})
         if not self.is_equality(condition):
             return Facts()
         left, right = condition.children("args")
@@ -95,6 +103,21 @@ class Terms:
         if found := first or second:
             return _pinned(*found, [self.value(right if first else left, found[1])])
         return Facts()
+
+    def sought(self, condition: Node, scope: Scope) -> dict[str, Column]:
+        """For `(a, b) IN (SELECT …)`, the column that each of the subquery's outputs must equal."""
+        if not is_membership(condition):
+            return {}
+        test = condition.child("testexpr")
+        is_row = test.kind == "BOOLEXPR" and test["boolop"] == "and"
+        found = {}
+        for comparison in filter(self.is_equality, test.children("args") if is_row else [test]):
+            left, right = comparison.children("args")
+            column, output = self.column(left, scope), self.uncast(right)
+            is_output = output.kind == "PARAM" and output["paramkind"] == _SUBLINK_OUTPUT
+            if column and is_output and self.kind(output["paramtype"]) is column[1]:
+                found[output["paramid"]] = column[0]
+        return found
 
     def is_equality(self, node: Node) -> bool:
         # `= ALL` is true of every row when its array is empty.
@@ -165,6 +188,11 @@ class Terms:
             yield Param(index, is_array=True) if fits else None
         else:
             yield None
+
+
+def is_membership(node: Node) -> bool:
+    """Whether it is `IN` or `ANY` over a subquery. `ALL` is true of every row when that is empty."""
+    return node.kind == "SUBLINK" and node["subLinkType"] == _ANY_SUBLINK
 
 
 def combine(operator: str, parts: list[Facts]) -> Facts:

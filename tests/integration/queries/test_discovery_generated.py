@@ -40,6 +40,14 @@ def all_as_any(is_equality):
     return patched
 
 
+def through_not(tests_in):
+    return lambda node: tests_in(node.children("args")[0] if node.fields.get("boolop") == "not" else node)
+
+
+def all_as_in(is_membership):
+    return lambda node: is_membership(node) or node.fields.get("subLinkType") == "1"
+
+
 def any_cast(keeps_value):
     return lambda self, node: keeps_value(self, node) or node.fields.get("funcformat") == "1"
 
@@ -93,6 +101,8 @@ PIN_RULES = {
     "not": (terms, "combine", reading_as("not", "and")),
     "only equality": (terms, "EQUALITIES", with_other_comparisons),
     "any, not all": (Terms, "is_equality", all_as_any),
+    "in, not all": (terms, "is_membership", all_as_in),
+    "not in": (pins, "tests_in", through_not),
     "whole lists": (terms, "is_complete", known_values_only),
     "harmless casts": (Terms, "keeps_value", any_cast),
     "collations": (Catalog, "is_deterministic", always(True)),
