@@ -163,6 +163,11 @@ class Freshness:
         with self._lock:
             return not table.in_doubt and table.last_change(scope) <= generation
 
+    def last_change(self, table: TableState, scope: str | None) -> int:
+        """Under the lock, or the parts of a joint scope could be read in the middle of one write."""
+        with self._lock:
+            return table.last_change(scope)
+
     @contextmanager
     def awaiting(self, tables: Collection[TableState], generation: int) -> Iterator[Signal]:
         """A signal that is set once one of the tables has changed after `generation`."""

@@ -1,7 +1,8 @@
 """What is known of one table: its verdict, and when it and each of its scopes last changed.
 
 With one scope column, a scope is the value as the trigger spells it. With several it is "column=value",
-and "column=*" stands for a change to any value of that column.
+and "column=*" stands for a change to any value of that column. A reader that pins several columns depends on
+a joint scope, "a=1" and "b=2" in one string, which has changed only once each of its parts has.
 """
 
 import weakref
@@ -16,6 +17,8 @@ from db_triggers.watches.watch import Watch
 
 UNCHECKED = Verdict("Its triggers have not been checked yet.")
 IN_DOUBT = "Its entry in the catalog may have changed, and is about to be checked."
+MAX_JOINT_SCOPES = 100  # for one read of a table
+_AND = "\0"  # no column's name can hold it
 
 
 class TableState:
@@ -39,14 +42,21 @@ class TableState:
     def scopes_of(self, pins: Mapping[str, Collection[object]]) -> list[str] | None:
         """The scopes of the rows in which each column has one of its values, or `None` for any scope.
 
-        Any one pinned column will do. It takes that with the fewest values, and then the watch's first.
+        A write reports every scope column of its row, so any one pinned column would do. Nothing here says
+        which is the most selective, so all are used, in the watch's order, while the combinations are few.
         """
         types = self.verdict.scope_types
-        for column in sorted((column for column in types if column in pins), key=lambda c: len(pins[c])):
+        scopes: list[str] = []
+        for column in filter(pins.__contains__, types):
             spelled = [scope_value(types[column], value) for value in pins[column]]
-            if None not in spelled:
-                return [f"{column}={value}" if len(types) > 1 else f"{value}" for value in spelled]
-        return None
+            if not spelled or None in spelled:
+                continue
+            own = [f"{column}={value}" if len(types) > 1 else f"{value}" for value in spelled]
+            if not scopes:
+                scopes = own
+            elif len(scopes) * len(own) <= MAX_JOINT_SCOPES:
+                scopes = [f"{scope}{_AND}{other}" for scope in scopes for other in own]
+        return scopes or None
 
     def scopes_in_log(self, logged: Collection[str]) -> Sequence[str | None]:
         """The scopes that entries of the log outdate. `None` is the whole table."""
@@ -64,5 +74,7 @@ class TableState:
         """The generation at which the scope, or with `None` any row, last may have changed."""
         if scope is None:
             return self.changed_at
+        if _AND in scope:
+            return min(map(self.last_change, scope.split(_AND)))
         any_value = scope.rpartition("=")[0] + "=*"
         return max(self.flushed_at, self.scopes.get(scope, 0), self.scopes.get(any_value, 0))

@@ -94,10 +94,11 @@ class Visit:
 
     def _judge_standby(self, load: Load, tables: Sequence[TableState]) -> None:
         """Its position before the load is the proof. That after it is lower only if the standby crashed."""
+        freshness = self._feed.freshness
         changes = [
-            each.table.last_change(each.scope) for each in list(load.dependencies) if each.table in tables
+            freshness.last_change(d.table, d.scope) for d in list(load.dependencies) if d.table in tables
         ]
-        needed = self._feed.freshness.replicas.needed(max(changes, default=0))
+        needed = freshness.replicas.needed(max(changes, default=0))
         if needed and any(position.cluster != needed.cluster for position in self._positions):
             raise RefusedError(refusals.OTHER_SERVER)
         earlier = self._seen_earlier.get(self.states[0].server.instance)

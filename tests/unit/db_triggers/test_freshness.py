@@ -54,6 +54,39 @@ def test_a_scope_outdates_itself_and_whole_table_readers(freshness, table):
     assert freshness.changed_scopes(table, before) == ["1", "2"]
 
 
+@pytest.fixture
+def notes(freshness):
+    table = freshness.track(TableName(None, "notes"))
+    types = {"object_id": "integer", "kind_id": "integer", "label": "citext"}
+    freshness.judged(table, Verdict(scope_types=types, oids=frozenset({7})), b"")
+    return table
+
+
+@pytest.mark.parametrize(
+    ("logged", "outdated"),
+    [
+        (["object_id=1", "kind_id=5"], True),
+        (["object_id=2", "kind_id=5"], True),
+        (["object_id=3", "kind_id=5"], False),
+        (["object_id=1", "kind_id=6"], False),
+        (["object_id=*", "kind_id=5"], True),
+        (["object_id=*", "kind_id=6"], False),
+        (["*"], True),
+    ],
+)
+def test_a_write_matters_only_if_it_meets_every_pin(freshness, notes, logged, outdated):
+    scopes = notes.scopes_of({"kind_id": [5], "object_id": [1, 2], "label": ["a"], "unscoped": [1]})
+    before = freshness.generation
+    freshness.logged(7, [*logged, "label=other"])
+    assert all(freshness.unchanged(notes, scope, before) for scope in scopes) != outdated
+
+
+def test_of_two_long_lists_the_watchs_first_column_is_used(notes):
+    assert notes.scopes_of({"kind_id": range(20), "object_id": range(30)}) == [
+        f"object_id={n}" for n in range(30)
+    ]
+
+
 def test_scopes_are_forgotten_only_by_counting_them_as_changed(freshness, table):
     before = freshness.generation
     for value in range(MAX_SCOPES + 1):
