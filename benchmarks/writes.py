@@ -15,6 +15,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
+from db_triggers.watches.models import MAX_SCOPES
 from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.urls import with_parts
@@ -40,6 +41,16 @@ CONTENDERS = {
     "log, 4 listeners": Contender(LOG, 4),
     "log, two scopes": Contender(TWO_SCOPES, targets={1: 0.8, 16: 0.7}),
     "log, two scopes, 4 listeners": Contender(TWO_SCOPES, 4),
+}
+# With --scopes, the table has more keys. Every fourth is text, which the trigger has to hash.
+KEYS = {
+    f"key_{n}": "text DEFAULT md5(random()::text)" if n % 4 == 0 else "bigint DEFAULT random() * 1000"
+    for n in range(3, MAX_SCOPES + 1)
+}
+WIDEN = "ALTER TABLE products " + ", ".join(f"ADD {name} {kind}" for name, kind in KEYS.items())
+BY_SCOPES = {BASELINE: Contender(None)} | {
+    f"log, {count} scopes": Contender(Watch("products", via="log", scope=["id", "shop_id", *KEYS][:count]))
+    for count in (2, 6, 12, 20, MAX_SCOPES)
 }
 DURABLE = "durable commits"
 DISKS = {
@@ -99,7 +110,8 @@ def measure(
     samples = interleave(contenders, rounds)
     report.section(f"{writers} writer{'s' * (writers > 1)}, {disk}")
     for name, rates in samples.items():
-        ratio, target = median_ratio(rates, samples[BASELINE]), CONTENDERS[name].targets.get(writers)
+        ratio = median_ratio(rates, samples[BASELINE])
+        target = (CONTENDERS | BY_SCOPES)[name].targets.get(writers)
         value = f"{statistics.median(rates):>7,.0f} a second {ratio:>6.2f}x"
         if target and disk == DURABLE:
             report.target(name, value, f">= {target}x", met=ratio >= target)
@@ -130,14 +142,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--disk", choices=DISKS, action="append", help="by default, each in turn")
     parser.add_argument("--bursts", action="store_true", help="let the bell recover between rounds")
+    parser.add_argument("--scopes", action="store_true", help="compare numbers of scopes, on a wider table")
     options = parser.parse_args()
+    contenders, table = (BY_SCOPES, (TABLE[0], WIDEN, *TABLE[1:])) if options.scopes else (CONTENDERS, TABLE)
     with throwaway_server(tcp=True, settings={"fsync": "on"}) as server, ExitStack() as stack:
         report = Report("Write throughput: medians, and ratios within each round", server.url)
         # A database each, so that listeners are woken by their own contender alone.
-        urls = {name: create_database(server.url, f"shop_{n}") for n, name in enumerate(CONTENDERS)}
+        urls = {name: create_database(server.url, f"shop_{n}") for n, name in enumerate(contenders)}
         functions = []
-        for name, (watch, listeners, _) in CONTENDERS.items():
-            execute(urls[name], *TABLE, watches=[watch] if watch else [])
+        for name, (watch, listeners, _) in contenders.items():
+            execute(urls[name], *table, watches=[watch] if watch else [])
             if watch and watch.via == "log":
                 execute(urls[name], "SET synchronous_commit = off", FILL, "VACUUM")
             for _ in range(listeners):

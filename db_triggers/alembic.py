@@ -18,6 +18,7 @@ from db_triggers.errors import InputError
 from db_triggers.names import TableName
 from db_triggers.watches import catalog, ddl
 from db_triggers.watches.installation import LOCK_TIMEOUT, Installer, UnwatchableError, lacking
+from db_triggers.watches.models import Keys
 from db_triggers.watches.watch import Value, Via, Watch, on_table, source_arguments
 
 __all__ = ["declare"]
@@ -34,6 +35,11 @@ _AFTER_TABLES: dict[str, Any] = (
 def declare(metadata: MetaData, *watches: Watch) -> None:
     """Makes autogenerate keep these watches installed, and no other on the tables of `metadata`."""
     metadata.info.setdefault(_DECLARED, {}).update({watch.table: watch for watch in watches})
+
+
+def declare_keys(metadata: MetaData, keys: Mapping[TableName, Keys]) -> None:
+    """Declares the watch that each table's keys imply. Autogenerate works it out once it sees the table."""
+    metadata.info.setdefault(_DECLARED, {}).update({str(table): each for table, each in keys.items()})
 
 
 @Operations.register_operation("install_watch")
@@ -142,6 +148,8 @@ def _compare(context: AutogenContext, upgrade: UpgradeOps, _schemas: object) -> 
     seen, inheriting = set(), set()
     for name, family in zip(names, Installer.over_sqlalchemy(context.connection).inspect(names), strict=True):
         wanted, relation = declared.get(name), family[0] if family else None
+        if isinstance(wanted, Keys):
+            wanted = wanted.watch(name, family)
         if relation is not None:
             # It may be the same table under another spelling, or have the watch of a declared parent.
             if relation.oid in seen or relation.partition or (relation.oid in inheriting and not wanted):

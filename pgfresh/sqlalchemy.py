@@ -11,17 +11,16 @@ from pgfresh.extras import require_extra
 
 require_extra("sqlalchemy", "pgfresh.sqlalchemy")
 
-from sqlalchemy import CHAR, Column, Connection, Engine, Enum, Integer, MetaData, String, TypeDecorator, Uuid
+from sqlalchemy import Connection, Engine, MetaData
 
 from db_triggers.errors import InputError, PgfreshError
 from db_triggers.listener.api import Listener
-from db_triggers.names import TableName
 from db_triggers.watches import models
 from db_triggers.watches.installation import Installer
 from db_triggers.watches.watch import Watch, install_command
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
 from pgfresh.queries.sqlalchemy_hooks import EngineHooks
-from pgfresh.tables import tables_of
+from pgfresh.queries.sqlalchemy_keys import Scopes, keys_of
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -31,6 +30,8 @@ __all__ = ["QueryCache", "attach", "declare", "install"]
 logger = logging.getLogger("pgfresh")
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
+# Stands in a comment on each watch that `install` made.
+_MARK = "Installed by pgfresh.sqlalchemy: "
 _attached: WeakSet[object] = WeakSet()
 
 
@@ -95,22 +96,34 @@ def _url(engine: Engine) -> str:
     return engine.url.render_as_string(hide_password=False)
 
 
-def declare(metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch]:
-    """Has Alembic's autogenerate keep a log watch on each table, scoped by its primary and foreign keys.
+def declare(
+    metadata: MetaData, *, exclude: Iterable[object] = (), scopes: Scopes | None = None
+) -> list[Watch]:
+    """Has Alembic's autogenerate keep a log watch on each table. Call it after the models are defined.
 
-    Call it after the models are defined. `exclude` takes names, tables or models.
+    Args:
+        metadata: Such as `Base.metadata`.
+        exclude: The names, tables or models that get no watch.
+        scopes: The columns to use for a table, in place of its keys and unique columns, as in
+            `{Product: ["id", Product.status]}`.
     """
     from db_triggers import alembic  # importing it extends Alembic, which only those who use that want
 
-    watches = [models.key_watch(*table) for table in _keys(metadata, exclude).items()]
-    alembic.declare(metadata, *watches)
-    return watches
+    keys = keys_of(metadata, exclude, scopes)
+    alembic.declare_keys(metadata, keys)
+    return [each.watch(table) for table, each in keys.items()]
 
 
-def install(bind: Engine | Connection, metadata: MetaData, *, exclude: Iterable[object] = ()) -> list[Watch]:
-    """Installs those watches now, on each table that exists and has none, and returns them.
+def install(
+    bind: Engine | Connection,
+    metadata: MetaData,
+    *,
+    exclude: Iterable[object] = (),
+    scopes: Scopes | None = None,
+) -> list[Watch]:
+    """Installs the watches of `declare` now, on each table that exists, and returns those that changed.
 
-    A watch that is already there is mended if need be, and never replaced.
+    Its own watches follow the models. Any other is mended if need be, and never replaced.
     With an async connection: `await connection.run_sync(install, metadata)`.
     """
     if not isinstance(bind, Engine | Connection):
@@ -118,15 +131,12 @@ def install(bind: Engine | Connection, metadata: MetaData, *, exclude: Iterable[
             f"install takes an Engine or a Connection, not {type(bind).__name__}. "
             "With an async one, write: await connection.run_sync(install, metadata)"
         )
-    keys = _keys(metadata, exclude)
+    keys = keys_of(metadata, exclude, scopes)
     with bind.connect() if isinstance(bind, Engine) else nullcontext(bind) as connection:
         installer = Installer.over_sqlalchemy(connection, committing=connection is not bind)
-        outcome = models.follow(installer, keys)
-        tables = {
-            name: family[0]
-            for name, family in zip(keys, installer.inspect(list(keys)), strict=True)
-            if family
-        }
+        outcome = models.follow(installer, keys, _MARK)
+        families = dict(zip(keys, installer.inspect(list(keys)), strict=True))
+    tables = {name: family[0] for name, family in families.items() if family}
     # An application that only failed to mend a watch can still start.
     if {t.table for t in tables.values() if not t.watch} & set(chain(*outcome.failures.values())):
         raise PgfreshError(" ".join(outcome.failure_lines()) + " Mend that, and install again.")
@@ -138,29 +148,6 @@ def install(bind: Engine | Connection, metadata: MetaData, *, exclude: Iterable[
                 "Queries over %s are not cached, as its watch is %r. To change that, run: %s",
                 watch.table,
                 watch,
-                install_command(models.key_watch(name, keys[name])),
+                install_command(keys[name].watch(name, families[name])),
             )
     return outcome.installed
-
-
-def _keys(metadata: MetaData, exclude: Iterable[object]) -> dict[TableName, list[str]]:
-    if not isinstance(metadata, MetaData):
-        raise InputError(f"Expected a MetaData, such as Base.metadata, not {metadata!r:.60}.")
-    tables = {tables_of(table)[0]: table for table in metadata.tables.values()}
-    left_out = {
-        name for each in ([exclude] if isinstance(exclude, str) else exclude) for name in tables_of(each)
-    }
-    if unknown := sorted(map(str, left_out - tables.keys())):
-        raise InputError(f"exclude names {', '.join(unknown)}, which the metadata does not have.")
-    found = {}
-    for name, table in tables.items():
-        if name not in left_out and not getattr(table, "is_view", False):
-            keys = [*table.primary_key, *(column for column in table.columns if column.foreign_keys)]
-            found[name] = [str(column.name) for column in keys if _can_scope(column)]
-    return found
-
-
-def _can_scope(column: Column[Any]) -> bool:
-    """Only for these types does a query's parameter spell a value as the trigger does."""
-    kind = column.type.impl_instance if isinstance(column.type, TypeDecorator) else column.type
-    return isinstance(kind, Integer | Uuid | String) and not isinstance(kind, Enum | CHAR)

@@ -10,7 +10,7 @@ from django.db import connections
 
 from db_triggers.errors import InputError
 from pgfresh.django.options import Options, read_options
-from pgfresh.django.tables import unknown_labels
+from pgfresh.django.tables import scope_mistakes, unknown_labels
 
 _OTHER_CACHES = ("cachalot", "cacheops")
 
@@ -29,6 +29,8 @@ def _problems(options: Options) -> Iterator[Any]:
             hint='Write an app as "shop", and a model as "shop.Product".',
             id="pgfresh.E002",
         )
+    for mistake in scope_mistakes(options, next(iter(_followed(options)), None)):
+        yield checks.Error(f"PGFRESH['SCOPES'] {mistake}", id="pgfresh.E003")
     for alias in options.databases or ():
         if connections[alias].vendor != "postgresql":
             yield checks.Warning(

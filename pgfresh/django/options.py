@@ -22,6 +22,7 @@ class Options:
 
     include: Sequence[str] = (EVERY_APP,)
     exclude: Sequence[str] = ()
+    scopes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     databases: Sequence[str] | None = None
     listeners: Mapping[str, str | Callable[[], str]] = field(default_factory=dict)
     max_staleness: float = 1.0
@@ -49,6 +50,10 @@ _SECONDS = lambda value: _number(value) and 0 < value < math.inf, "a positive nu
 _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "INCLUDE": _LABELS,
     "EXCLUDE": _LABELS,
+    "SCOPES": (
+        _mapping_to(lambda fields: isinstance(fields, list | tuple) and _names(fields)),
+        'a list of fields for each model, such as {"shop.Product": ["id", "maker"]}',
+    ),
     "DATABASES": (lambda value: value is None or _names(value), 'a list of aliases, such as ["default"]'),
     "LISTENERS": (
         _mapping_to(lambda url: isinstance(url, str) or callable(url)),

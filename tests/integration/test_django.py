@@ -30,11 +30,11 @@ def shared(databases):
     with ExitStack() as stack:
 
         @cache
-        def process(*modules, driver="psycopg"):
+        def process(*modules, driver="psycopg", **variables):
             urls = {name: databases.create() for name in ("DATABASE_URL", "OTHER_URL")}
             for url in urls.values():
                 stack.callback(databases.drop, url)
-            return stack.enter_context(project(*modules, DRIVER=driver, **urls))
+            return stack.enter_context(project(*modules, DRIVER=driver, **urls, **variables))
 
         yield process
 
@@ -48,6 +48,11 @@ def test_usage(shared, driver, name):
 @pytest.mark.parametrize("name", names_in(*files("commands")))
 def test_commands(shared, name):
     shared("commands")(name)
+
+
+@pytest.mark.parametrize("name", names_in(*files("scopes")))
+def test_scopes(shared, name):
+    shared("scopes", ASSETS="on")(name)
 
 
 @pytest.mark.parametrize("name", names_in(*files("replicas")))

@@ -46,6 +46,8 @@ if "REPLICA_URL" in os.environ:
     DATABASES["replica"] = database("REPLICA_URL")
 
 INSTALLED_APPS = ["django.contrib.sessions", "shop", "ledger", "pgfresh.django"]
+if "ASSETS" in os.environ:
+    INSTALLED_APPS += ["django.contrib.contenttypes", "assets"]
 ROOT_URLCONF = "shop.urls"
 ALLOWED_HOSTS = ["*"]
 SECRET_KEY = "only for tests"

@@ -1,0 +1,1 @@
+"""Models that are looked up in many ways."""
