@@ -1,5 +1,6 @@
 """How long it takes to catch up. No I/O."""
 
+import math
 from collections import deque
 
 QUICK = 0.005
@@ -11,11 +12,19 @@ BACKOFF, MEMORY = 8, 10.0
 
 class Distance:
     def __init__(self) -> None:
+        self.forget(-math.inf)
+
+    def forget(self, now: float) -> None:
+        """The catch-ups that began before now had a reason to be slow, which has passed."""
+        self._measured_at = now
         self._recent = deque([0.0] * MANY, maxlen=MANY)
         self._seconds = self._until = 0.0
         self._confirmations = self._calls_left = 0
 
     def note(self, began: float, now: float) -> None:
+        if began < self._measured_at:  # one delay counts once, however many callers it held up
+            return
+        self._measured_at = now
         self._recent.append(now - began)
         recent = list(self._recent)
         self._seconds = lately if (lately := min(recent[-FEW:])) > PLAINLY_SLOW else min(recent)

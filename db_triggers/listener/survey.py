@@ -122,5 +122,7 @@ class Survey:
         freshness.trust(tables)
         group.size = len(tables)
         del self.backlog[group]
+        if not self.backlog:
+            freshness.distance.forget(freshness.clock())
         for table in suspects:
             self._on_verdict(table)

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from db_triggers.freshness import distance
 from db_triggers.freshness.generations import Freshness
 from db_triggers.listener import survey
 from db_triggers.listener.link import Link
@@ -167,3 +168,26 @@ def test_a_query_through_a_view_in_doubt_bypasses(dsn, db, monkeypatch, guarded)
         hold_back(monkeypatch)
         db.execute("ANALYZE t2; CREATE OR REPLACE VIEW sizes AS SELECT upper(size) AS size FROM t0")
         assert app.value("SELECT size FROM sizes") == ("SMALL" if guarded else "small")
+
+
+def test_the_time_spent_on_tables_is_not_held_against_the_link(db, listener, monkeypatch):
+    follow(listener, db)
+    freshness = listener.feed.freshness
+    monkeypatch.setattr(distance, "PLAINLY_SLOW", 0)
+    monkeypatch.setattr(distance, "QUICK", 0)
+    for _ in range(distance.FEW):
+        listener.catch_up()
+    assert freshness.distance.delay(freshness.clock())
+    db.execute("ANALYZE t3")
+    listener.catch_up()
+    assert not freshness.distance.delay(freshness.clock())
+
+
+def test_callers_who_wait_together_measure_the_link_once():
+    measured = distance.Distance()
+    for _ in range(distance.MANY):
+        measured.note(0, 1)
+    assert not measured.delay(1)
+    for began in range(1, distance.FEW):
+        measured.note(began, began + 1)
+    assert measured.delay(distance.FEW) == 1
