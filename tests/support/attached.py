@@ -110,6 +110,8 @@ def app(dsn, db, driver, monkeypatch):
     # Opening a connection for catch-ups, or falling idle, would upset the counts of statements.
     monkeypatch.setattr("db_triggers.listener.express.DEMAND", 0)
     monkeypatch.setattr("db_triggers.listener.pacing.IDLE_SECONDS", 120)
+    # From PostgreSQL 19 on, a heartbeat would wait for a notification that the proxy drops.
+    monkeypatch.setattr("db_triggers.listener.notify.FIRST_VERSION_WITHOUT_BARRIER", 99)
     with closing_engine(engine_for(dsn)) as engine:
         Base.metadata.create_all(engine)
         pgfresh.sqlalchemy.install(engine, Base.metadata)

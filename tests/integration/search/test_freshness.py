@@ -56,7 +56,11 @@ def proxy(kb_dsn):
 
 
 @pytest.mark.parametrize("path", ["invalidate_cache", "ttl"])
-async def test_without_notifications_a_new_entity_shows_by_each_other_path(proxy, make_kb, sql, path):
+async def test_without_notifications_a_new_entity_shows_by_each_other_path(
+    proxy, make_kb, sql, path, monkeypatch
+):
+    # From PostgreSQL 19 on, a catch-up would otherwise notice the loss.
+    monkeypatch.setattr("db_triggers.listener.notify.FIRST_VERSION_WITHOUT_BARRIER", 99)
     add(sql, "coat", "wool coat")
     ttl = 1 if path == "ttl" else 60
     kb = make_kb(listener_database_url=proxy.url, retrieval_cache_ttl_seconds=ttl, **PATIENT)
