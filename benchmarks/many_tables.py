@@ -37,9 +37,9 @@ class Site:
         self._functions = [self._function(table) for table in TABLES]
 
     def _function(self, table: str) -> Any:
-        @cached(self.listener, table, ttl=3600)
-        def price() -> int:
-            return self._connection.execute(f"SELECT price FROM {table}".encode()).fetchone()[0]
+        @cached(self.listener, table, ttl=3600, connection="connection")
+        def price(connection: psycopg.Connection[Any] = self._connection) -> int:
+            return connection.execute(f"SELECT price FROM {table}".encode()).fetchone()[0]
 
         return price
 
@@ -63,7 +63,8 @@ class Site:
 
     def hit_ratio(self) -> float:
         before = sum(function.stats()["hits"] for function in self._functions)
-        self.fill()
+        with fresh():
+            self.fill()
         return (sum(function.stats()["hits"] for function in self._functions) - before) / len(self._functions)
 
     def through(self, event: Callable[[], object]) -> tuple[float, float]:
@@ -89,7 +90,6 @@ def measure(report: Report, title: str, url: str, route: str) -> None:
         listener.start(timeout=PATIENCE)
         report.figure("first check", f"{time.perf_counter() - began:.1f} s")
         site.through(lambda: None)
-        gc.collect()
         events = {
             "nothing": lambda: None,
             "ANALYZE of one table": partial(execute, url, "ANALYZE t1000"),
@@ -98,6 +98,7 @@ def measure(report: Report, title: str, url: str, route: str) -> None:
             "a reconnect": partial(execute, url, HANG_UP),
         }
         site.fill()
+        gc.freeze()  # or Python's own full collections would make the slowest requests
         usual = statistics.median(site.request() for _ in range(100))
         report.figure("usual request", f"{usual * 1e3:.1f} ms")
         for name, event in events.items():
