@@ -1,12 +1,14 @@
 """The bound on a request's time, while the database is up."""
 
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 
 from db_triggers.errors import UnavailableError
 from retrieval.apps.http.watchdog import PATIENCE, Watchdog
 from tests.support.knowledge import add, keys
+from tests.support.waiting import await_until
 
 
 async def test_a_search_behind_a_lock_ends_at_the_limit_and_spoils_nothing(kb, sql):
@@ -22,3 +24,12 @@ async def test_a_search_behind_a_lock_ends_at_the_limit_and_spoils_nothing(kb, s
 async def test_slow_work_is_not_taken_for_an_outage(kb):
     assert not kb.listener.status().serving
     assert await Watchdog(kb, limit=30).run(asyncio.sleep(PATIENCE * 1.5, "done")) == "done"
+
+
+async def test_an_outage_is_found_while_the_listener_is_idle(kb, monkeypatch):
+    monkeypatch.setattr("db_triggers.listener.pacing.IDLE_SECONDS", 0.05)
+    await kb.listener.acatch_up()
+    await await_until(lambda: kb.listener.status().idle)
+    monkeypatch.setattr(Watchdog, "_probe", AsyncMock(return_value="The database is down."))
+    with pytest.raises(UnavailableError, match="is down"):
+        await Watchdog(kb, limit=5).run(asyncio.sleep(60))
