@@ -17,7 +17,10 @@ def main() -> int:
         # Embedded once, for the benchmarks that search it.
         scifact = [data / "scifact", "--database-url", create_database(server.url, "scifact")]
         runs = [
-            *([name] for name in ("hit", "shapes", "queries", "latency", "writes", "memory", "chaos")),
+            *(
+                [name]
+                for name in ("hit", "shapes", "queries", "warm_up", "latency", "writes", "memory", "chaos")
+            ),
             *([name] for name in ("catch_up", "fleet", "log_size", "bulk", "open_transaction")),
             ["many_tables"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],

@@ -20,6 +20,7 @@ from db_triggers.freshness.replicas import Replicas
 from db_triggers.freshness.rounds import Shortcut, Signal, new_signal
 from db_triggers.freshness.server import SERVER_COLUMNS, Server
 from db_triggers.freshness.tables import UNCHECKED, TableState
+from db_triggers.freshness.witness import Witness
 from db_triggers.names import TableName
 from db_triggers.threads import OsLock
 from db_triggers.watches.catalog import Verdict, demanding
@@ -40,16 +41,6 @@ MAX_SCOPES = 4096
 NOT_STARTED = "The listener has not connected yet."
 
 _instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
-
-
-class Witness:
-    """The latest answer to a query over the catalogs, which the listener repeats with its heartbeats."""
-
-    def __init__(self, sql: str) -> None:
-        self.sql = sql
-        self.value: str | None = None  # also after an error, and while disconnected
-        self.outdates = False  # whether a new answer outdates everything
-        self.exact = False  # whether every catch-up repeats it, not only the regular heartbeats
 
 
 class Freshness:
@@ -115,12 +106,14 @@ class Freshness:
         """Changes whenever `tables` does, and costs the same however many there are."""
         return self._additions, len(self._tables)
 
-    def track_witness(self, sql: str, *, outdates: bool = False, exact: bool = False) -> Witness:
+    def track_witness(
+        self, sql: str, *, outdates: bool = False, exact: bool = False, kind: type[Witness] = Witness
+    ) -> Witness:
         """Has the listener repeat a SELECT of one text value, until the caller drops the result."""
         with self._lock:
             witness = self._witnesses.get(sql)
             if witness is None:
-                witness = self._witnesses[sql] = Witness(sql)
+                witness = self._witnesses[sql] = kind(sql)
                 self.new_witnesses.add(witness)
             witness.outdates |= outdates
             witness.exact |= exact
@@ -271,7 +264,9 @@ class Freshness:
 
     def witnessed(self, witness: Witness, answer: str | None) -> None:
         with self._lock:
-            earlier, witness.value = witness.value, answer
+            earlier = witness.value
+            for outdated in witness.hear(answer):
+                self._bump(outdated, None)
             self.new_witnesses.discard(witness)
             # Results may be stored before an exact witness has first answered, so that answer outdates them.
             if witness.outdates and earlier != answer and (earlier is not None or witness.exact):

@@ -13,9 +13,8 @@ from db_triggers.listener.link import PLANNER_SETTINGS, RECOVERED, SEARCH_PATH, 
 from db_triggers.listener.notify import DeliveryError, NotifyTransport, UndeliveredError
 from db_triggers.listener.tripwire import Coverage
 
-_SETTINGS = ", ".join(
-    f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in PLANNER_SETTINGS.items()
-)
+# Not with set_config(), which would make RDS Proxy pin the session.
+_SETTINGS = "; ".join(f"SET LOCAL {name} = {value}" for name, value in PLANNER_SETTINGS.items())
 _ARM = f"SELECT pgfresh_log.tripwire_v1($1::oid[]), {RECOVERED}"
 
 _REPLACED = "The server behind the pooler has crashed, restarted or changed. The listener is starting afresh."
@@ -45,7 +44,8 @@ class PooledLink(Link):
         self._notify = notify
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
-        query = f"{read_sql(coverage)}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4)"
+        # To look up the type name[], asyncpg would set jit for the whole session, which others share.
+        query = f"{read_sql(coverage)}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4::text[]::name[])"
         arguments = since, coverage.functions, coverage.types, coverage.names
         fetch = self.fetch if self.serializable else self.connection.fetch
         [(tripwire, snapshot, changes, database, started, residue)] = await fetch(query, *arguments)
@@ -69,7 +69,8 @@ class PooledLink(Link):
     async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         # In a transaction, so that the settings do not stay behind on a shared backend.
         async with self.connection.transaction(isolation="read_committed"):
-            [(database, started, *_)] = await self.connection.fetch(f"SELECT {SERVER_COLUMNS}, {_SETTINGS}")
+            await self.connection.execute(_SETTINGS)
+            [(database, started)] = await self.connection.fetch(f"SELECT {SERVER_COLUMNS}")
             self._require_same(Server(database, started))
             return await self.connection.fetch(query, *arguments)
 

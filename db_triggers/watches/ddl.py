@@ -51,7 +51,7 @@ def with_lock_timeout(statements: Iterable[str], seconds: float) -> str:
         "\nDECLARE theirs text := pg_catalog.current_setting('lock_timeout');\nBEGIN\n"
         f"SET LOCAL lock_timeout = {max(1, round(seconds * 1000))};\n"
         + "".join(f"{statement};\n" for statement in statements)
-        + "PERFORM pg_catalog.set_config('lock_timeout', theirs, true);\nEND\n"
+        + "EXECUTE pg_catalog.concat('SET LOCAL lock_timeout = ', pg_catalog.quote_literal(theirs));\nEND\n"
     )
 
 

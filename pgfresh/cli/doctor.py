@@ -14,6 +14,7 @@ from db_triggers.watches.installation import Connection
 from pgfresh.cli.catalog import import_search
 from pgfresh.cli.output import one_line, result
 from pgfresh.cli.running import Invocation, command
+from pgfresh.queries.doctor import check_server_log
 
 _HAS_KNOWLEDGE_BASE = (
     "SELECT to_regclass('pgfresh_version') IS NOT NULL AND to_regclass('kb_entity') IS NOT NULL"
@@ -55,6 +56,7 @@ def _examine(call: Invocation, tables: list[TableName]) -> Iterator[Check]:
         server = list(checks.check_server(connection, listener))
         yield from server
         yield from checks.check_log(connection)
+        yield from check_server_log(connection)
         yield from _check_contents(call, connection, tables, server)
 
 

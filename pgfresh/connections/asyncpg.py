@@ -166,6 +166,10 @@ class _Wire(Wire):
     async def run(self, sql: str) -> None:
         await self._connection.execute(sql)
 
+    async def rows_after(self, command: str, sql: str) -> list[Row]:
+        await self.run(command)
+        return await self.rows(sql)
+
     async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
         notices: list[Notice] = []
 

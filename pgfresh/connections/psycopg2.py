@@ -53,8 +53,8 @@ _UTILITY_TREE = re.compile(r"\(\s*\{QUERY\s+:commandType\s+[56]\b")
 _traffic = weakref.WeakKeyDictionary[object, int]()
 
 
-def _count(connection: object) -> None:
-    _traffic[connection] = _traffic.get(connection, 0) + 1
+def _count(connection: object, sent: int = 1) -> None:
+    _traffic[connection] = _traffic.get(connection, 0) + sent
 
 
 @lru_cache(maxsize=64)
@@ -152,15 +152,15 @@ class _Wire(Wire):
     async def rows(self, sql: str) -> list[Row]:
         idle = self.status() is Status.IDLE
         try:
-            with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
+            with self._connection.cursor(cursor_factory=_counting(extensions.cursor)) as cursor:
                 cursor.execute(sql)
                 return [as_text(row) for row in cursor]
         finally:
             if idle and not self._connection.closed:
-                self._connection.rollback()
+                self._end_drivers_transaction()
 
     async def run(self, sql: str) -> None:
-        with self._connection.cursor(cursor_factory=extensions.cursor) as cursor:
+        with self._connection.cursor(cursor_factory=_counting(extensions.cursor)) as cursor:
             cursor.execute(sql)
 
     async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
@@ -176,14 +176,21 @@ class _Wire(Wire):
         notices = [(found["message"], found["detail"]) for text in texts if (found := _NOTICE.match(text))]
         return [notice for notice in notices if not _UTILITY_TREE.match(notice[1])]
 
-    async def begin(self) -> None:
-        if self.autocommit():  # otherwise the driver begins with the next command
-            await super().begin()
+    async def begin(self, commands: str = "") -> None:
+        if self.autocommit():
+            await super().begin(commands)
+        elif commands:  # the driver begins with the next command
+            await self.run(commands)
 
     async def rollback(self) -> None:
         if self.autocommit():
             await super().rollback()
         else:
+            self._end_drivers_transaction()
+
+    def _end_drivers_transaction(self) -> None:
+        if not self.autocommit():
+            _count(self._key(), 2)  # its BEGIN and ROLLBACK were round trips of our making
             self._connection.rollback()
 
 

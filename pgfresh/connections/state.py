@@ -60,6 +60,7 @@ class State(NamedTuple):
     """Whether it limits how long a statement may run or wait for a lock."""
     idle_limits: tuple[float, float]
     """After how many seconds of silence the server ends it: outside a transaction, and inside one."""
+    runs_plpgsql: bool
     in_transaction: bool
     read_at: int
     epoch: Hashable
@@ -85,6 +86,7 @@ def _query(custom: tuple[str, ...], tables: tuple[TableName, ...]) -> str:
         {values(["transaction_isolation", "default_transaction_isolation"])},
         {values(["statement_timeout", "lock_timeout"])},
         ARRAY[{seconds("idle_session_timeout")}, {seconds("idle_in_transaction_session_timeout")}],
+        pg_catalog.has_language_privilege('plpgsql', 'USAGE'),
         pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,
         pg_catalog.pg_my_temp_schema()::pg_catalog.int8,
         EXISTS (SELECT FROM pg_catalog.pg_stat_get_wal_senders()), pg_catalog.inet_client_port(),
@@ -97,7 +99,7 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
     *configured, written, temporary, replicated, port, pid, standby, database, instance = json.loads(
         answer or ""
     )
-    meaning, *names, looks, values, oids, isolation, timeouts, idle_limits = configured
+    meaning, *names, looks, values, oids, isolation, timeouts, idle_limits, runs_plpgsql = configured
     # A temporary table hides a real one of the same name.
     hidden = await wire.rows(_TEMPORARY_NAMES) if temporary else []
     return State(
@@ -116,6 +118,7 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
         balanced=replicated and wire.KNOWN and await _is_pgpool(wire, port),
         has_timeout=timeouts != ["0", "0"],
         idle_limits=(idle_limits[0] or math.inf, idle_limits[1] or math.inf),
+        runs_plpgsql=runs_plpgsql,
         in_transaction=in_transaction,
         read_at=read_at,
         epoch=epoch,

@@ -100,6 +100,10 @@ class Wire:
         """Runs commands, which may be several."""
         raise NotImplementedError
 
+    async def rows_after(self, command: str, sql: str) -> list[Row]:
+        """As `run` and then `rows`, in one round trip if the driver can."""
+        return await self.rows(f"{command}; {sql}")
+
     async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
         """Has the server parse a statement without running it, and gives the notices that this brought."""
         raise NotImplementedError
@@ -119,29 +123,28 @@ class Wire:
         """Raises an error of `rows` as the application's own cursor would have."""
         raise error
 
-    async def begin(self) -> None:
-        await self.run("BEGIN")
+    async def begin(self, commands: str = "") -> None:
+        await self.run(f"BEGIN; {commands}" if commands else "BEGIN")
 
     async def rollback(self) -> None:
         await self.run("ROLLBACK")
 
     @asynccontextmanager
-    async def scratch(self) -> AsyncIterator[None]:
-        """Undoes all that happens inside: its settings, its locks and any error."""
-        idle = self.status() is Status.IDLE
+    async def scratch(self, commands: str = "") -> AsyncIterator[None]:
+        """Runs `commands`, and undoes them with all that happens inside: settings, locks and any error."""
+        idle, traffic = self.status() is Status.IDLE, self.traffic()
 
         async def undo() -> None:
             await (self.rollback() if idle else self.run("ROLLBACK TO SAVEPOINT pgfresh; RELEASE pgfresh"))
 
-        if not idle:
-            await self.run("SAVEPOINT pgfresh")
         try:
-            if idle:
-                await self.begin()  # in here, as an interruption may come with its reply
+            # In here, as an interruption may come with the reply.
+            await (self.begin(commands) if idle else self.run(f"SAVEPOINT pgfresh; {commands}"))
             yield
         except BaseException:
             with suppress_own():  # an interruption can leave the connection busy, and must not be hidden
-                await undo()
+                if self.traffic() != traffic or idle:  # or else there is no savepoint
+                    await undo()
             raise
         await undo()
 

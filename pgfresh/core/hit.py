@@ -47,7 +47,7 @@ _DUE = "(_pg_process.committed if (_pg_context := _pg_get()) is None else _pg_co
 class Unit:
     """A unit of work: a web request, or a `fresh()` block."""
 
-    __slots__ = ("began", "forgone", "open", "parent", "seen")
+    __slots__ = ("began", "forgone", "has_examined", "open", "parent", "seen", "spare_trips")
 
     def __init__(self, parent: "Unit | None") -> None:
         self.parent = parent
@@ -55,6 +55,9 @@ class Unit:
         self.open = True
         self.forgone = 0.0
         """Seconds that it has spent on loads, to spare a slow catch-up."""
+        self.has_examined = False
+        self.spare_trips = 0
+        """The round trips that examining statements may still add to it."""
 
 
 class _Process:

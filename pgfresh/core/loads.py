@@ -13,7 +13,7 @@ from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
 from pgfresh.core import refusals
 from pgfresh.core.refusals import Refusal
-from pgfresh.core.stamp import Dependency, Stamp
+from pgfresh.core.stamp import Dependency, Premise, Stamp
 from pgfresh.core.store import Entry
 
 # Limits a read to the rows in which each of these columns has one of its values.
@@ -120,6 +120,9 @@ class Load:
             self.refuse(refusal)
         scopes: Iterable[str | None] = (pins and state.scopes_of(pins)) or [None]
         self._depend_on({Dependency(feed, state, scope): generation for scope in scopes})
+
+    def rest_on(self, premise: Premise, feed: Feed) -> None:
+        self._depend_on({Dependency(feed, premise, None): 0})
 
     def took(self, entry: Entry[Any]) -> None:
         """Takes on all that a hit of another cache depends on."""

@@ -18,7 +18,7 @@ from db_triggers.watches.watch import Watch
 from pgfresh.core import hit, patience, refusals
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
-from pgfresh.core.stamp import UNSTAMPED
+from pgfresh.core.stamp import UNSTAMPED, Premise
 from pgfresh.core.store import Entry, Store
 from pgfresh.values.copies import Keeper, UncopyableError, share
 
@@ -282,7 +282,7 @@ class Memo(Generic[V]):
     async def _approve(self, call: Call[V], load: Load, *, quietly: bool = False) -> bool:
         """Whether what the load read may be stored, and shared with those who wait."""
         try:
-            if not load.dependencies:
+            if all(isinstance(each.table, Premise) for each in list(load.dependencies)):
                 raise RefusedError(_NO_TABLE)
             if call.guard and not load.spoiled:
                 call.key = await call.guard.approve(load)

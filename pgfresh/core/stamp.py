@@ -6,6 +6,14 @@ from typing import NamedTuple
 
 from db_triggers.freshness.generations import Freshness, TableState, flush_all
 from db_triggers.freshness.waiting import Feed
+from db_triggers.names import TableName
+
+
+class Premise(TableState):
+    """Something other than rows that a result rests on. Once it has changed, it never holds again."""
+
+    def __init__(self) -> None:
+        super().__init__(TableName(None, "premise"))
 
 
 class Dependency(NamedTuple):

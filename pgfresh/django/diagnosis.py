@@ -15,6 +15,7 @@ from db_triggers.watches.watch import scope_columns
 from pgfresh.django import watches
 from pgfresh.django.databases import conninfo, current_options, database_named
 from pgfresh.django.tables import ModelTable, model_tables
+from pgfresh.queries.doctor import check_server_log
 
 
 class ModelStatus(NamedTuple):
@@ -65,6 +66,7 @@ def examine(connection: Any) -> Iterator[Check]:
             yield Check("connection", "ok", f"The listener uses {listener}.")
             yield from doctor.check_server(own, listener)
             yield from doctor.check_log(own)
+            yield from check_server_log(own)
     except PgfreshError as error:
         yield Check("connection", "failed", str(error))
         return

@@ -11,7 +11,7 @@ from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.session import Session
 from pgfresh.core.store import Entry
 from pgfresh.interruptions import suppress_own
-from pgfresh.queries.discovery import WITNESS, Param, Reads
+from pgfresh.queries.discovery import Param, Reads
 from pgfresh.queries.plans import Plan
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -22,15 +22,16 @@ async def finds_mismatch(
 ) -> bool:
     """A difference is none if a write, or a change to the catalog, came between the hit and the audit."""
     assert isinstance(plan.finding, Reads)
+    assert plan.premise
     if not differ(entry.read(), actual, plan.finding, values):
         return False
-    witnessed = None
+    known, answer = plan.premise.catalog.versions, None
     with suppress_own():
-        [(witnessed,)] = await session.wire.rows(WITNESS)
+        [(answer,)] = await session.wire.rows(known.query)
     session.overlook_traffic()
     await waiting.catch_up(feed, session.wire.waiter)
     return (
-        witnessed == plan.witnessed
+        not known.after(answer).changes_since(known).affect(plan.premise.names)
         and plan.holds()
         and feed.freshness.leased()
         and not entry.stamp.outdated()

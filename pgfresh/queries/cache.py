@@ -20,10 +20,17 @@ from pgfresh.core.store import SizedStats, Store
 from pgfresh.queries import audit, learning, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.execution import Execution, Fetched
-from pgfresh.queries.parameters import MISMATCH, describe
+from pgfresh.queries.parameters import MISMATCH
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Plan
-from pgfresh.queries.statements import Statement, StatementReport, Statements, cost_of_miss, effect_of
+from pgfresh.queries.statements import (
+    Spelling,
+    Statement,
+    StatementReport,
+    Statements,
+    cost_of_miss,
+    effect_of,
+)
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
 
@@ -157,19 +164,22 @@ class QueryCache:
     async def answer(self, run: Execution) -> Replay | None:
         """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
         session, sql, context = run.session, run.sql, hit.current()
-        statement = self.statements.find(sql)
-        if statement is None and (effect := effect_of(sql)) is not None:
+        spelling = self.statements.find(sql)
+        if spelling is None and (effect := effect_of(sql)) is not None:
             await self.pass_through(run, effect)
             return None
         session.before_statement()
         outer = _outer(run, context)
-        statement = statement or self.statements.admit(sql, at_once=bool(outer and outer.naming))
+        if unit := context.unit:
+            unit.spare_trips += 1
+        spelling = spelling or self.statements.admit(sql, at_once=bool(outer and outer.naming))
         unstarted = self._feed.freshness.outage and (outer is None or outer.spoiled)
-        if unstarted and self._memo.sightings.is_first((sql, repr(run.parameters))) and statement:
-            return await self._pass_on(run, statement, UNREPEATED)
-        if statement is None:
+        if unstarted and self._memo.sightings.is_first((sql, repr(run.parameters))) and spelling:
+            return await self._pass_on(run, spelling.statement, UNREPEATED)
+        if spelling is None:
             return await self._pass_on(run, None, refusals.FIRST_RUN)
 
+        statement = spelling.statement
         resting = outer is None and statement.rests(self._clock())
         session.rested = session.rested + 1 if resting else 0
         if session.rested > MAX_RESTED and self._strict:
@@ -177,7 +187,7 @@ class QueryCache:
         excuse = REQUESTED if context.uncached else refusals.SELDOM_HITS if resting else None
         due = context.due(self._feed, self._strict, session.began)
         try:
-            query = await self._identify(run, statement, excuse)
+            query = await self._identify(run, spelling, excuse)
         except RefusedError as error:
             if outer:
                 learning.tell_refusal(outer, error.refusal)
@@ -191,6 +201,8 @@ class QueryCache:
 
         if entry := self._memo.rule(self.store.glance(query.key), due, context):
             rows = entry.value if entry.copy is None else entry.copy(entry.value)
+            if unit:
+                unit.spare_trips += 1  # the one that this saved
         else:
             rows, fetched = await self._fetch(run, statement, query, due)
             if fetched:
@@ -204,14 +216,14 @@ class QueryCache:
             return await self._run_audit(run, query)
         return Replay(run.cursor, plan.description, rows)
 
-    async def _identify(self, run: Execution, statement: Statement, excuse: Refusal | None) -> Query:
+    async def _identify(self, run: Execution, spelling: Spelling, excuse: Refusal | None) -> Query:
         """Raises `RefusedError` if the statement has no key. Its plan may still be a refusal.
 
         With an `excuse` for not using the cache, nothing is asked of the server. A plan that is at hand still
         helps then, as it may show that the statement leaves the session's state as it is.
         """
         session, wire, freshness = run.session, run.session.wire, self._feed.freshness
-        state = session.known_state()
+        statement, state = spelling.statement, session.known_state()
         usual = (
             state
             and state.server == freshness.server
@@ -222,12 +234,11 @@ class QueryCache:
             state = await self._planner.state_of(session, statement, excuse)
 
         has_values = bool(run.parameters) if wire.EMPTY_PARAMETERS_ARE_NONE else run.parameters is not None
-        template = statement.template(wire.binding(run.cursor), has_values)
-        values = template.values(run.parameters)
-        shapes, tokens = describe(values)
-        plan = self.statements.plan((template, shapes, state.meaning))
+        template = spelling.template(wire.binding(run.cursor), has_values)
+        sql, shapes, values, tokens = bound = template.bind(run.parameters)
+        plan = self.statements.plan((sql, shapes, state.meaning))
         if plan is None or not (plan.held_at == freshness.generation or plan.holds()):
-            plan = await self._planner.plan(run, statement, state, (template, shapes), values, plan, excuse)
+            plan = await self._planner.plan(run, statement, state, bound, plan, excuse)
         statement.note_plan(plan)
         if len(values) < plan.arity:
             raise RefusedError(MISMATCH)

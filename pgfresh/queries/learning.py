@@ -12,6 +12,8 @@ from pgfresh.queries.plans import Plan
 
 def tell_reads(outer: Load, feed: Feed, plan: Plan, values: Sequence[object]) -> None:
     """Call this before the statement runs or is looked up, as its own result may not be cached."""
+    if outer.naming and plan.premise and isinstance(plan.finding, Reads):
+        outer.rest_on(plan.premise, feed)
     if outer.naming == "named" and isinstance(plan.finding, Reads):
         _check_names(outer, plan.finding)
     if outer.naming != "learnt" or plan.unheard is refusals.NO_TABLE:

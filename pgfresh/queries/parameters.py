@@ -12,6 +12,7 @@ from uuid import UUID
 from pgfresh.connections.wire import Binding
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.queries.discovery.lexing import placeholders_in
+from pgfresh.queries.lists import Folded, fold
 
 MAX_DEPTH = 32
 MISMATCH = Refusal("its parameters do not match its placeholders")
@@ -26,17 +27,44 @@ def _unusable(reason: str) -> RefusedError:
     return RefusedError(Refusal(reason))
 
 
+class Listed(tuple[object, ...]):
+    """The values of an IN list, for which one parameter stands."""
+
+
+class Bound(NamedTuple):
+    """A statement with one set of values."""
+
+    sql: str
+    shapes: tuple[Hashable, ...]
+    """With `sql`, all that a plan depends on."""
+    values: Sequence[object]
+    tokens: Hashable
+    """Tells apart the values of the same shapes."""
+
+    @property
+    def is_folded(self) -> bool:
+        return any(type(value) is Listed for value in self.values)
+
+    def samples(self) -> list[object]:
+        """A value for each parameter, from which the driver can tell its type."""
+        return [
+            next((each for each in value if each is not None), None) if type(value) is Listed else value
+            for value in self.values
+        ]
+
+
 class Template(NamedTuple):
     """A statement with $1, $2 and so on, and where to find each value among the caller's."""
 
     sql: str
     sources: tuple[str | int, ...] | None
     """`None` if the caller's values are already in order."""
+    folded: Folded | None = None
 
     @classmethod
     def parse(cls, sql: str, binding: Binding, *, has_values: bool) -> "Template":
         if binding is Binding.NUMBERED:
-            return cls(sql, None)
+            return cls(sql, None, fold(sql))
         if not has_values:  # the drivers then leave percent signs alone
             return cls(sql, ())
         sources: list[str | int] = []
@@ -56,7 +84,13 @@ class Template(NamedTuple):
         # A literal that lands inside a string or a name becomes part of it, which a parameter would not.
         if binding is Binding.CLIENT and placeholders_in(numbered) != len(sources):
             raise _unusable("it has a placeholder inside a string, a name or a comment")
-        return cls(numbered, tuple(sources))
+        return cls(numbered, tuple(sources), fold(numbered))
+
+    def bind(self, given: Any) -> Bound:
+        values = self.values(given)
+        shapes, tokens = describe(values)
+        bound = Bound(self.sql, shapes, values, tokens)
+        return (self.folded and _fold_values(self.folded, bound)) or bound
 
     def values(self, given: Any) -> Sequence[object]:
         """A mistake is left for the driver to report."""
@@ -72,6 +106,32 @@ class Template(NamedTuple):
         elif isinstance(given, tuple | list) and self.sources == tuple(range(len(given))):
             return given
         raise RefusedError(MISMATCH)
+
+
+def _fold_values(folded: Folded, flat: Bound) -> Bound | None:
+    """`None` if a list mixes types. NULL and the widths of integers do not count as that."""
+    shapes: list[Hashable] = []
+    values: list[object] = []
+    try:
+        for slot in folded.slots:
+            if isinstance(slot, int):
+                shapes.append(flat.shapes[slot])
+                values.append(flat.values[slot])
+                continue
+            kinds = set(map(_of_any_width, set(map(flat.shapes.__getitem__, slot)))) - {type(None)}
+            if len(kinds) > 1:
+                return None
+            shapes.append((Listed, *kinds))
+            values.append(Listed(map(flat.values.__getitem__, slot)))
+    except IndexError:
+        raise RefusedError(MISMATCH) from None
+    return Bound(folded.sql, tuple(shapes), values, (folded.slots, flat.tokens))
+
+
+def _of_any_width(shape: Hashable) -> Hashable:
+    if isinstance(shape, tuple):
+        return tuple(map(_of_any_width, shape))
+    return int if shape in (16, 32, 64) else shape
 
 
 def describe(values: Sequence[object], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from db_triggers.errors import InputError
@@ -14,7 +14,7 @@ from db_triggers.watches.catalog import Verdict
 from pgfresh.connections import settings
 from pgfresh.connections.session import READ_COMMITTED, Session
 from pgfresh.connections.state import State
-from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, sqlstate
+from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, Wire, sqlstate
 from pgfresh.core.refusals import (
     FIXED_SNAPSHOT,
     LISTENER_DOWN,
@@ -27,23 +27,25 @@ from pgfresh.core.refusals import (
     RefusedError,
 )
 from pgfresh.interruptions import raise_if_foreign
-from pgfresh.queries import refusals
-from pgfresh.queries.discovery import TREE_SETTINGS, WITNESS, Reads, Uncacheable, discover
+from pgfresh.queries import allowances, refusals
+from pgfresh.queries.discovery import Reads, Uncacheable, Versions, discover, tree_settings
+from pgfresh.queries.discovery.catalog import Relation, versions_query
 from pgfresh.queries.execution import Execution
-from pgfresh.queries.parameters import Template
+from pgfresh.queries.parameters import Bound
 from pgfresh.queries.plans import Plan
+from pgfresh.queries.premises import CatalogWitness, Definitions
 from pgfresh.queries.statements import Statement, Statements
 from pgfresh.tables import tables_of
 
 logger = logging.getLogger("pgfresh")
 
-# Parsing waits behind an exclusive lock. The statement itself may wait, but not on our account.
-LOCK_TIMEOUT = "50ms"
 # Seconds before another try, when the server could not be asked or refused to parse.
 RETRY_SOON = 2.0
 RETRY_LATER = 600.0
 # A session that can never be served is not asked for its state again for this many seconds.
 BAR_SECONDS = 5.0
+# The most round trips that a driver takes to read a session's state.
+STATE_TRIPS = 2
 
 _PASSING_ERRORS = ("08", "40", "53", "55", "57")  # classes of SQLSTATE
 
@@ -62,8 +64,9 @@ class Planner:
         self._statements = statements
         self._declared = _declared({} if pure is None else pure)
         self._unwatched = unwatched
-        # Cached functions that learnt their tables rest on this too, so a change must outdate everything.
-        self._catalog = feed.freshness.track_witness(WITNESS, outdates=True)
+        self._log = allowances.LogAllowance()
+        self._usual_trips = 4  # of an examination
+        self._catalog = CatalogWitness.of(feed.freshness)
         configuration = feed.freshness.track_witness("SELECT pg_catalog.pg_conf_load_time()::text")
         self.witnesses = self._catalog, configuration
         """A session's state holds only while these do."""
@@ -91,6 +94,8 @@ class Planner:
             hopeless = refused.unheard if refused and refused.holds() else None
             if refusal := excuse or hopeless or _barred(session, freshness.clock()):
                 raise RefusedError(refusal)
+            if not statement.was_examined:
+                self._require_allowances(statement, self._usual_trips + STATE_TRIPS)
             state = await self._read_state(session)
 
         elsewhere = STANDBY if state.standby else OTHER_SERVER if state.server != freshness.server else None
@@ -114,7 +119,7 @@ class Planner:
         return fuller
 
     async def _read_state(self, session: Session) -> State:
-        status = session.wire.status()
+        status, traffic = session.wire.status(), session.wire.traffic()
         try:
             return await session.read_state()
         except Exception as error:
@@ -123,6 +128,8 @@ class Planner:
                 session.run(partial(session.wire.fail, error), Effect.UNKNOWN)
             raise_if_foreign(error)
             raise RefusedError(UNUSABLE) from None
+        finally:
+            allowances.spend(session.wire.traffic() - traffic)
 
     # Statements
 
@@ -131,25 +138,24 @@ class Planner:
         run: Execution,
         statement: Statement,
         state: State,
-        form: tuple[Template, Hashable],
-        values: Sequence[object],
+        bound: Bound,
         outdated: Plan | None,
         excuse: Refusal | None,
     ) -> Plan:
-        """A plan that holds, for a statement in one `form`: its template, and the shapes of its values."""
-        template, shapes = form
+        """A plan that holds, for the statement's text and the shapes of its values."""
+        wire, now = run.session.wire, self._freshness.clock()
         if excuse or statement.being_examined:
             raise RefusedError(excuse or refusals.BEING_EXAMINED)
-        if outdated and (outdated.in_doubt or self._freshness.clock() < outdated.retry_at):
+        if outdated and (outdated.in_doubt or now < outdated.retry_at):
             finding = outdated.finding
             raise RefusedError(finding if isinstance(finding, Refusal) else refusals.BEING_EXAMINED)
-        if not statement.admits(shapes):
+        self._require_allowances(statement, self._usual_trips)
+        if not statement.admits(bound.shapes):
             raise RefusedError(refusals.MANY_SHAPES)
-        statement.being_examined = True
+        statement.being_examined, traffic = True, wire.traffic()
         try:
-            plan = await self._make(
-                run.session, state, template.sql, run.session.wire.types(run.cursor, values)
-            )
+            types = wire.types(run.cursor, bound.samples())
+            plan = await self._make(partial(self._attempt, run.session, state, statement, bound, types), wire)
         except UnknownAdapterError:
             plan = self._new(refusals.OWN_ADAPTER)
         except Exception as error:  # the driver cannot adapt a value, and is about to say so itself
@@ -157,55 +163,78 @@ class Planner:
             raise RefusedError(refusals.OWN_ADAPTER) from None
         finally:
             statement.being_examined = False
-        self._statements.keep_plan((template, shapes, state.meaning), plan)
+        if trips := wire.traffic() - traffic:
+            allowances.spend(trips, examining=True)
+            self._usual_trips = trips
+        self._statements.keep_plan((bound.sql, bound.shapes, state.meaning), plan)
         if not plan.holds():
             raise RefusedError(refusals.BEING_EXAMINED)
         return plan
 
-    async def _make(self, session: Session, state: State, sql: str, types: Sequence[int]) -> Plan:
+    def _require_allowances(self, statement: Statement, round_trips: int) -> None:
+        if not allowances.may_examine(round_trips):
+            raise RefusedError(refusals.POSTPONED)
+        if not self._log.allows(statement.family, self._freshness.clock()):
+            raise RefusedError(refusals.LOG_IS_BUSY)
+
+    async def _make(self, attempt: Callable[[], Awaitable[Plan]], wire: Wire) -> Plan:
         """The plan may not hold yet, if the listener has still to hear of a change that it saw."""
-        freshness, plan = self._freshness, await self._attempt(session, state, sql, types)
-        if not (plan.holds() or plan.retry_at or plan.finding is refusals.BEING_EXAMINED):
-            # Only a verdict from before discovery is sure to be replaced if the relation changes after it.
-            # So wait for a heartbeat that checks new tables, and the catalog as it is now.
-            freshness.ask_again(self._catalog)
-            if signal := self._feed.request_round():
-                await session.wire.waiter.wait(signal, freshness.max_staleness)
-            checked = not plan.in_doubt and all(table.verdict is not UNCHECKED for table in plan.verdicts)
-            if checked and not plan.holds():
-                plan = await self._attempt(session, state, sql, types)
+        if not self._catalog.value:
+            await self._await_listener(wire)
+        plan = await attempt()
+        if plan.premise is None and isinstance(plan.finding, Reads | Uncacheable) and not plan.retry_at:
+            await self._await_listener(wire)
+            plan = await attempt()
         if not plan.holds():
-            plan.retry_at = max(plan.retry_at, freshness.clock() + RETRY_SOON)
+            plan.retry_at = max(plan.retry_at, self._freshness.clock() + RETRY_SOON)
         return plan
 
-    async def _attempt(self, session: Session, state: State, sql: str, types: Sequence[int]) -> Plan:
-        freshness, wire = self._freshness, session.wire
+    async def _await_listener(self, wire: Wire) -> None:
+        """For a heartbeat that checks new tables, and the catalog as it is now."""
+        self._freshness.ask_again(self._catalog)
+        if signal := self._feed.request_round():
+            await wire.waiter.wait(signal, self._freshness.max_staleness)
+
+    async def _attempt(
+        self, session: Session, state: State, statement: Statement, bound: Bound, types: Sequence[int]
+    ) -> Plan:
+        freshness, wire, known = self._freshness, session.wire, self._catalog.versions
         before = {table: table.verdict for table in freshness.tables}
         try:
-            async with wire.scratch():
-                await wire.run(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {TREE_SETTINGS}")
+            async with wire.scratch(tree_settings(runs_plpgsql=state.runs_plpgsql)):
+                found = await discover(wire, bound.sql, types, self._declared, known, folded=bound.is_folded)
+                self._log.spend(statement.family, found.logged, freshness.clock())
                 if state.pooled and (await session.ask_state()).meaning != state.meaning:
                     return self._new(refusals.BEING_EXAMINED, expires=-math.inf)
-                finding = await discover(wire, sql, types, self._declared)
         except Exception as error:  # the statement itself will meet any error that is really its own
             raise_if_foreign(error)
-            return self._failed(error)
+            return self._failed(error, known)
         finally:
             session.overlook_traffic()
 
-        names = finding.relation_oids if isinstance(finding, Reads) else finding.relations
-        if isinstance(finding, Refusal) and any((name.schema or "").startswith("pg_") for name in names):
+        premise = self._catalog.premise(found.names, known, found.versions)
+        if isinstance(found.finding, Refusal) and any(r.schema.startswith("pg_") for r in found.relations):
             # Catalogs and temporary tables are never cached, and are read most while the catalog changes.
-            plan = self._new(finding)
+            plan = self._new(found.finding, {}, premise, math.inf if premise else -math.inf)
             plan.retry_at = freshness.clock() + RETRY_LATER
             return plan
-        verdicts = {table: before.get(table, UNCHECKED) for table in map(freshness.track, names)}
-        sure = all(verdict is not UNCHECKED for verdict in verdicts.values())
-        if isinstance(finding, Reads):
-            sure &= all(verdict.oid == finding.relation_oids[t.name] for t, verdict in verdicts.items())
-        return self._new(finding, verdicts, math.inf if sure else -math.inf)
+        tables = {freshness.track(relation.table): relation for relation in found.relations}
+        verdicts = {table: before.get(table, UNCHECKED) for table in tables}
+        is_sure = premise is not None
+        if is_sure and any(verdicts[t] is UNCHECKED or verdicts[t] is not t.verdict for t in tables):
+            # A verdict is replaced if its relation changes later. One from after discovery could have missed
+            # a change in between, so the listener is asked whether there was any.
+            await self._await_listener(wire)
+            verdicts = {table: table.verdict for table in tables}
+            is_sure = all(each is not UNCHECKED for each in verdicts.values())
+            is_sure = is_sure and await self._are_unchanged(found.relations, wire)
+        return self._new(found.finding, verdicts, premise, math.inf if is_sure else -math.inf)
 
-    def _failed(self, error: Exception) -> Plan:
+    async def _are_unchanged(self, relations: Sequence[Relation], wire: Wire) -> bool:
+        answer = await waiting.ask(self._feed, versions_query(relations), wire.waiter)
+        return answer == str(sum(relation.version for relation in relations))
+
+    def _failed(self, error: Exception, known: Versions) -> Plan:
         # Only the code: the message may quote the statement, and so a value that was written into it.
         code = sqlstate(error)
         logger.debug("A statement could not be examined: %s", code or type(error).__name__)
@@ -213,17 +242,19 @@ class Planner:
         finding = Uncacheable(
             f"PostgreSQL could not examine it ({code or type(error).__name__})",
             None if passing else "If a parameter's type is unclear, cast it.",
-            witnessed=self._catalog.value,
         )
-        return self._new(finding, expires=self._freshness.clock() + (RETRY_SOON if passing else RETRY_LATER))
+        premise = self._catalog.premise(None, known, known)  # any change may be the one that mends it
+        seconds = RETRY_LATER if premise and not passing else RETRY_SOON
+        return self._new(finding, {}, premise, self._freshness.clock() + seconds)
 
     def _new(
         self,
         finding: Reads | Refusal,
         verdicts: Mapping[TableState, Verdict] | None = None,
+        premise: Definitions | None = None,
         expires: float = math.inf,
     ) -> Plan:
-        return Plan(finding, verdicts or {}, expires, self._freshness, self._catalog, self._unwatched)
+        return Plan(finding, verdicts or {}, premise, expires, self._freshness, self._unwatched)
 
 
 def _barred(session: Session, now: float) -> Refusal | None:

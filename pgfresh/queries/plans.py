@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from db_triggers.freshness.generations import Freshness, TableState, Witness, tick
+from db_triggers.freshness.generations import Freshness, TableState, tick
 from db_triggers.names import TableName
 from db_triggers.watches.catalog import Reason, Verdict
 from pgfresh.core.loads import Pins
 from pgfresh.core.refusals import Refusal
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Param, Reads, Uncacheable
-from pgfresh.queries.parameters import pin_value
+from pgfresh.queries.parameters import Listed, pin_value
+from pgfresh.queries.premises import Definitions
 
 # Past this many values, checking each costs more than a whole-table dependency loses.
 MAX_PINNED_VALUES = 100
@@ -24,14 +25,15 @@ class Plan:
         self,
         finding: Reads | Refusal,
         verdicts: Mapping[TableState, Verdict],
+        premise: Definitions | None,
         expires: float,
         freshness: Freshness,
-        catalog: Witness,
         unwatched: Callable[[TableName], Refusal],
     ) -> None:
-        """`verdicts` has each relation that the finding rests on, with its verdict from before discovery."""
+        """`verdicts` has one for each relation that the finding rests on. Any later change replaces it."""
         self.finding = finding
         self.verdicts = verdicts
+        self.premise = premise
         self.number = tick()
         """Stands for it in the keys of results, which must not keep it alive."""
         self.held_at = -1
@@ -39,12 +41,10 @@ class Plan:
         self.retry_at = 0.0
         """Until then the statement is not examined again, even if this plan no longer holds."""
         self.description: Any = None  # of the cursor, noted by the first load
-        self.witnessed = finding.witnessed if isinstance(finding, Reads | Uncacheable) else None
         self.harmless = isinstance(finding, Reads) or (isinstance(finding, Uncacheable) and finding.harmless)
         self.arity = _arity(finding) if isinstance(finding, Reads) else 0
         self._expires = expires
         self._freshness = freshness
-        self._catalog = catalog
         self._tables = {table.name: table for table in verdicts}
         self.unheard = self._refusal(unwatched, by_log=False)
         """Why even `@cached` cannot follow this statement."""
@@ -58,7 +58,7 @@ class Plan:
 
     def holds(self) -> bool:
         generation = self._freshness.generation
-        if self.witnessed not in (None, self._catalog.value) or self.in_doubt:
+        if (self.premise and self.premise.changed_at) or self.in_doubt:
             return False
         if any(table.verdict is not verdict for table, verdict in self.verdicts.items()):
             return False
@@ -105,7 +105,9 @@ def _resolve(pinned: Sequence[object], values: Sequence[object]) -> list[object]
     found: list[object] = []
     for each in pinned:
         value = values[each.index] if isinstance(each, Param) else each
-        if isinstance(each, Param) and each.is_array:
+        if type(value) is Listed:
+            found += value
+        elif isinstance(each, Param) and each.is_array:
             if type(value) is not list and type(value) is not tuple:
                 return []  # an array written as text, say
             found += value

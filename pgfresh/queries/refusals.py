@@ -7,14 +7,17 @@ from pgfresh.core.refusals import Refusal
 
 FIRST_RUN = Refusal("it has run only once, and a statement is examined when it recurs")
 BEING_EXAMINED = Refusal("it is being examined", passing=True)
+POSTPONED = Refusal("it waits its turn to be examined, as a request examines only a few", passing=True)
+LOG_IS_BUSY = Refusal(
+    "it waits to be examined, as that has written much to the server's log lately",
+    "`pgfresh doctor` gives the GRANT with which nothing is written.",
+)
 WRAPPED = Refusal(
     "its connection is wrapped in a class that is not the driver's", "Trace SQLAlchemy, and not the driver."
 )
 OLD_STRINGS = Refusal("its session has standard_conforming_strings off")
 SELDOM_HITS = Refusal("it seldom hits, so it is not tried for a while")
-MANY_SHAPES = Refusal(
-    "its parameters come in too many combinations of types and sizes", "Pass a list as one array, to = ANY."
-)
+MANY_SHAPES = Refusal("its parameters come in too many combinations of types and sizes")
 CLOCK_PARAMETER = Refusal(
     "it has a parameter that may say now, today, tomorrow or yesterday", "Pass a date or a datetime."
 )

@@ -4,13 +4,17 @@ import math
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pgfresh.connections.wire import WRITE, Binding, Effect
 from pgfresh.core.patience import Pace
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.store import Entry, Store
+from pgfresh.queries import lists
 from pgfresh.queries.discovery import first_look
+from pgfresh.queries.discovery.lexing import names_in
 from pgfresh.queries.parameters import Template
 from pgfresh.queries.plans import Plan
 from pgfresh.values.sizes import size_of
@@ -19,7 +23,7 @@ from pgfresh.values.sizes import size_of
 SHARE_OF_BYTES = 1 / 3
 # What a record or a plan takes besides its text and findings, and what a text takes that was seen once.
 BYTES_OF_A_RECORD, BYTES_OF_A_SIGHTING = 2200, 100
-# Each combination of parameter types is examined by itself. A list of small and large ids has countless.
+# Each combination of parameter types is examined by itself.
 MAX_SHAPES = 16
 
 # A statement is tried while it has credit, which hits earn and misses spend.
@@ -75,17 +79,19 @@ class Statement:
         """Its latest plan, as long as no session has had a plan that could be followed."""
         self._was_followed = False
         self.being_examined = False
-        self._templates: dict[tuple[Binding, bool], Template] = {}
         self._shapes: set[int] = set()
         self._credit: float = FULL_CREDIT
         self._hit_credit: float = MIN_HIT_CREDIT
         self._rests_until = -math.inf
 
-    def template(self, binding: Binding, has_values: bool) -> Template:
-        key = binding, has_values
-        if key not in self._templates:
-            self._templates[key] = Template.parse(self.sql, binding, has_values=has_values)
-        return self._templates[key]
+    @cached_property
+    def family(self) -> int:
+        """The same for all statements that are made of the same words."""
+        return hash(frozenset(names_in(re.sub(r"%\([^)]*\)s", "", self.sql))))
+
+    @property
+    def was_examined(self) -> bool:
+        return bool(self._shapes)
 
     def admits(self, shapes: Hashable) -> bool:
         """Whether it may be examined with parameters of these types."""
@@ -128,6 +134,21 @@ class Statement:
         )
 
 
+class Spelling:
+    """One text of a statement. It has another for each length of its IN lists."""
+
+    def __init__(self, sql: str, statement: Statement) -> None:
+        self.statement = statement
+        self._sql = sql
+        self._templates: dict[tuple[Binding, bool], Template] = {}
+
+    def template(self, binding: Binding, has_values: bool) -> Template:
+        key = binding, has_values
+        if key not in self._templates:
+            self._templates[key] = Template.parse(self._sql, binding, has_values=has_values)
+        return self._templates[key]
+
+
 class Statements:
     """Keeps the text of a statement only once it recurs, so that one-off texts push nothing out."""
 
@@ -139,12 +160,13 @@ class Statements:
             ttl=math.inf,
             clock=results.clock,
         )
-        """A `Statement` under each text, and a `Plan` under each form that one has for some sessions."""
+        """A `Spelling` under each text, and a `Plan` under each form that one has for some sessions."""
         results.beside = self.known
+        self._with_lists = WeakValueDictionary[str, Statement]()
         self._seen_once: set[int] = set()
         self._most_seen_once = max(256, results.max_bytes // 25 // BYTES_OF_A_SIGHTING)
 
-    def find(self, sql: object) -> Statement | None:
+    def find(self, sql: object) -> Spelling | None:
         return self._use(sql) if type(sql) is str else None
 
     def plan(self, key: tuple[Hashable, ...]) -> Plan | None:
@@ -156,20 +178,34 @@ class Statements:
         entry.used = next(self.known.ticks)
         return entry.value
 
-    def admit(self, sql: str, *, at_once: bool) -> Statement | None:
+    def admit(self, sql: str, *, at_once: bool) -> Spelling | None:
         """For a read that `find` does not know. `None` the first time, unless `at_once`."""
-        if not at_once and hash(sql) not in self._seen_once:
-            if len(self._seen_once) >= self._most_seen_once:
-                self._seen_once = set()
-            self._seen_once.add(hash(sql))
-            return None
-        statement = Statement(sql)
-        statement.uncached = int(hash(sql) in self._seen_once)
-        self._keep(sql, statement, 3 * len(sql))  # with its templates
-        return statement
+        identity = lists.identity(sql)
+        statement = self._with_lists.get(identity or "")
+        recurs = self._recurs(sql if statement else identity or sql)
+        if statement and not recurs:
+            return Spelling(sql, statement)
+        if statement is None:
+            if not (recurs or at_once):
+                return None
+            statement = Statement(lists.shortened(sql) if identity else sql)
+            statement.uncached = int(recurs)
+            if identity:
+                self._with_lists[identity] = statement
+        spelling = Spelling(sql, statement)
+        self._keep(sql, spelling, (10 if identity else 3) * len(sql))  # with its templates
+        return spelling
+
+    def _recurs(self, text: str) -> bool:
+        if hash(text) in self._seen_once:
+            return True
+        if len(self._seen_once) >= self._most_seen_once:
+            self._seen_once = set()
+        self._seen_once.add(hash(text))
+        return False
 
     def keep_plan(self, key: tuple[Hashable, ...], plan: Plan) -> None:
-        self._keep(key, plan, size_of(key[:2], plan.finding))
+        self._keep(key, plan, size_of(key[:2], plan.finding, plan.premise and plan.premise.names))
 
     def _keep(self, key: Hashable, value: object, size: int) -> None:
         entry = Entry(value, math.inf)
@@ -179,5 +215,6 @@ class Statements:
 
     def busiest(self, limit: int) -> list[StatementReport]:
         known = [entry.value for entry in self.known.snapshot().values()]
-        reports = [each.report() for each in known if isinstance(each, Statement)]
+        statements = dict.fromkeys(each.statement for each in known if isinstance(each, Spelling))
+        reports = [each.report() for each in statements]
         return sorted(reports, key=lambda report: report.calls, reverse=True)[:limit]

@@ -94,6 +94,19 @@ class App:
         return f"{report.reason}. {report.remedy}"
 
     @contextmanager
+    def recording(self):
+        """Yields a list, which gets every message that is sent to the server."""
+        self.proxy.records, self.proxy.requests = True, []
+        yield self.proxy.requests
+        self.proxy.records = False
+
+    @contextmanager
+    def examining(self, count):
+        with self.recording() as sent:
+            yield
+        assert sum(b"debug_print_rewritten = on" in message for message in sent) == count
+
+    @contextmanager
     def sending(self, count):
         before = self.proxy.queries
         yield

@@ -21,6 +21,8 @@ class Proxy:
         self.queries = self.connections = 0
         self.delay = 0
         """Seconds by which each statement is held up."""
+        self.records, self.requests = False, []
+        """While `records` is set, every message to the server is kept."""
         self._dsn = dsn
         self._holding = False
         self._held = []
@@ -147,6 +149,8 @@ class Proxy:
 
     def _admit_request(self, message, writer):
         self.queries += message.startswith(_QUERIES)
+        if self.records:
+            self.requests.append(message)
         return True
 
     def _admit_reply(self, message, writer):

@@ -2,10 +2,14 @@
 
 from pgfresh.connections.psycopg import make_wire
 from pgfresh.connections.session import complete
-from pgfresh.queries.discovery import TREE_SETTINGS, discover
+from pgfresh.queries.discovery import Versions, discover, tree_settings
 
 
 def examine(connection, sql, types=(), declared=None, on_notices=None):
+    return discovery(connection, sql, types, declared, on_notices).finding
+
+
+def discovery(connection, sql, types=(), declared=None, on_notices=None):
     """`on_notices` may replace what the server said of each statement that it parsed."""
     wire = make_wire(connection)
     parse = wire.parse
@@ -13,8 +17,10 @@ def examine(connection, sql, types=(), declared=None, on_notices=None):
     async def altered(*arguments):
         return on_notices(await parse(*arguments))
 
+    async def run():
+        async with wire.scratch(tree_settings()):
+            return await discover(wire, sql, types, declared or {}, Versions())
+
     if on_notices:
         wire.parse = altered
-    with connection.transaction(force_rollback=True):
-        connection.execute(TREE_SETTINGS, prepare=False)
-        return complete(discover(wire, sql, types, declared or {}))
+    return complete(run())

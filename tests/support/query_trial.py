@@ -8,7 +8,7 @@ import psycopg
 from db_triggers.names import TableName
 from pgfresh.connections.psycopg import make_wire
 from pgfresh.connections.session import complete
-from pgfresh.queries.discovery import TREE_SETTINGS, Param, Reads, discover, mentions_clock
+from pgfresh.queries.discovery import Param, Reads, Versions, discover, mentions_clock, tree_settings
 from tests.support.query_generator import Generator
 from tests.support.query_schema import DECLARED, PARENTS, SCHEMA, TABLES, TENANT
 
@@ -38,9 +38,15 @@ class _Remembering:
     async def parse(self, sql, types):
         if sql not in self._answers:
             with self._connection.transaction(force_rollback=True):
-                self._connection.execute(f"{TREE_SETTINGS}; SET LOCAL debug_print_rewritten = on")
+                self._connection.execute(tree_settings())
                 self._answers[sql] = await self._wire.parse(sql, types)
         return self._answers[sql]
+
+    async def run(self, command):
+        pass
+
+    async def rows_after(self, command, sql):
+        return await self.rows(sql)
 
     async def rows(self, sql):
         if sql not in self._answers:
@@ -58,6 +64,7 @@ class Trial:
         connection.execute(";".join(["SET jit = off", "SET synchronous_commit = off", *SCHEMA]))
         for statement in generator.rows():
             self._execute(*statement.numbered)
+        self._versions = Versions().after(connection.execute(Versions().query).fetchone()[0])
         connection.execute("ANALYZE " + ", ".join(TABLES))
         made = [generator.small_query() for _ in range(queries * 2 // 3)]
         made += [generator.query() for _ in range(queries // 3)]
@@ -96,7 +103,7 @@ class Trial:
         return [Counter(cursor.fetchall()) for cursor in cursors]
 
     def discover(self, case):
-        return complete(discover(self._channel, case.sql, (), _DECLARED))
+        return complete(discover(self._channel, case.sql, (), _DECLARED, self._versions)).finding
 
     def misses(self, cases):
         """Each query that a cache would have served stale, with the change that it would have missed."""

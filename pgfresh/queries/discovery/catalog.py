@@ -8,7 +8,7 @@ from typing import Any
 
 from db_triggers.names import TableName, literal
 from pgfresh.queries.discovery import sql
-from pgfresh.queries.discovery.channel import Channel
+from pgfresh.queries.discovery.channel import Printer
 from pgfresh.queries.discovery.findings import UnreadableError
 
 NO_OID = "0"
@@ -20,6 +20,7 @@ class Function:
     oid: str
     schema: str
     name: str
+    owner: str
     built_in: bool
     temporary: bool
     volatility: str
@@ -54,6 +55,7 @@ class Operator:
 @dataclass(frozen=True)
 class Type:
     oid: str
+    schema: str
     name: str
     kind: str
     base: str
@@ -74,6 +76,9 @@ class Relation:
     schema: str
     name: str
     kind: str
+    owner: str
+    version: int
+    """Changes with its columns, grants, policies and rules."""
     built_in: bool
     temporary: bool
     row_security: bool
@@ -92,6 +97,21 @@ class Collation:
     deterministic: bool
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """The server, the session and the catalog as a whole, just after the statement was parsed."""
+
+    version: int
+    utf8: bool
+    little_endian: bool
+    log_level: str
+    roles: list[str]
+    search_path: str
+    mixed_equalities: list[list[str]]
+    """The operands' types of each = or <> that a user has defined between two different types."""
+    witnessed: str
+
+
 Entry = Function | Operator | Type | Relation | Collation
 
 _QUERIES: Mapping[type[Entry], str] = {
@@ -102,18 +122,21 @@ _QUERIES: Mapping[type[Entry], str] = {
     Collation: sql.read("collations"),
 }
 _RESOLVE = sql.read("resolve")
+_SURROUNDINGS = sql.read("surroundings")
 
 
 class Catalog:
     """Collects the oids that are wanted, and fetches them all in one round trip."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, printer: Printer, witness: str) -> None:
         self.functions: dict[str, Function] = {}
         self.operators: dict[str, Operator] = {}
         self.types: dict[str, Type] = {}
         self.relations: dict[str, Relation] = {}
         self.collations: dict[str, Collation] = {}
-        self._channel = channel
+        self._printer = printer
+        self._witness = witness
+        self._surroundings: Surroundings | None = None
         self._known: dict[type[Entry], dict[str, Any]] = {
             Function: self.functions,
             Operator: self.operators,
@@ -132,26 +155,39 @@ class Catalog:
     async def fetch(self) -> list[Entry]:
         """The entries wanted since the last call."""
         wanted, self._wanted = list(self._wanted.items()), {}
-        if not wanted:
+        queries = [_select(kind, oids) for kind, oids in wanted]
+        if self._surroundings is None:
+            queries.append(_SURROUNDINGS.replace(":witness", self._witness))
+        if not queries:
             return []
         query = " UNION ALL ".join(
-            f"SELECT {position}, pg_catalog.to_json(e)::pg_catalog.text FROM ({_select(kind, oids)}) e"
-            for position, (kind, oids) in enumerate(wanted)
+            f"SELECT {position}, pg_catalog.to_json(e)::pg_catalog.text FROM ({select}) e"
+            for position, select in enumerate(queries)
         )
-        entries = [
-            wanted[int(position or 0)][0](**json.loads(fields or ""))
-            for position, fields in await self._channel.rows(query)
-        ]
+        entries = []
+        for position, text in await self._printer.rows(query):
+            index, fields = int(position or 0), json.loads(text or "")
+            if index < len(wanted):
+                entries.append(wanted[index][0](**fields))
+            else:
+                self._surroundings = Surroundings(**fields)
         if len(entries) != sum(len(oids) for _, oids in wanted):
             raise UnreadableError("it uses an object that was just created or dropped")
         for entry in entries:
             self._known[type(entry)][entry.oid] = entry
         return sorted(entries, key=lambda entry: int(entry.oid))
 
+    async def surroundings(self) -> Surroundings:
+        """The first fetch brings them along."""
+        while self._surroundings is None:
+            self._wanted = {}
+            await self.fetch()
+        return self._surroundings
+
     async def resolve(self, table: TableName) -> str | None:
         """The oid of the relation that has this name for the application."""
         values = {":name": literal(table.name), ":schema": literal(table.schema) if table.schema else "NULL"}
-        rows = await self._channel.rows(re.sub(":name|:schema", lambda found: values[found[0]], _RESOLVE))
+        rows = await self._printer.rows(re.sub(":name|:schema", lambda found: values[found[0]], _RESOLVE))
         return rows[0][0] if rows else None
 
     def is_deterministic(self, collation: str) -> bool:
@@ -170,6 +206,11 @@ class Catalog:
                 yield found
                 waiting += (new := set(found.parts) - seen)
                 seen |= new
+
+
+def versions_query(relations: Iterable[Relation]) -> str:
+    """Gives the sum of their `version`, as it is then."""
+    return f"SELECT pg_catalog.sum(version) FROM ({_select(Relation, {each.oid for each in relations})}) AS r"
 
 
 def _select(kind: type[Entry], oids: set[str]) -> str:

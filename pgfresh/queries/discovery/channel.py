@@ -1,54 +1,72 @@
 """Ask the server for a statement's rewritten tree."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from pgfresh.queries.discovery import sql, tree
+from pgfresh.queries.discovery import tree
 from pgfresh.queries.discovery.findings import UnreadableError
 
-VERSIONS = range(14, 20)
-"""The major versions whose trees are known. A later one may give an old node a new meaning."""
-
-TREE_SETTINGS = (
-    "SET LOCAL debug_print_rewritten = off; SET LOCAL debug_pretty_print = off; "
-    "SET LOCAL jit = off; SET LOCAL client_min_messages = log"
+# The server writes each tree to its log too, unless the role may keep it from that.
+SILENCE = "DO $$ BEGIN SET LOCAL log_min_messages = fatal; EXCEPTION WHEN insufficient_privilege THEN END $$"
+SILENT_LEVELS = ("fatal", "panic")
+# Not with set_config(), which would make RDS Proxy pin the session.
+_PRINT = "SET LOCAL debug_print_rewritten = on"
+_STOP_PRINTING = "SET LOCAL debug_print_rewritten = off"
+_PREPARE = (
+    # Parsing waits behind an exclusive lock. The statement itself may wait, but not on our account.
+    "SET LOCAL lock_timeout = '50ms'; SET LOCAL debug_pretty_print = off; SET LOCAL jit = off; "
+    # Taking a new lock makes the backend catch up with any DDL that the listener has heard of.
+    "SELECT FROM pg_catalog.pg_database LIMIT 0; "
+    f"SET LOCAL client_min_messages = log; {_PRINT}"
 )
-WITNESS = sql.read("witness")
-_START_PRINTING = sql.read("start_printing")
-_STOP_PRINTING = "SELECT pg_catalog.set_config('debug_print_rewritten', 'off', true)"
+
+
+def tree_settings(*, runs_plpgsql: bool = True) -> str:
+    """The commands that must begin discovery's transaction."""
+    return f"{SILENCE}; {_PREPARE}" if runs_plpgsql else _PREPARE
 
 
 class Channel(Protocol):
-    """The application's connection, after `TREE_SETTINGS`, in a transaction that will be rolled back."""
+    """The application's connection, after `tree_settings`, in a transaction that will be rolled back."""
 
     async def parse(self, sql: str, types: Sequence[int]) -> list[tuple[str, str]]:
         """Parse without executing, and give each notice's message and detail. Type 0 is unknown."""
+
+    async def run(self, sql: str) -> None:
+        """Run a command."""
+
+    async def rows_after(self, command: str, sql: str) -> list[tuple[str | None, ...]]:
+        """As `run` and then `rows`."""
 
     async def rows(self, sql: str) -> list[tuple[str | None, ...]]:
         """Run a query that has no parameters, and give every value as text."""
 
 
-class Rewritten(NamedTuple):
-    query: tree.Node
-    utf8: bool
-    """Whether the text constants in it are UTF-8."""
+class Printer:
+    """Has the server print the trees that are wanted, and not those of our own queries."""
 
+    def __init__(self, channel: Channel) -> None:
+        self.printed = 0
+        """The characters in them."""
+        self._channel = channel
+        self._is_on = True
 
-async def rewritten(channel: Channel, statement: str, types: Sequence[int] = ()) -> Rewritten:
-    ((version, encoding, little_endian, _),) = await channel.rows(_START_PRINTING)
-    if int(version or 0) // 10_000 not in VERSIONS:
-        raise UnreadableError(f"it runs on a PostgreSQL later than {VERSIONS[-1]}")
-    if little_endian != "true":
-        raise UnreadableError("it runs on a big-endian server")
-    notices = await channel.parse(statement, types)
-    await channel.rows(_STOP_PRINTING)
+    async def rows(self, sql: str) -> list[tuple[str | None, ...]]:
+        was_on, self._is_on = self._is_on, False
+        return await (self._channel.rows_after(_STOP_PRINTING, sql) if was_on else self._channel.rows(sql))
 
-    printed = [detail for message, detail in notices if message == "rewritten parse tree:"]
-    if not printed:
-        raise UnreadableError("its tree did not arrive, as a proxy or the driver drops notices")
-    if len(printed) > 1:
-        raise UnreadableError("it runs other statements while it is parsed")
-    queries = tree.parse(printed[0])
-    if not isinstance(queries, list) or len(queries) != 1 or not isinstance(queries[0], tree.Node):
-        raise UnreadableError("it is not a plain SELECT")
-    return Rewritten(queries[0], utf8=encoding == "UTF8")
+    async def rewritten(self, statement: str, types: Sequence[int] = ()) -> tree.Node:
+        if not self._is_on:
+            await self._channel.run(_PRINT)
+            self._is_on = True
+        notices = await self._channel.parse(statement, types)
+        printed = [detail for message, detail in notices if message == "rewritten parse tree:"]
+        self.printed += sum(map(len, printed))
+        if not printed:
+            raise UnreadableError("its tree did not arrive, as a proxy or the driver drops notices")
+        if len(printed) > 1:
+            raise UnreadableError("it runs other statements while it is parsed")
+        queries = tree.parse(printed[0])
+        if not isinstance(queries, list) or len(queries) != 1 or not isinstance(queries[0], tree.Node):
+            raise UnreadableError("it is not a plain SELECT")
+        return queries[0]

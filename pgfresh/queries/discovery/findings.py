@@ -35,13 +35,10 @@ class Reads:
     occurrences: tuple[Occurrence, ...]
     """Empty for a statement such as `SELECT 1`, which is pure but usually asks if the server is there."""
     views: tuple[TableName, ...]
-    relation_oids: Mapping[TableName, int]
     settings: frozenset[str]
     """Those that it reads by name or through an extension's operators, in lower case."""
     clock_parameters: frozenset[int]
     """Parameters that may be read as a date or time, so that a value such as "now" reads the clock."""
-    witnessed: str
-    """What `WITNESS` gave before the statement was parsed. All this holds while it gives that."""
     arbitrary: bool
     """Two correct runs may differ in more than the order of their rows."""
     limit: Param | int | None = None
@@ -54,9 +51,6 @@ class Uncacheable(Refusal):
 
     harmless: bool = False
     """Proven to write nothing, take no row or advisory lock, and leave the session's state alone."""
-    relations: tuple[TableName, ...] = ()
-    witnessed: str | None = None
-    """The value of `WITNESS` for which this holds, if the server was asked."""
 
 
 class UnreadableError(RefusedError):

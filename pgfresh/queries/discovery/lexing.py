@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_NAME_BYTES = 63
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _READS = frozenset({"select", "with", "values", "table", "("})
 _TRANSACTIONS = frozenset({"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"})
@@ -64,6 +65,16 @@ def strings(sql: str) -> list[str]:
 def placeholders_in(sql: str) -> int:
     """How many of $1, $2 and so on stand by themselves, outside strings, names and comments."""
     return sum(token == ("symbol", "$") for token in _tokens(sql))
+
+
+def names_in(sql: str) -> set[str]:
+    """Each word and quoted name, as the catalog would spell it."""
+    return {identifier(text) for kind, text in set(_tokens(sql)) if kind in ("word", "name")}
+
+
+def identifier(text: str) -> str:
+    name = text[1:-1].replace('""', '"').encode() if text.startswith('"') else text.encode().lower()
+    return name[:_NAME_BYTES].decode(errors="ignore")
 
 
 def _tokens(sql: str) -> Iterator[tuple[str, str]]:

@@ -1,57 +1,113 @@
 """Put together the findings on one statement."""
 
+import re
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from db_triggers.names import TableName
 from pgfresh.core.refusals import RefusedError
-from pgfresh.queries.discovery import arbitrary, clock, functions, nodes
-from pgfresh.queries.discovery.catalog import Relation
-from pgfresh.queries.discovery.channel import WITNESS, Channel, rewritten
+from pgfresh.queries.discovery import arbitrary, clock, functions, lexing, nodes
+from pgfresh.queries.discovery.catalog import Catalog, Function, Relation, Surroundings, Type
+from pgfresh.queries.discovery.channel import SILENT_LEVELS, Channel, Printer
 from pgfresh.queries.discovery.findings import Occurrence, Reads, Uncacheable
 from pgfresh.queries.discovery.pins import find_pins
 from pgfresh.queries.discovery.survey import Survey, relations_in
 from pgfresh.queries.discovery.terms import Pin, Terms
+from pgfresh.queries.discovery.tree import Node
+from pgfresh.queries.discovery.versions import Names, Versions
 
+SERVER_VERSIONS = range(14, 20)
+"""The major versions whose trees are known. A later one may give an old node a new meaning."""
 MAX_STATEMENT = 100_000
-"""Characters. The server logs each tree, which is ten to a hundred times as long as its statement."""
+"""Characters. A tree is ten to a hundred times as long as its statement."""
+
+_SCHEMA_IN_A_PATH = re.compile(r'"(?:[^"]|"")*"|[^,\s]+')
+
+
+class Discovery(NamedTuple):
+    finding: Reads | Uncacheable
+    relations: Sequence[Relation]
+    names: Names
+    """The finding holds until an object with one of these names is created, altered or dropped."""
+    versions: Versions
+    """The catalog, as the session saw it."""
+    logged: int
+    """About how many bytes went to the server's log."""
 
 
 async def discover(
-    channel: Channel, sql: str, types: Sequence[int], declared: Mapping[str, Sequence[TableName]]
-) -> Reads | Uncacheable:
-    """Judge a statement whose placeholders are $1, $2 and so on. The channel's errors pass through.
-
-    `declared` maps the functions that the user vouches for, as "name" or "schema.name", to their tables.
-    """
-    if len(sql) > MAX_STATEMENT:
-        return Uncacheable("it is too large to examine")
-    # Read first, so that DDL which commits during discovery shows as a change of the witness.
-    witnessed = (await channel.rows(WITNESS))[0][0] or ""
-    try:
-        return await _judge(channel, sql, types, declared, witnessed)
-    except RefusedError as error:
-        return Uncacheable(error.refusal.reason, witnessed=witnessed)
-    except RecursionError:  # depth is limited, but the caller's own stack may be nearly full
-        return Uncacheable("it is nested too deeply to examine", witnessed=witnessed)
-
-
-async def _judge(
     channel: Channel,
     sql: str,
     types: Sequence[int],
     declared: Mapping[str, Sequence[TableName]],
-    witnessed: str,
-) -> Reads | Uncacheable:
-    query, utf8 = await rewritten(channel, sql, types)
-    survey = Survey(channel, declared)
-    await survey.run(query)
-    catalog = survey.catalog
-    relations = catalog.relations.values()
+    known: Versions,
+    *,
+    folded: bool = False,
+) -> Discovery:
+    """Judge a statement whose placeholders are $1, $2 and so on. The channel's errors pass through.
 
+    Args:
+        declared: The functions that the user vouches for, as "name" or "schema.name", and their tables.
+        known: The catalog is not listed again if it is still like this.
+        folded: The finding is to hold for any length of the statement's IN lists, and any width of integer.
+    """
+    if len(sql) > MAX_STATEMENT:
+        return Discovery(Uncacheable("it is too large to examine"), (), (), known, 0)
+    printer = Printer(channel)
+    catalog = Catalog(printer, known.query)
+    survey = Survey(printer, catalog, declared)
+    try:
+        await survey.run(query := await printer.rewritten(sql, types))
+        finding = _judge(sql, query, survey, utf8=(await catalog.surroundings()).utf8)
+    except RefusedError as error:
+        finding = Uncacheable(error.refusal.reason)
+    except RecursionError:  # depth is limited, but the caller's own stack may be nearly full
+        finding = Uncacheable("it is nested too deeply to examine")
+    around = await catalog.surroundings()
+    if around.version // 10_000 not in SERVER_VERSIONS:
+        finding = Uncacheable(f"it runs on a PostgreSQL later than {SERVER_VERSIONS[-1]}")
+    elif not around.little_endian:
+        finding = Uncacheable("it runs on a big-endian server")
+    elif folded and may_use_mixed_equality(around, catalog):
+        finding = Uncacheable(
+            "it has an IN list, which may be compared by an = or <> of your own between two types",
+            "Pass the list as one array, to = ANY.",
+        )
+    return Discovery(
+        finding,
+        list(catalog.relations.values()),
+        None if survey.uses_unknown_names else names_at_stake(sql, around, catalog),
+        known.after(around.witnessed),
+        0 if around.log_level in SILENT_LEVELS else printer.printed,
+    )
+
+
+def may_use_mixed_equality(around: Surroundings, catalog: Catalog) -> bool:
+    """A list of one value, or of wider integers, could get such an operator in place of the one we saw."""
+    return any(
+        all(int(oid) < nodes.FIRST_USER_OID or oid in catalog.types for oid in operands)
+        for operands in around.mixed_equalities
+    )
+
+
+def names_at_stake(sql: str, around: Surroundings, catalog: Catalog) -> Names:
+    """Those of all that it uses, and all by which a new object could take the place of one of them."""
+    names = {"pg_catalog", *around.roles, *lexing.names_in(sql)}
+    names.update(map(lexing.identifier, _SCHEMA_IN_A_PATH.findall(around.search_path)))
+    owned: list[Function | Relation] = [*catalog.functions.values(), *catalog.relations.values()]
+    used: list[Function | Relation | Type] = [*owned, *catalog.types.values()]
+    # A view is read with its owner's rights, and a SECURITY DEFINER function runs with its owner's.
+    names.update(each.owner for each in owned if not each.built_in)
+    names.update(name for each in used for name in (each.schema, each.name))
+    return tuple(map(sys.intern, names))
+
+
+def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Uncacheable:
+    catalog = survey.catalog
     verdict = _gravest(survey.refusals) or clock.examine(sql, survey.own, survey.borrowed, catalog)
     if isinstance(verdict, Uncacheable):
-        return replace(verdict, relations=tuple(each.table for each in relations), witnessed=witnessed)
+        return verdict
 
     terms = Terms(catalog, utf8=utf8)
     approximate = any(map(functions.is_approximate, catalog.functions.values()))
@@ -68,11 +124,9 @@ async def _judge(
             for oid, pinned in found
             if catalog.relations[oid].kind != "v"
         ),
-        views=tuple(each.table for each in relations if each.kind == "v"),
-        relation_oids={each.table: int(each.oid) for each in relations},
+        views=tuple(each.table for each in catalog.relations.values() if each.kind == "v"),
         settings=frozenset(survey.settings),
         clock_parameters=verdict,
-        witnessed=witnessed,
         arbitrary=causes or query.has("limitCount"),
         limit=None if causes else arbitrary.outermost_limit(query, terms),
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from db_triggers.names import TableName
 from pgfresh.queries.discovery import datatypes, functions, nodes, tree
 from pgfresh.queries.discovery.catalog import NO_OID, Catalog, Collation, Function, Operator, Relation, Type
-from pgfresh.queries.discovery.channel import Channel, rewritten
+from pgfresh.queries.discovery.channel import Printer
 from pgfresh.queries.discovery.findings import Uncacheable, UnreadableError
 from pgfresh.queries.discovery.tree import Item, Node
 
@@ -16,16 +16,20 @@ _CURRENT_SETTING = ("2077", "3294")
 class Survey:
     """It goes on after a refusal, since a later one may show that the statement has side effects too."""
 
-    def __init__(self, channel: Channel, declared: Mapping[str, Sequence[TableName]]) -> None:
-        self.catalog = Catalog(channel)
+    def __init__(
+        self, printer: Printer, catalog: Catalog, declared: Mapping[str, Sequence[TableName]]
+    ) -> None:
+        self.catalog = catalog
         self.own: list[Node] = []
         """The nodes of the statement's tree."""
         self.borrowed: list[Node] = []
         """The nodes of the function bodies, default arguments and domain checks that it runs."""
         self.declared_relations: list[str] = []
         self.settings: set[str] = set()
+        self.uses_unknown_names = False
+        """Whether it may use functions, types or roles that are in no tree."""
         self.refusals: list[Uncacheable] = []
-        self._channel = channel
+        self._printer = printer
         self._declared = {TableName.parse(name): tables for name, tables in declared.items()}
         self._made_types: set[str] = set()
         self._checked_types: set[str] = set()
@@ -37,7 +41,8 @@ class Survey:
         while entries := await self.catalog.fetch():
             for entry in entries:
                 if isinstance(entry, Function | Type | Relation) and entry.temporary:
-                    self._refuse(Uncacheable(f"it uses {entry.name}, which is temporary", harmless=True))
+                    # Not harmless, as nothing would tell us if the session replaced it.
+                    self._refuse(Uncacheable(f"it uses {entry.name}, which is temporary"))
                 if isinstance(entry, Function):
                     await self.follow_function(entry)
                 elif isinstance(entry, Operator):
@@ -117,6 +122,7 @@ class Survey:
     async def follow_function(self, function: Function) -> None:
         if function.built_in:
             self._refuse(functions.built_in_refusal(function))
+            self.uses_unknown_names |= function.name == "pg_has_role"
             return
         if function.defaults:
             self._visit(tree.parse(function.defaults), self.borrowed)
@@ -145,6 +151,7 @@ class Survey:
 
     async def follow_declaration(self, function: Function, tables: Sequence[TableName]) -> None:
         self.settings.update(functions.settings_in_source(function))
+        self.uses_unknown_names |= not function.body
         for table in tables:
             if oid := await self.catalog.resolve(table):
                 self.declared_relations.append(oid)
@@ -171,7 +178,7 @@ class Survey:
                 self._refuse(Uncacheable(reason))
             elif oid not in self._expanded:
                 self._expanded.add(oid)
-                query = (await rewritten(self._channel, f"SELECT FROM {relation.table.sql}")).query
+                query = await self._printer.rewritten(f"SELECT FROM {relation.table.sql}")
                 self._visit(query, self.borrowed)
         return bool(due)
 

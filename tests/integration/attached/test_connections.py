@@ -188,7 +188,7 @@ def test_so_does_one_of_a_built_in_class_at_any_moment(app):
             app.rows(sql)  # the next run has it examined
             connection = app.engine.connect()
             try:
-                interrupt_after(20 * number + 1)
+                interrupt_after(15 * number + 1)
                 app.rows(sql, connection)
             except AssertionError:
                 caught += 1
@@ -206,6 +206,9 @@ def interrupt_after(calls):
     left = iter(range(calls, -1, -1))
 
     def count(frame, event, _):
+        # Closing an unfinished generator counts as a call, though no handler could run there.
+        if frame.f_code.co_name in ("<genexpr>", "_tokens"):
+            return
         if event == "call" and frame.f_globals.get("__name__", "").startswith("pgfresh") and not next(left):
             sys.setprofile(None)
             signal.raise_signal(signal.SIGPROF)

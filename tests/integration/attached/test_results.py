@@ -38,7 +38,7 @@ def test_a_warm_unit_of_orm_queries_makes_one_round_trip(app):
             return prices, [session.get(Product, n).shop.name for n in (1, 2, 3)]
 
     expected = [[10, 20], [30]], ["north", "north", "south"]
-    assert [page() for _ in range(3)] == 3 * [expected]
+    assert [page() for _ in range(5)] == 5 * [expected]
     with app.sending(1):
         assert page() == expected
 
@@ -252,7 +252,7 @@ def test_a_value_that_the_driver_cannot_load_fails_only_when_it_is_fetched(app):
 
 def test_a_statement_is_examined_for_only_so_many_kinds_of_parameters(app, monkeypatch):
     monkeypatch.setattr(statements, "MAX_SHAPES", 2)
-    sql = "SELECT count(*) FROM products WHERE id IN (:a, :b)"
+    sql = "SELECT count(*) FROM products WHERE id = :a OR id = :b"
     assert [app.warm(sql, a=1, b=b) for b in (2, 2**20)] == [2, 1]
     assert "too many combinations" in app.reason(sql, a=2**20, b=2)
     assert app.is_hit(sql, a=1, b=2)

@@ -133,8 +133,8 @@ IMPURE = [
     ("SELECT relname FROM pg_class", "catalog", True),
     ("TABLE information_schema.tables", "", True),
     ("TABLE counter", "not a table", True),
-    ("TABLE scratch", "temporary", True),
-    ("SELECT pg_temp.passing()", "temporary", True),
+    ("TABLE scratch", "temporary", False),
+    ("SELECT pg_temp.passing()", "temporary", False),
     ("SELECT current_setting(s) FROM t", "not a constant", True),
     ("SELECT current_setting('transaction_read_only')", "server's own", True),
     ("TABLE parent", "temporary partition or child", False),
@@ -204,7 +204,6 @@ def test_a_foreign_table_or_partition_is_not_harmless(superuser_db):
     for name in ("whole", "part"):
         verdict = examine(superuser_db, f"TABLE {name}")
         assert ("foreign" in verdict.reason, verdict.harmless) == (True, False)
-        assert verdict.relations == (TableName("public", name),)
 
 
 def test_parameters_that_may_be_read_as_a_time(connection):
@@ -223,8 +222,6 @@ def test_declared_functions_bring_their_tables_through_views(connection):
     reads = examine(connection, "SELECT opaque(1)", declared={"public.opaque": [TableName(None, "ids")]})
     assert [each.table for each in reads.occurrences] == [TableName("public", "other")]
     assert reads.views == (TableName("public", "ids"),)
-    oids = connection.execute("SELECT 'ids'::regclass::oid, 'other'::regclass::oid").fetchone()
-    assert (reads.relation_oids[reads.views[0]], reads.relation_oids[reads.occurrences[0].table]) == oids
 
     assert "examined" in examine(connection, "SELECT opaque(1)", declared={"elsewhere.opaque": []}).reason
     missing = {"opaque": [TableName("public", "it's :name")]}

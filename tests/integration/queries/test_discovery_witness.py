@@ -1,93 +1,131 @@
-"""The witness changes with the catalog, and discovery is not misled by the session that it runs in."""
+"""Which changes to the catalog end a finding, and that the session does not mislead discovery."""
 
 import secrets
 
-from db_triggers.names import TableName
-from pgfresh.queries.discovery import WITNESS, Reads
-from tests.support.query_channel import examine
+import pytest
 
-CHANGES = """
-CREATE SCHEMA first
-GRANT USAGE ON SCHEMA first TO PUBLIC
-CREATE TABLE first.t (id int)
-ALTER TABLE first.t RENAME TO u
-ALTER TABLE first.u SET SCHEMA public
+from db_triggers.names import TableName
+from pgfresh.queries.discovery import Reads, Versions
+from tests.support.query_channel import discovery, examine
+
+SCHEMA = """
+CREATE SCHEMA second; CREATE SCHEMA elsewhere;
+CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (x int); CREATE DOMAIN ids AS int[];
+CREATE COLLATION mine FROM "C";
+CREATE TABLE t (id int, m mood, p pair, i ids);
+CREATE FUNCTION inner_f(int) RETURNS int LANGUAGE sql RETURN 1;
+CREATE FUNCTION f(int) RETURNS int LANGUAGE sql RETURN inner_f(1);
+CREATE VIEW v AS SELECT *, initcap('a') FROM t;
+CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM t;
+SET search_path = "$user", "fir-st", second, public
+"""
+STATEMENT = "SELECT f(id), m, p, i, x(p), initcap COLLATE mine FROM v, totals"
+
+AFFECTING = """
+GRANT USAGE ON SCHEMA second TO PUBLIC
+CREATE SCHEMA "fir-st"
+CREATE SCHEMA $user
+CREATE TABLE second.v ()
+CREATE TABLE elsewhere.u (); ALTER TABLE elsewhere.u RENAME TO v; ALTER TABLE elsewhere.v SET SCHEMA second
 ALTER TABLE t ENABLE ROW LEVEL SECURITY
 ALTER TABLE t FORCE ROW LEVEL SECURITY
 CREATE POLICY p ON t USING (true)
-ALTER POLICY p ON t USING (false)
-DROP POLICY p ON t
-CREATE VIEW v AS SELECT 1 AS one
-CREATE OR REPLACE RULE "_RETURN" AS ON SELECT TO v DO INSTEAD SELECT 2 AS one
+CREATE OR REPLACE RULE "_RETURN" AS ON SELECT TO v DO INSTEAD SELECT *, initcap('b') FROM t
 ALTER VIEW v SET (security_barrier)
-CREATE FUNCTION f(int) RETURNS int LANGUAGE sql RETURN 1
-CREATE OR REPLACE FUNCTION f(int) RETURNS int LANGUAGE sql RETURN 2
+CREATE OR REPLACE FUNCTION public.inner_f(int) RETURNS int LANGUAGE sql RETURN 2
+CREATE FUNCTION second.f(int) RETURNS int LANGUAGE sql RETURN 2
+CREATE FUNCTION x(pair) RETURNS int LANGUAGE sql RETURN 2
 REVOKE EXECUTE ON FUNCTION f FROM PUBLIC
 REVOKE EXECUTE ON FUNCTION pg_catalog.initcap FROM PUBLIC
 CREATE OPERATOR ## (RIGHTARG = int, FUNCTION = f)
-CREATE TYPE mood AS ENUM ('sad')
 ALTER TYPE mood RENAME VALUE 'sad' TO 'glum'
 ALTER TYPE mood RENAME TO temper
-CREATE CAST (temper AS int) WITH INOUT
-CREATE TYPE pair AS (x int)
+CREATE CAST (mood AS int) WITH INOUT
 ALTER TYPE pair RENAME ATTRIBUTE x TO y
-CREATE DOMAIN ids AS int[]
 ALTER DOMAIN ids ADD CHECK (VALUE <> '{}')
 ALTER DOMAIN ids SET NOT NULL
-CREATE COLLATION mine FROM "C"
+CREATE COLLATION second.mine FROM "POSIX"
 ALTER TEXT SEARCH CONFIGURATION english DROP MAPPING FOR email
 ALTER TEXT SEARCH DICTIONARY english_stem (StopWords)
-CREATE ROLE $role
-GRANT pg_monitor TO $role
-ALTER ROLE $role BYPASSRLS
-ALTER ROLE $role NOINHERIT
-REVOKE pg_monitor FROM $role
-DROP ROLE $role
+GRANT pg_monitor TO $user
+ALTER ROLE $user BYPASSRLS
+ALTER ROLE $user NOINHERIT
+GRANT pg_monitor TO $owner
+GRANT pg_monitor TO $group
+ALTER ROLE $group NOINHERIT
+REVOKE $group FROM $owner
 """
-EVERYDAY_WORK = """
-INSERT INTO t VALUES (1)
-TRUNCATE t
-VACUUM FULL t
-ANALYZE t
+UNRELATED = """
+INSERT INTO t VALUES (1); TRUNCATE t; ANALYZE t
 CREATE INDEX ON t (id)
 REFRESH MATERIALIZED VIEW totals
-CREATE TEMPORARY TABLE scratch (id serial PRIMARY KEY, s text)
+CREATE TEMPORARY TABLE t (id serial PRIMARY KEY, s text); CREATE POLICY p ON pg_temp.t USING (true)
+CREATE TEMPORARY VIEW v AS SELECT 1
+CREATE FUNCTION pg_temp.f(int) RETURNS int LANGUAGE sql RETURN 1
+CREATE TYPE pg_temp.mood AS ENUM ('a'); CREATE TYPE pg_temp.span AS RANGE (SUBTYPE = int)
+CREATE TABLE unrelated (id serial PRIMARY KEY); CREATE POLICY p ON unrelated USING (true)
+CREATE VIEW unrelated AS TABLE t
+CREATE FUNCTION unrelated() RETURNS int LANGUAGE sql RETURN 1
+CREATE TYPE unrelated AS ENUM ('a')
+CREATE TABLE elsewhere.t (); CREATE VIEW elsewhere.v AS SELECT
+CREATE SCHEMA tenant CREATE TABLE t ()
+CREATE ROLE $other; GRANT pg_monitor, $group TO $other
 """
 
 
-def witnessed(connection):
-    return connection.execute(WITNESS).fetchone()[0]
+@pytest.fixture
+def is_affected_by(superuser_db):
+    """For `STATEMENT`, whose view has another owner. Each change is rolled back."""
+    names = {f"${name}": f"{name}_{secrets.token_hex(4)}" for name in ("user", "owner", "group", "other")}
+
+    def run(sql):
+        for name, role in names.items():
+            sql = sql.replace(name, role)
+        superuser_db.execute(sql)
+
+    def is_affected_by(change):
+        with superuser_db.transaction(force_rollback=True):
+            run(change)
+            return versions(superuser_db).changes_since(found.versions).affect(found.names)
+
+    with superuser_db.transaction(force_rollback=True):
+        superuser_db.execute(SCHEMA)
+        run("CREATE ROLE $user; CREATE ROLE $group IN ROLE pg_signal_backend")
+        run("CREATE ROLE $owner IN ROLE $group; GRANT USAGE ON SCHEMA second TO $user")
+        run("ALTER VIEW v OWNER TO $owner; SET ROLE $user")
+        found = discovery(superuser_db, STATEMENT)
+        assert isinstance(found.finding, Reads)
+        run("RESET ROLE")
+        yield is_affected_by
 
 
-def test_it_changes_with_the_catalog_and_not_with_everyday_work(db, superuser_db):
-    db.execute("CREATE TABLE t (id int); CREATE MATERIALIZED VIEW totals AS SELECT count(*) FROM t")
-    reads = examine(db, "TABLE t")
-    seen = [reads.witnessed]
-    for statement in EVERYDAY_WORK.strip().splitlines():
-        db.execute(statement)
-        assert superuser_db.execute(WITNESS).fetchone()[0] == seen[0], statement
-    for statement in CHANGES.replace("$role", f"role_{secrets.token_hex(4)}").strip().splitlines():
-        superuser_db.execute(statement)
-        seen.append(witnessed(db))
-        assert seen[-1] != seen[-2], statement
+def versions(connection):
+    return Versions().after(connection.execute(Versions().query).fetchone()[0])
+
+
+def test_a_finding_ends_with_each_change_that_can_affect_it_and_with_no_other(is_affected_by):
+    assert [change for change in AFFECTING.strip().splitlines() if not is_affected_by(change)] == []
+    assert [change for change in UNRELATED.strip().splitlines() if is_affected_by(change)] == []
+
+
+def test_any_change_ends_a_finding_whose_functions_may_use_what_no_tree_shows(db):
+    db.execute("CREATE FUNCTION opaque() RETURNS int LANGUAGE sql AS 'SELECT 1'")
+    assert discovery(db, "SELECT opaque()", declared={"opaque": []}).names is None
+    assert discovery(db, "SELECT pg_has_role('pg_monitor', 'member')").names is None
+
+
+def test_the_catalog_is_listed_only_once_it_has_changed(db):
+    known = versions(db)
+    db.execute("CREATE TEMPORARY VIEW v AS SELECT 1")
+    assert db.execute(known.query).fetchone() == (known.digest,)
 
 
 def test_it_waits_for_no_lock(db, superuser_db):
     db.execute("CREATE TABLE t (id int); CREATE VIEW v AS TABLE t; SET lock_timeout = '1s'")
-    before = witnessed(db)
+    before = versions(db)
     with superuser_db.transaction():
         superuser_db.execute("LOCK t, v")
-        assert witnessed(db) == before
-
-
-def test_a_change_during_discovery_outdates_it(db, superuser_db):
-    db.execute("CREATE FUNCTION f() RETURNS int LANGUAGE sql RETURN 1")
-
-    def replace_meanwhile(notices):
-        superuser_db.execute("CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql RETURN 2")
-        return notices
-
-    assert examine(db, "SELECT f()", on_notices=replace_meanwhile).witnessed != witnessed(db)
+        assert versions(db) == before
 
 
 def test_a_search_path_that_shadows_the_catalog_changes_nothing(db):

@@ -13,7 +13,7 @@ from pgfresh.connections.handles import describe, wire_for
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Effect, Status, sqlstate
 from pgfresh.queries.cache import QueryCache
-from pgfresh.queries.discovery import TREE_SETTINGS, Param, discover
+from pgfresh.queries.discovery import Param, Versions, discover, tree_settings
 from pgfresh.queries.execution import Execution, Fetched
 
 
@@ -94,18 +94,18 @@ async def test_scratch_work_leaves_no_trace_even_if_it_fails(client, status):
         await client.rows("BEGIN")
         await client.rows("UPDATE products SET price = 11")
     with pytest.raises(Exception, match="division by zero"):
-        async with client.wire.scratch():
-            await client.wire.run("SET lock_timeout = 5; DELETE FROM products; SELECT 1 / 0")
+        async with client.wire.scratch("SET lock_timeout = 5; DELETE FROM products; SELECT 1 / 0"):
+            pass
     assert client.wire.status() is status
     found = await client.rows("SELECT price, current_setting('lock_timeout') FROM products WHERE id = 1")
     assert found == [(11 if status is Status.OPEN else 10, "0")]
 
 
 async def test_it_has_a_statement_examined_without_running_it(client):
-    async with client.wire.scratch():
-        await client.wire.run(TREE_SETTINGS)
-        reads = await discover(client.wire, "SELECT price / 0 FROM products WHERE id = $1", [0], {})
-    [occurrence] = reads.occurrences
+    async with client.wire.scratch(tree_settings()):
+        sql = "SELECT price / 0 FROM products WHERE id = $1"
+        found = await discover(client.wire, sql, [0], {}, Versions())
+    [occurrence] = found.finding.occurrences
     assert (occurrence.table.name, occurrence.pins) == ("products", {"id": (Param(0),)})
 
 

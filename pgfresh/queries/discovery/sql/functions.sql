@@ -1,4 +1,4 @@
-SELECT p.oid, n.nspname AS schema, p.proname AS name,
+SELECT p.oid, n.nspname AS schema, p.proname AS name, pg_catalog.pg_get_userbyid(p.proowner) AS owner,
        p.oid OPERATOR(pg_catalog.<) '16384' AND n.nspname == 'pg_catalog' AS built_in,
        n.oid == pg_catalog.pg_my_temp_schema() AS temporary,
        p.provolatile AS volatility, p.prokind AS kind, l.lanname AS language,

@@ -1,4 +1,10 @@
 SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
+       pg_catalog.pg_get_userbyid(c.relowner) AS owner,
+       pg_catalog.hashtextextended(pg_catalog.concat(c.xmin, ARRAY(
+           SELECT xmin::pg_catalog.text FROM pg_catalog.pg_attribute WHERE attrelid == c.oid
+           UNION ALL SELECT xmin::pg_catalog.text FROM pg_catalog.pg_policy WHERE polrelid == c.oid
+           UNION ALL SELECT xmin::pg_catalog.text FROM pg_catalog.pg_rewrite WHERE ev_class == c.oid
+           ORDER BY 1)), 0) AS version,
        c.oid OPERATOR(pg_catalog.<) '16384' AS built_in,
        c.relpersistence == 't' AS temporary,
        c.relrowsecurity AS row_security,

@@ -1,4 +1,4 @@
-SELECT t.oid, t.typname AS name, t.typtype AS kind, t.typbasetype AS base,
+SELECT t.oid, n.nspname AS schema, t.typname AS name, t.typtype AS kind, t.typbasetype AS base,
        t.oid OPERATOR(pg_catalog.<) '16384' AS built_in,
        t.typnamespace == pg_catalog.pg_my_temp_schema() AS temporary,
        t.typcategory == 'A' AND NOT t.typelem == '0' AS is_array,
@@ -28,4 +28,5 @@ SELECT t.oid, t.typname AS name, t.typtype AS kind, t.typbasetype AS base,
                               SELECT rngsubopc FROM pg_catalog.pg_range WHERE rngtypid == t.oid))
        ) END AS functions
 FROM pg_catalog.pg_type t
+JOIN pg_catalog.pg_namespace n ON n.oid == t.typnamespace
 WHERE t.oid == ANY (:oids)

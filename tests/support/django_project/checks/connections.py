@@ -43,11 +43,11 @@ def test_threads_that_share_a_connection_lose_no_write(sql, warm, monkeypatch):
     shared, discover = connections["default"], planner.discover
     writer = threading.Thread(target=lambda: shared.cursor().execute("INSERT INTO shop_tag VALUES ('new')"))
 
-    def write_meanwhile(*arguments):
+    def write_meanwhile(*arguments, **options):
         if writer.ident is None:
             writer.start()
             writer.join(0.2)  # in vain, if it waits for its turn
-        return discover(*arguments)
+        return discover(*arguments, **options)
 
     monkeypatch.setattr(planner, "discover", write_meanwhile)
     shared.inc_thread_sharing()
