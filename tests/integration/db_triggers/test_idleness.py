@@ -237,8 +237,8 @@ def test_hits_alone_keep_the_listener_awake(products, db, listener, monkeypatch)
     read = reader(listener, db)
     warm(read)
     falls = []
-    monkeypatch.setattr(Freshness, "fall_idle", falls.append)
-    until = time.monotonic() + 0.6
+    monkeypatch.setattr(Freshness, "fall_idle", lambda freshness: falls.append(freshness))
+    until = time.monotonic() + 1
     wait_until(lambda: is_hit(read) and time.monotonic() > until)
     assert not falls
 
