@@ -18,7 +18,7 @@ from sqlalchemy.exc import InternalError, OperationalError
 import pgfresh.sqlalchemy
 from benchmarks.chaos_cluster import address
 from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log, Route, table_of
-from pgfresh import Listener, Watch
+from pgfresh import Listener, Watch, cached
 
 LOCKED = 4
 TENANTS = ("north", "south")
@@ -46,6 +46,8 @@ BUMP = f"UPDATE {{}} SET version = version + 1 WHERE key = :key RETURNING versio
 CUSTOMER = f"SELECT latest + {EPOCH} FROM customers"
 AMOUNT = "SELECT amount FROM balances WHERE key = :key"
 SECRETS = "SELECT tenant FROM own_secrets"
+# Functions read counters in bands this wide, so that most writes leave their rows the same.
+BAND = 4
 
 
 _thread = threading.local()
@@ -68,6 +70,27 @@ def attached_engine(folder: Path, server: str, listener: Listener, *, strict: bo
     return engine
 
 
+class Functions:
+    """One worker's cached functions. They learn their tables, and so are rechecked."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.highest_version = cached(listener)(_highest_version)
+        self.order_and_customer = cached(listener)(_order_and_customer)
+
+
+def _highest_version(connection: Connection, key: int) -> int:
+    """The highest in its band."""
+    _thread.missed = True
+    query = f"SELECT (version | {BAND - 1}) + {EPOCH} FROM {table_of(key)} WHERE key = :key"
+    return connection.execute(text(query), {"key": key}).scalar_one()
+
+
+def _order_and_customer(connection: Connection) -> list[int]:
+    columns = {"orders": "customer", "customers": "latest"}
+    queries = [f"SELECT {column} / {BAND} + {EPOCH} FROM {table}" for table, column in columns.items()]
+    return [connection.execute(text(query)).scalar_one() for query in queries]
+
+
 def violations(folder: Path) -> list[str]:
     path = folder / "violations"
     return path.read_text().splitlines() if path.exists() else []
@@ -76,8 +99,11 @@ def violations(folder: Path) -> list[str]:
 class Actor:
     """One thread. Each of its steps is one unit of work."""
 
-    def __init__(self, engine: Engine, route: Route, log: Log, folder: Path, seed: str, keys: int) -> None:
+    def __init__(
+        self, engine: Engine, functions: Functions, route: Route, log: Log, folder: Path, seed: str, keys: int
+    ) -> None:
         self._engine, self._folder, self._log = engine, folder, log
+        self._functions = functions
         self._event = partial(Event, route=route)
         self._random = random.Random(seed)
         # The table that notifies is never cached, unless a fault has switched it to the log.
@@ -99,6 +125,7 @@ class Actor:
         weights = {
             self._read_counters: 8,
             self._read_an_order_then_its_customer: 4,
+            self._call_functions: 4,
             self._serve_a_tenant: 2,
             self._write_with_a_savepoint: 1,
             self._write_a_customer_then_an_order: 1,
@@ -125,6 +152,17 @@ class Actor:
             _thread.missed = False
             version = self._ask(VERSION.format(table_of(key)), key=key)
             self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
+
+    def _call_functions(self) -> None:
+        for key in self._random.choices(self._keys, k=5):
+            _thread.missed = False
+            version = self._functions.highest_version(self._connection, key)
+            self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
+        order, customer = self._functions.order_and_customer(self._connection)
+        self._expect(customer >= order, "a function went back in time")
+        self._expect(
+            self._functions.order_and_customer(self._connection)[0] >= order, "a unit went back in time"
+        )
 
     def _write_with_a_savepoint(self) -> None:
         table = table_of(key := self._random.choice(self._keys))

@@ -204,9 +204,12 @@ def actors(orders: Orders, listener_url: str, log: Log) -> list[Coroutine[Any, A
     folder, listener = Path(orders.folder), Listener(listener_url, max_staleness=orders.bound)
     strict = orders.cache == "queries"
     engine = chaos_queries.attached_engine(folder, _SERVERS[orders.route], listener, strict=strict)
+    functions = chaos_queries.Functions(listener)
 
     async def act(number: int) -> None:
-        actor = chaos_queries.Actor(engine, orders.route, log, folder, f"{orders.seed} {number}", KEYS)
+        actor = chaos_queries.Actor(
+            engine, functions, orders.route, log, folder, f"{orders.seed} {number}", KEYS
+        )
         while True:
             await nap(folder, listener)
             actor.act()

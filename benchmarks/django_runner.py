@@ -107,9 +107,9 @@ def _make_queries_hit() -> None:
         counts["mismatches"] += after["mismatches"] - before["mismatches"]
         if after["hits"] > before["hits"]:
             # An audit answers with the database's rows, so once more, for the test to judge the cache's.
-            vars(cache)["_audit"] = 0
+            cache.auditor.share = 0
             result = execute(cursor, *arguments)
-            vars(cache)["_audit"] = 1
+            cache.auditor.share = 1
         return result
 
     Statements.admit = lambda self, sql, at_once: admit(self, sql, at_once=True)

@@ -1,12 +1,14 @@
 """A price lookup on FastAPI and SQLAlchemy, whose queries are cached until their rows change."""
 
+import json
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException
-from sqlalchemy import make_url
+from fastapi.responses import StreamingResponse
+from sqlalchemy import make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -52,6 +54,25 @@ async def price(shop_id: int, sku: str, session: Annotated[AsyncSession, Depends
     if product is None:
         raise HTTPException(404, "No such product")
     return {"price_cents": product.price_cents, "worker": os.getpid()}
+
+
+@pgfresh.cached(cache.listener)
+async def price_list(shop_id: int) -> dict[str, int]:
+    async with AsyncSession(engine) as session:
+        products = await session.scalars(select(Product).filter_by(shop_id=shop_id).order_by(Product.sku))
+        return {product.sku: product.price_cents for product in products}
+
+
+@app.get("/shops/{shop_id}/events")
+async def events(shop_id: int):
+    """Server-sent events: the shop's prices now, and again whenever they are different."""
+
+    async def stream() -> AsyncIterator[str]:
+        async with aclosing(price_list.live(shop_id)) as lists:
+            async for prices in lists:
+                yield f"data: {json.dumps(prices)}\n\n"
+
+    return StreamingResponse(stream(), media_type="text/event-stream")
 
 
 @app.get("/stats")

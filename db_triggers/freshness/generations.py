@@ -66,6 +66,8 @@ class Freshness:
         self.exact_witnesses = weakref.WeakSet[Witness]()
         self.doubted = weakref.WeakSet[TableState]()
         self.activity = Activity()
+        self.by_hand = TableState(TableName(None, "everything"))
+        """Changes when someone says that everything has, which may include more than the database."""
         self.replicas = Replicas()
         self.distance = Distance()
         self.shortcut: Shortcut | None = None  # set while a link is open
@@ -247,10 +249,11 @@ class Freshness:
 
     def changed(self, change: Change | None) -> None:
         """`None` means that anything may have changed."""
-        if change is None:
-            self.flush()
-            return
         with self._lock:
+            if change is None:
+                self._bump(self.by_hand, None)
+                self.flush()
+                return
             for table in self._by_relation.get(change.table, ()):
                 scoped = list(table.verdict.scope_types) == [change.column]
                 self._bump(table, change.value if scoped else None)
@@ -343,4 +346,4 @@ class Freshness:
 def flush_all() -> None:
     for reference in _instances.valuerefs():  # a snapshot, as other threads may add to it
         if freshness := reference():
-            freshness.flush()
+            freshness.changed(None)

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 
 from db_triggers.freshness import waiting
@@ -10,7 +11,7 @@ from db_triggers.freshness.generations import TableState
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.names import literal
 from pgfresh.connections import settings
-from pgfresh.connections.handles import LIBRARIES, NO_TRANSLATION, Handle, Translation
+from pgfresh.connections.handles import NO_TRANSLATION, Handle, Lender, Repeat, Translation
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.state import State
 from pgfresh.connections.usage import Answer, Standpoint, Usage, parts_of
@@ -18,6 +19,7 @@ from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
 from pgfresh.core import refusals
 from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.values.mapped import tables_behind
 
 _SET_LATE = Refusal(
     "its connections may be given their role, search_path or settings only as it uses them",
@@ -31,11 +33,17 @@ _NOT_GIVEN = Refusal(
     "it passes a connection to another cached function, but was not given it as connection=",
     "Give it that, or give vary= whatever decides the connection's role, search_path and settings.",
 )
-_BYPASSED = Refusal("it sends a statement through the driver's own connection", "Name the function's tables.")
-_NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Attach it, or name the function's tables.")
+_BYPASSED = Refusal(
+    "it sends a statement through the driver's own connection", "Send it through SQLAlchemy or Django."
+)
+_NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Attach it.")
 _HOLDS_OBJECTS = Refusal(
     "its session already held objects, which it may have used with no statement to show it",
-    "Call it before loading those, or after session.expire_all().",
+    "Name no table, and let them be learnt. Or call it after session.expire_all().",
+)
+_UNKEYED_OBJECTS = Refusal(
+    "it uses a session that already held objects, and was not given it",
+    'Name it, as in connection="self.session".',
 )
 _WRITER_OPEN = Refusal("a transaction that wrote to its tables is open, and may be its own", passing=True)
 
@@ -66,11 +74,14 @@ class Guard:
         self._keyed: set[Standpoint] = set()
         self._origins = usage.origins
         self._settings = len(settings.names)
+        self._handles: Sequence[Handle] = ()  # which keep the objects in the key from being collected
         self._remembered: set[str] = set()
         self._set_up: set[str] = set()  # the statements with which hooks gave a connection its state
         # What the load has used.
         self._visits: dict[Session, Visit] = {}
         self._used: dict[Origin, bool] = {}
+        self._holders: set[int] = set()
+        self.in_transaction = False
         notice_engines()
 
     # Before a hit
@@ -80,9 +91,11 @@ class Guard:
         if self._connection is not None:
             given = self._given = self._usage.describe(self._connection)
             self._origins = self._origins or {}
-            self._remembered = set() if self._usage.raw else given.remembered()
+            if not (self._usage.raw or self._usage.learns):
+                self._remembered = {name for each in given.objects for name in tables_behind(each)}
 
-        handles, states = self._usage.handles(given, self._origins), dict[Session, State]()
+        handles = self._handles = self._usage.handles(given, self._origins)
+        states: dict[Session, State] = {}
         for handle in handles:
             if handle.unsent:
                 raise RefusedError(refusals.WRITTEN)
@@ -105,6 +118,7 @@ class Guard:
                 states[session] = visit.states[0]
                 if handle is given:
                     self._visits[session] = visit
+        self.in_transaction = any(not each.is_idle() for handle in handles for each in handle.sessions)
         self._keyed = {Standpoint.of(session.origin, state) for session, state in states.items()}
         self.key = self._usage.key(key, given, handles, states)
         return self.key
@@ -128,6 +142,14 @@ class Guard:
 
     # During a load
 
+    def lend(self, origin: Origin) -> AbstractAsyncContextManager[Repeat]:
+        """A connection on which to run the function's statements again, in the state of its key."""
+        if origin in self._given.origins and self._given.lend:
+            return self._given.lend(origin, self._waiter)
+        if not isinstance(origin, Lender):
+            raise RefusedError(refusals.UNUSABLE)
+        return origin.lend((self._origins or {}).get(origin, False), self._waiter)
+
     async def notice(self, load: Load, session: Session, sql: str, translation: Translation) -> None:
         if session.origin and session.origin not in self._given.origins:
             self._used.setdefault(session.origin, False)
@@ -139,6 +161,8 @@ class Guard:
         visit = self._visits.get(session)
         if visit is None or visit.checkout != session.checkout:
             visit = self._visits[session] = Visit(session, self._usage.feed)
+        if self._usage.learns:
+            self._require_keyed_objects(session)
         session.set_up_by = sql if sql in self._set_up and not visit.states else None
         if session.set_up_by:
             return
@@ -156,6 +180,16 @@ class Guard:
                 raise RefusedError(_OTHER_STATE)
             visit.is_due, visit.was_idle = True, False
 
+    def _require_keyed_objects(self, session: Session) -> None:
+        holder, objects = session.objects()
+        if holder in self._holders:
+            return
+        self._holders.add(holder)
+        if {*map(id, objects)} - {id(each) for handle in self._handles for each in handle.objects}:
+            knew = session.origin in self._given.origins or (self._origins or {}).get(session.origin)  # type: ignore[arg-type]
+            self._usage.learn({session.origin: True} if session.origin else {})
+            raise RefusedError(_UNKEYED_OBJECTS if knew else NOT_YET)
+
     # After a load
 
     async def approve(self, load: Load) -> Hashable:
@@ -170,15 +204,11 @@ class Guard:
             self._usage.learn(self._used)
             answers = {each for each in list(load.inputs) if isinstance(each, Answer)}
             self._usage.asked |= {(each.ask, each.subject) for each in answers}
-        if load.naming == "learnt" and self._remembered:
-            raise RefusedError(_HOLDS_OBJECTS)
-        # With vary=, that may be a hook which sets the tenant before each statement.
-        if (
-            load.naming == "learnt"
-            and not load.varies
-            and any(v.was_bypassed() for v in self._visits.values())
-        ):
-            raise RefusedError(_BYPASSED)
+        for session, visit in self._visits.items():
+            # With vary=, that may be a hook which sets the tenant before each statement.
+            is_excused = load.varies and session.origin and session.origin.sets_state_late()
+            if load.naming == "learnt" and visit.was_bypassed() and not is_excused:
+                raise RefusedError(_BYPASSED)
         if self._visits and self._tables:
             await self._judge_tables(load, read)
         elif load.naming == "named":  # it may have read them over a connection that we cannot see
@@ -292,7 +322,7 @@ class Guard:
 def notice_engines() -> None:
     """Has SQLAlchemy report its statements to `notice_statement`, if the application uses it."""
     if "sqlalchemy" in sys.modules:
-        import_module(LIBRARIES["sqlalchemy"]).notice_all_engines()
+        import_module("pgfresh.connections.engines").notice_all_engines()
 
 
 async def notice_statement(

@@ -1,14 +1,15 @@
 """What a connection, a pool or an ORM's session stands for at the moment, whichever library it is from."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
+from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Wire
 from pgfresh.core.refusals import Refusal
@@ -26,6 +27,9 @@ LIBRARIES = {
 # SQLAlchemy's `schema_translate_map`, as pairs.
 Translation = frozenset[tuple[str | None, str | None]]
 NO_TRANSLATION: Translation = frozenset()
+
+# Runs a statement with the driver's own form of parameters, through the query cache.
+Repeat = Callable[[str, Any], Awaitable[object]]
 
 # Drivers' connections have no room for attributes of ours.
 _sessions = WeakKeyDictionary[object, Session]()
@@ -49,8 +53,23 @@ class Handle:
     """Gives the connections that a query over it would get now, and then leaves it as it was."""
     is_pool: bool = False
     """Whether statements over it may go unseen, so that one of its connections has to stand for all."""
-    remembered: Callable[[], set[str]] = set
-    """Gives the names of the tables whose rows it may return from memory, as they were."""
+    lend: Callable[[Origin, Waiter], AbstractAsyncContextManager[Repeat]] | None = None
+    """As `Lender.lend`, for one of its origins."""
+    objects: Sequence[object] = ()
+    """Those that an ORM may return from memory, with no statement to show it."""
+    notes: Mapping[str, object] | None = None
+    """What the application has put on an ORM's session, such as its tenant."""
+
+
+@runtime_checkable
+class Lender(Protocol):
+    """An origin on which a function's statements can be run again."""
+
+    def lend(self, shares: bool, waiter: Waiter) -> AbstractAsyncContextManager[Repeat]:
+        """The caller's connection if the function `shares` it, or else a spare one. It never waits for one.
+
+        A statement that fails there leaves the caller's transaction as it was.
+        """
 
 
 class PoolOrigin(Origin):
@@ -83,7 +102,10 @@ def describe(handle: object) -> Handle:
 
 def first_handle(*arguments: object) -> object:
     """The first that is a connection, a pool or a session, or else `None`."""
-    return next((each for each in arguments if _describer(type(each))), None)  # type: ignore[arg-type]
+    for each in arguments:
+        if _describer(type(each)):  # type: ignore[arg-type]
+            return each
+    return None
 
 
 def wire_for(connection: Any, adapter: Any = None) -> Wire | None:

@@ -54,13 +54,9 @@ class Origin:
         return self.feed.freshness.server, *[witness.value for witness in self.witnesses]
 
     def handed_out(self, state: State) -> None:
-        initial = self.initial
         if state.has_temporary:
             return
-        if initial is None or (
-            (initial.meaning, initial.looks) == (state.meaning, state.looks)
-            and all((state.settings.get(n) or "") == (value or "") for n, value in initial.settings.items())
-        ):
+        if self.initial is None or self.initial.is_set_like(state):
             self.initial = state
         else:
             self.uneven = True
@@ -98,20 +94,16 @@ class Session:
     def __init__(self, wire: Wire, origin: Origin | None = None) -> None:
         self.wire = wire
         self.origin = origin
-        self.checkout = 0
-        """Grows each time that the connection is given back."""
-        self.untouched = False
-        """Whether it is still in the state in which its origin handed it out."""
+        self.checkout = 0  # grows each time that the connection is given back
+        self.untouched = False  # whether it is still in the state in which its origin handed it out
         self.user: object = None
         self.began = 0
         """When the application's transaction began. The server may have none open, as hits send nothing."""
         self.written = False
-        self.rested = 0
-        """How many reads in a row were of statements that seldom hit."""
+        self.rested = 0  # how many reads in a row were of statements that seldom hit
         self.set_up_by: str | None = None
         """The statement at hand, if a hook sends it, so that it is no part of the function under way."""
-        self.bypasses = 0
-        """How often something was sent through the driver itself."""
+        self.bypasses = 0  # how often something was sent through the driver itself
         self._identified = False
         self._state: State | None = None
         self._tables: tuple[TableName, ...] = ()
@@ -133,6 +125,10 @@ class Session:
         """A connection that converts values in a way of its own shares no results."""
         conversions = self.wire.conversions()
         return None if conversions == self._common_conversions else (self._number, conversions)
+
+    def objects(self) -> tuple[int, list[object]]:
+        """The id of the ORM's session above it, and the objects that this holds."""
+        return 0, []
 
     def is_idle(self) -> bool:
         return self.wire.KNOWN and self.wire.status() is Status.IDLE

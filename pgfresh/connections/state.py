@@ -65,6 +65,13 @@ class State(NamedTuple):
     read_at: int
     epoch: Hashable
 
+    def is_set_like(self, other: "State") -> bool:
+        """On whatever server, and taking a setting that was undone for one that was never made."""
+        same = (self.meaning, self.looks) == (other.meaning, other.looks)
+        return same and all(
+            (other.settings.get(n) or "") == (value or "") for n, value in self.settings.items()
+        )
+
     def resembles(self, other: "State") -> bool:
         same = self.meaning == other.meaning and self.looks == other.looks and self.server == other.server
         return same and all(other.settings.get(name, ...) == value for name, value in self.settings.items())

@@ -9,13 +9,18 @@ from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, des
 from pgfresh.connections.session import Origin, Session, in_use
 from pgfresh.connections.state import State
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.values.keys import UnkeyableError, freeze_mapped
 
 # Nothing is ever stored under this.
 NO_KEY = object()
 _WITH_STATE = object()
+# Each call copies them all into its key.
+MAX_HELD = 200
 
 ambient: list[Callable[[], Hashable]] = []
 """What a framework adds to every key, such as Django's language and time zone."""
+orm_sessions: list[Callable[[], list[Handle]]] = []
+"""Each describes the sessions of one ORM that the caller has used."""
 
 
 class Standpoint(NamedTuple):
@@ -31,14 +36,19 @@ class Standpoint(NamedTuple):
     def of(
         cls, origin: Origin | None, state: State, translation: Translation = NO_TRANSLATION
     ) -> "Standpoint":
-        # A custom setting is null until it is first set, and empty once that is undone.
-        settings = tuple([pair for pair in state.settings.items() if pair[1]]) if state.settings else ()
-        return cls(origin, state.meaning, state.looks, settings, translation)  # type: ignore[arg-type]
+        return cls(origin, state.meaning, state.looks, _settings_of(state), translation)
 
     def is_initial(self) -> bool:
         """Whether it is that of a connection which its origin has just handed out."""
         initial = self.origin.initial if self.origin else None
-        return initial is not None and self[:4] == Standpoint.of(self.origin, initial)[:4]
+        if initial is None or (self.meaning, self.looks) != (initial.meaning, initial.looks):
+            return False
+        return self.settings == _settings_of(initial)
+
+
+def _settings_of(state: State) -> tuple[tuple[str, str], ...]:
+    """A custom setting is null until it is first set, and empty once that is undone."""
+    return tuple([(name, value) for name, value in state.settings.items() if value]) if state.settings else ()
 
 
 class Answer(NamedTuple):
@@ -58,19 +68,27 @@ def parts_of(key: Hashable) -> frozenset[Hashable] | None:
     return key[2] if type(key) is tuple and key and key[0] is _WITH_STATE else None
 
 
+def arguments_of(key: Hashable) -> Hashable:
+    return key if parts_of(key) is None else key[1]  # type: ignore[index]
+
+
 class Usage:
     """Which origins one function's loads have used, besides those of the connection that it is given.
 
     Args:
         varies: The function has `vary=`, which answers for state that cannot be read ahead of its load.
         keyed: If false, the key stays as it is. That is for connections of our own, which are all alike.
+        learns: It names no tables, so any object that its session holds may matter to it.
         raw: It runs only SQL of our own, so neither the objects that an ORM's session holds nor an engine's
             codecs can change its result. Engines whose sessions are in one state then share results.
     """
 
-    def __init__(self, feed: Feed, *, varies: bool, keyed: bool = True, raw: bool = False) -> None:
+    def __init__(
+        self, feed: Feed, *, varies: bool, learns: bool = False, keyed: bool = True, raw: bool = False
+    ) -> None:
         self.feed = feed
         self.varies = varies
+        self.learns = learns
         self.keyed = keyed
         self.raw = raw
         self.origins: Origins | None = None if keyed else {}
@@ -101,14 +119,14 @@ class Usage:
     def handles(self, given: Handle | None, origins: Origins | None) -> list[Handle]:
         """The given connection, and what the caller holds of the origins or would get from them."""
         if origins is None:
-            return [given or Handle(sessions=in_use())]
+            return [given] if given else [Handle(in_use()), *_callers_orm_sessions()]
         handles = [given] if given else []
         for origin, shares in origins.items():
             sessions = origin.sessions() if shares else []
             # One that was altered in another context may be the caller's too.
             late = origin.sets_state_late(sessions) or (shares and not sessions and bool(origin.altered))
             handles.append(Handle(sessions, [origin], needs_vary=origin.refusal(), late=late))
-        return handles
+        return handles + _callers_orm_sessions() if orm_sessions and any(origins.values()) else handles
 
     def quick_key(self, key: Hashable, connection: object) -> Hashable:
         """The whole key, or `NO_KEY` if that takes a round trip or the call may not be cached."""
@@ -135,15 +153,22 @@ class Usage:
             raise RefusedError(self.refusal)
         if not self.keyed or not (handles or ambient):
             return key
-        parts: set[Hashable] = {Answer(ask, subject, ask(subject)) for ask, subject in self.asked}
+        parts: set[Hashable] = set()
+        for ask, subject in self.asked:
+            parts.add(Answer(ask, subject, ask(subject)))
+        for read in ambient:
+            parts.add((read, read()))
         if given and self.raw:
             initial = [origin.initial for origin in given.origins if origin.initial]
             parts |= {Standpoint.of(None, state) for state in list(states.values()) or initial}
         elif given:
-            parts.add((*given.origins, given.translation, given.variant))
+            notes = given.notes and _freeze_notes(given.notes, varies=self.varies)
+            parts.add((*given.origins, given.translation, given.variant, notes or None))
         for handle in handles:
             if handle.needs_vary and not self.varies:
                 raise RefusedError(handle.needs_vary)
+            if self.learns and handle.objects:
+                parts.add(_freeze_held(handle.objects))
             for origin in () if handle.sessions else handle.origins:
                 if self._is_elsewhere(origin, origin.server):
                     parts.add(origin.server)
@@ -152,9 +177,36 @@ class Usage:
                 parts.add(standpoint)
             if not state.standby and self._is_elsewhere(session.origin, state.server):
                 parts.add(state.server)
-        return _WITH_STATE, key, frozenset([*parts, *[(read, read()) for read in ambient]])
+        return _WITH_STATE, key, frozenset(parts)
 
     def _is_elsewhere(self, origin: Origin | None, primary: Server | None) -> bool:
         """Whether that server may have taken the listener's place, so that no entry is meant for it."""
         ours = ((origin and origin.feed) or self.feed).freshness.server
         return bool(primary and ours and primary != ours and primary.database == ours.database)
+
+
+def _callers_orm_sessions() -> list[Handle]:
+    return [handle for describe_callers in orm_sessions for handle in describe_callers()]
+
+
+def _freeze_notes(notes: Mapping[str, object], *, varies: bool) -> Hashable:
+    try:
+        return freeze_mapped([], "its session's info", notes)
+    except UnkeyableError as error:
+        if varies:
+            return None
+        raise RefusedError(
+            Refusal(error.cause, "Give vary= whatever the function reads from that.")
+        ) from None
+
+
+def _freeze_held(objects: Sequence[object]) -> Hashable:
+    """A function can reach them, and all that the application has noted on them, with no statement."""
+    if len(objects) > MAX_HELD:
+        raise RefusedError(
+            Refusal(f"its session holds more than {MAX_HELD} objects", "Give it a new session.")
+        )
+    try:
+        return freeze_mapped(objects, "an object that its session holds")
+    except UnkeyableError as error:
+        raise RefusedError(Refusal(error.cause, "Give it a new session.")) from None

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +16,20 @@ from pgfresh.core import refusals
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.stamp import Dependency, Premise, Stamp
 from pgfresh.core.store import Entry
+from pgfresh.core.traces import OF_A_STATEMENT, Read, Step, Trace
 
 # Limits a read to the rows in which each of these columns has one of its values.
 Pins = Mapping[str, Collection[object]]
 
 # How a cached function's tables are known: it names them, or they are learnt from its statements.
 Naming = Literal["named", "learnt"]
+
+MAX_STEPS = 5000
+_TOO_LONG = Refusal(f"it reads the clock or a table with no watch after {MAX_STEPS:,} other statements")
+_FROZEN = Refusal(
+    "it calls a function that reads the clock or a table with no watch, which its own tables do not cover",
+    "Name no table, and let them be learnt.",
+)
 
 
 class Varied(NamedTuple):
@@ -31,8 +40,10 @@ class Varied(NamedTuple):
 
 def refusal_for(table: TableState, *, varies: bool) -> Refusal | None:
     """Why nothing read from the table may be cached just now."""
-    if table.problem:
-        return refusals.UNHEARD
+    return refusals.UNHEARD if table.problem else row_security_refusal(table, varies=varies)
+
+
+def row_security_refusal(table: TableState, *, varies: bool) -> Refusal | None:
     if table.verdict.row_security and not varies:
         return Refusal(
             f"{table.name} has row-level security", "Give vary= the tenant or role.", "row_security"
@@ -64,7 +75,7 @@ class Load:
         self.arrived = self.began = tick()
         self.due = 0.0
         """The moment after which the catch-up for a hit of this call must have begun."""
-        self.strict = False
+        self.strict = self.in_transaction = self.is_recheck = False
         self.thread = threading.get_ident()
 
         # What it has read. Threads add to these without a lock.
@@ -73,6 +84,10 @@ class Load:
         self.dependencies: dict[Dependency, int] = {}  # each with the generation at which it was read
         self._generation = feed.freshness.generation
         self.had_hits = False
+        self.is_statement = False
+        """If so, a step in its caller's trace answers for what it reads."""
+        self.steps: list[Step] = []
+        self.untraced: dict[Dependency, int] = {}
 
         self.spoiled = False
         self.keep = True
@@ -92,6 +107,20 @@ class Load:
         self.began = tick()
         self._generation = self.feed.freshness.generation
         self.dependencies = {}
+        if self.naming == "learnt":
+            self.depend_on({Dependency(self.feed, self.feed.freshness.by_hand, None): self._generation})
+
+    def trace(self) -> Trace | None:
+        if self.naming == "learnt":
+            return Trace(tuple(self.steps), self.untraced.copy())
+        return OF_A_STATEMENT if self.is_statement else None
+
+    def retrace(self, trace: Trace) -> None:
+        """Takes this in place of all that it has read so far."""
+        self.dependencies, self.steps, self.untraced = {}, list(trace.steps), {}
+        self.depend_on(trace.rest)
+        for step in trace.steps:
+            self.depend_on(step.reply.read, traced=True)
 
     def lineage(self) -> Iterator["Load"]:
         load: Load | None = self
@@ -101,16 +130,12 @@ class Load:
 
     # What it reads
 
-    def read(
-        self, table: TableName | TableState, pins: Pins | None = None, *, about_to: Feed | None = None
-    ) -> None:
-        """Says that this load reads a table. It is spoiled unless the table can be cached over.
+    def read(self, table: TableName | TableState, pins: Pins | None = None) -> None:
+        """Says that this load has read a table, at any time since it began."""
+        self.depend_on(dict.fromkeys(self.admit(table, pins, self.feed), self._generation))
 
-        That may have been at any time since the load began. A caller who knows that the read is still to
-        come gives the table's listener as `about_to`, so that changes heard until now do not count.
-        """
-        feed = about_to or self.feed
-        generation = feed.freshness.generation if about_to else self._generation
+    def admit(self, table: TableName | TableState, pins: Pins | None, feed: Feed) -> list[Dependency]:
+        """What a read of the table depends on. The load is spoiled unless the table can be cached over."""
         state = table if isinstance(table, TableState) else feed.freshness.track(table)
         self.tables[state] = None
         if state.verdict is UNCHECKED:
@@ -119,24 +144,40 @@ class Load:
         if refusal := refusal_for(state, varies=self.varies):
             self.refuse(refusal)
         scopes: Iterable[str | None] = (pins and state.scopes_of(pins)) or [None]
-        self._depend_on({Dependency(feed, state, scope): generation for scope in scopes})
-
-    def rest_on(self, premise: Premise, feed: Feed) -> None:
-        self._depend_on({Dependency(feed, premise, None): 0})
+        return [Dependency(feed, state, scope) for scope in scopes]
 
     def took(self, entry: Entry[Any]) -> None:
         """Takes on all that a hit of another cache depends on."""
-        stamp, generations = entry.stamp, entry.stamp.generations
-        self._depend_on({each: generations[each.feed] for each in stamp.dependencies})
+        stamp, generations, trace = entry.stamp, entry.stamp.generations, entry.trace
+        self.depend_on(
+            {each: generations[each.feed] for each in stamp.dependencies}, traced=trace is not None
+        )
+        if trace is not None and trace is not OF_A_STATEMENT:
+            self.depend_on(trace.rest)
+            self.add_steps(trace.steps)
+        elif stamp.in_doubt:
+            self.spoil()
         self.note_inputs(stamp.inputs)
         self.expire_by(entry.expires)
         for load in self.lineage():
             load.had_hits = True
 
-    def _depend_on(self, read: Mapping[Dependency, int]) -> None:
+    def depend_on(self, read: Read, *, traced: bool = False) -> None:
+        """`traced` says that a step will answer for it."""
         for load in self.lineage():
-            for dependency, generation in read.items():
-                load.dependencies[dependency] = min(generation, load.dependencies.get(dependency, generation))
+            traced = load.is_statement or (traced and load.naming == "learnt")
+            for book in [load.dependencies] if traced else [load.dependencies, load.untraced]:
+                for dependency, generation in read.items():
+                    book[dependency] = min(generation, book.get(dependency, generation))
+
+    def add_steps(self, steps: Collection[Step]) -> None:
+        if self.naming == "learnt" and len(self.steps) + len(steps) <= MAX_STEPS:
+            self.steps += steps
+            return
+        for step in steps:
+            self.depend_on(step.reply.read)
+            if not step.is_followed:
+                self.refuse(_TOO_LONG if self.naming == "learnt" else _FROZEN)
 
     def note_inputs(self, inputs: Collection[Hashable]) -> None:
         varied = next((each for each in inputs if isinstance(each, Varied)), None)
@@ -160,11 +201,25 @@ class Load:
             refusal.warn(self.name)
         self.spoil()
 
+    @contextmanager
+    def spoiled_by_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.spoil()
+            raise
+
     def need_vary(self, refusal: Refusal) -> None:
         """For something that only `vary=` can put in a key. Refuses each function around it with none."""
         for load in self.lineage():
             if load.naming and not load.varies:
                 load.refuse(refusal)
+
+    def has_read(self) -> bool:
+        """Whether anything is known that could show its result to be out of date."""
+        tables = {each.table for each in list(self.dependencies)} - {self.feed.freshness.by_hand}
+        has_tables = not all(isinstance(table, Premise) for table in tables)
+        return has_tables or not all(step.is_followed for step in self.steps)
 
     def outdated(self) -> bool:
         return not all(each.unchanged_since(read) for each, read in self.dependencies.copy().items())
@@ -174,7 +229,8 @@ class Load:
         generations = {each.feed: each.feed.freshness.generation for each in dependencies}
         if self.outdated():
             generations = dict.fromkeys(generations, -1)
-        return Stamp(dependencies, generations, frozenset(self.inputs))
+        in_doubt = not all(step.is_followed for step in self.steps)
+        return Stamp(dependencies, generations, frozenset(self.inputs), in_doubt)
 
     # The calls inside it
 
@@ -197,6 +253,8 @@ class Load:
         So a caller waits for two at most, and steady writes cannot form a queue. But the leader may have
         had hits that were fresh enough for it, and would not have been for this caller.
         """
+        if leader.entry and leader.entry.stamp.in_doubt and (self.in_transaction or leader.in_transaction):
+            return False  # now() is when the transaction began
         fresh_enough = leader.due >= self.due and not self.strict
         return leader.began > self.arrived and (fresh_enough or not leader.had_hits)
 

@@ -3,23 +3,24 @@
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from db_triggers import fork
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import TableState, tick
-from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
 from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.watches.watch import Watch
 from pgfresh.core import hit, patience, refusals
+from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
-from pgfresh.core.stamp import UNSTAMPED, Premise
+from pgfresh.core.stamp import UNSTAMPED
 from pgfresh.core.store import Entry, Store
+from pgfresh.core.traces import has_changed, size_of_steps
 from pgfresh.values.copies import Keeper, UncopyableError, share
 
 T = TypeVar("T")
@@ -33,39 +34,10 @@ FAILURE_PATIENCE = 1.0
 BYTES_PER_DEPENDENCY = 180
 
 _AWAITABLE = Refusal("it returned an awaitable, not a result", "Put @cached directly on the async function.")
-_NO_TABLE = Refusal("it names no table, and read none on an attached engine", "Name its tables.")
-
-
-class Checks(Protocol):
-    """Knows the database sessions of one call. Either method may raise `RefusedError`."""
-
-    async def complete(self, key: Hashable, tables: Sequence[TableState]) -> Hashable:
-        """Adds the sessions' state to the key."""
-
-    async def approve(self, load: Load) -> Hashable:
-        """The key to store the result under, if the load read only committed data, in that key's state."""
-
-
-@dataclass(slots=True)
-class Call(Generic[V]):
-    """One caller's request."""
-
-    key: Hashable
-    load: Callable[[Load], Awaitable[V]]
-    waiter: Waiter = waiting.ASYNCIO
-    guard: Checks | None = None
-    scope: tuple[str, object] | None = None
-    """A column and its value."""
-    strict: bool = False
-    bypass: bool = False
-    joins: bool = True
-    """Whether it may wait for another caller's load."""
-    pace: patience.Pace | None = None
-    """That of its own statement, where a cache has many."""
-    due: float | None = None
-    """The moment after which a hit's catch-up must have begun, if not the one that its context sets."""
-    revalidate: Callable[[Entry[V], Load], Awaitable[bool]] | None = None
-    """Tries to show that an outdated entry is right after all. It runs as a load, ahead of `load`."""
+_NO_TABLE = Refusal(
+    "it names no table, and read none on an attached engine",
+    "Attach its engine. Or name its tables, if its result depends on nothing else.",
+)
 
 
 class Memo(Generic[V]):
@@ -148,7 +120,7 @@ class Memo(Generic[V]):
             naming=self.naming,
             guard=call.guard,
         )
-        load.strict = call.strict
+        load.strict, load.is_statement = call.strict, call.is_statement
         load.due = load.arrived if call.strict else context.due(self.feed) if call.due is None else call.due
         return load
 
@@ -187,13 +159,18 @@ class Memo(Generic[V]):
 
     async def _serve_or_load(self, call: Call[V], load: Load) -> V:
         flight, joins, failing_since = (id(self.store), self.store.clears, call.key), 0, None
+        load.in_transaction = call.guard is not None and call.guard.in_transaction
         pins = {call.scope[0]: [call.scope[1]]} if call.scope else None
         pace, clock = call.pace or self._pace, self.feed.freshness.clock
         # A leader may be waiting for a lock or a pooled connection that its followers hold.
         give_up_at = clock() + patience.LONGEST_WAIT
         while True:
-            entry = self.store.find(call.key)
-            if entry and not entry.stamp.outdated() and not pace.is_worth(_delay(entry, load)):
+            clears, entry = self.store.clears, self.store.find(call.key)
+            if (
+                entry
+                and (call.revalidate or not entry.stamp.outdated())
+                and not pace.is_worth(_delay(entry, load))
+            ):
                 entry, joins = None, MAX_JOINS
             if served := await self._serve(entry, call, load):
                 return served.read()
@@ -210,7 +187,7 @@ class Memo(Generic[V]):
             if leader is None:
                 continue
             if leader is load or not call.joins or not load.may_wait_for(leader, call.waiter):
-                return await self._lead(call, load, entry)
+                return await self._lead(call, load, entry if clears == self.store.clears else None)
 
             if not await call.waiter.wait(
                 leader.done, max(0.0, min(leader.overdue_at, give_up_at) - clock())
@@ -255,7 +232,10 @@ class Memo(Generic[V]):
             stands: bool = await _run(load, partial(call.revalidate, outdated))
             if stands and await self._approve(call, load):
                 load.expire_by(outdated.expires)
-                return self._take(self._keep(call, load, outdated.value, outdated.copy, clears))
+                load.note_inputs(outdated.stamp.inputs)
+                return self._take(
+                    self._keep(call, load, (outdated.value, outdated.copy), clears, outdated.size)
+                )
 
         began = time.perf_counter()
         try:
@@ -274,15 +254,17 @@ class Memo(Generic[V]):
             load.refuse(_AWAITABLE)
         if await self._approve(call, load):
             try:
-                self._keep(call, load, *self._keeper(value), clears)
+                self._keep(call, load, self._keeper(value), clears)
             except UncopyableError as error:
                 refusals.warn_once(f"Not caching {self.name}: {error}")
+        if load.parent and load.steps:
+            load.parent.add_steps(load.steps)
         return value
 
     async def _approve(self, call: Call[V], load: Load, *, quietly: bool = False) -> bool:
         """Whether what the load read may be stored, and shared with those who wait."""
         try:
-            if all(isinstance(each.table, Premise) for each in list(load.dependencies)):
+            if not load.has_read():
                 raise RefusedError(_NO_TABLE)
             if call.guard and not load.spoiled:
                 call.key = await call.guard.approve(load)
@@ -290,20 +272,17 @@ class Memo(Generic[V]):
             load.refuse(replace(error.refusal, passing=True) if quietly else error.refusal)
         return not load.spoiled
 
-    def _keep(self, call: Call[V], load: Load, kept: V, copy: Any, clears: int) -> Entry[V]:
+    def _keep(self, call: Call[V], load: Load, kept: tuple[V, Any], clears: int, size: int = 0) -> Entry[V]:
+        """`kept` is as a keeper gives it."""
         stamp, latest = load.stamp(), self._latest
-        entry = load.entry = Entry(kept, load.expires, stamp, copy)
-        entry.loaded = tick()
-        if not load.keep or stamp.outdated():
+        entry = load.entry = Entry(kept[0], load.expires, stamp, kept[1])
+        entry.loaded, entry.trace, entry.size = tick(), load.trace(), size
+        if not load.keep or _is_dead(entry):
             return entry
         # Most entries were read from the same tables as the last, and then one renewal serves them all.
-        if (latest.dependencies, latest.inputs) == (stamp.dependencies, stamp.inputs) and (
-            latest.generation == stamp.generation
-        ):
-            entry.stamp = latest
-        self._latest = entry.stamp
-        if self._sizer:
-            entry.size = self._sizer(call.key, kept)
+        entry.stamp = self._latest = latest if latest.resembles(stamp) else stamp
+        if self._sizer and not size:
+            entry.size = self._sizer(call.key, entry.value) + size_of_steps(load.steps)
             if entry.stamp is stamp:
                 entry.size += BYTES_PER_DEPENDENCY * len(stamp.dependencies)
         if entry.size > self.store.max_bytes:
@@ -313,7 +292,7 @@ class Memo(Generic[V]):
         return entry
 
     def _sweep(self) -> Iterator[None]:
-        return self.store.sweep(lambda entry: entry.stamp.outdated())
+        return self.store.sweep(_is_dead)
 
     def _hold(self, tables: list[TableState]) -> list[TableState]:
         now, ttl = self.store.clock(), self.store.ttl
@@ -322,6 +301,12 @@ class Memo(Generic[V]):
             held = {table: until for table, until in self._added.items() if until > now}
             self._added = held | dict.fromkeys(tables, now + 2 * ttl)
         return tables
+
+
+def _is_dead(entry: Entry[Any]) -> bool:
+    """Whether it is outdated, with no trace that could yet show it to be right."""
+    trace = entry.trace
+    return has_changed(trace.rest) if trace and trace.steps else entry.stamp.outdated()
 
 
 def _delay(entry: Entry[Any], load: Load) -> float:

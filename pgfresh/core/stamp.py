@@ -49,27 +49,36 @@ class _Several:
 class Stamp:
     """A value's dependencies, which all stand for as long as `heard.generation` equals `generation`."""
 
-    __slots__ = ("dependencies", "generation", "generations", "heard", "inputs")
+    __slots__ = ("dependencies", "generation", "generations", "heard", "in_doubt", "inputs")
 
     def __init__(
         self,
         dependencies: tuple[Dependency, ...],
         generations: Mapping[Feed, int],
         inputs: frozenset[Hashable] = frozenset(),
+        in_doubt: bool = False,
     ) -> None:
-        """`inputs` is what else the value depends on. The key of any result made from it must cover that."""
+        """`inputs` is what else the value depends on. The key of any result made from it must cover that.
+
+        A value is `in_doubt` if it also read something whose changes nobody reports. It is never a plain hit.
+        """
+        self.in_doubt = in_doubt
         self.dependencies = dependencies
         self.inputs = inputs
         self.generations = generations
-        self.generation = sum(generations.values())
+        self.generation = -1 if in_doubt else sum(generations.values())
         self.heard: Freshness | _Several = (
             next(iter(generations)).freshness if len(generations) == 1 else _Several(generations)
         )
 
+    def resembles(self, other: "Stamp") -> bool:
+        alike = (self.dependencies, self.inputs) == (other.dependencies, other.inputs)
+        return alike and self.generation == other.generation >= 0
+
     def renew(self) -> bool:
         """Moves on to the present generations, unless a dependency has changed."""
         present = {feed: feed.freshness.generation for feed in self.generations}
-        if self.outdated():
+        if self.in_doubt or self.outdated():
             return False
         self.generations, self.generation = present, sum(present.values())
         return True

@@ -12,6 +12,7 @@ from db_triggers.errors import InputError
 from db_triggers.freshness.generations import Clock, system_clock
 from db_triggers.threads import OsLock
 from pgfresh.core.stamp import UNSTAMPED, Stamp
+from pgfresh.core.traces import Trace
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -36,7 +37,7 @@ class SizedStats(Stats):
 
 
 class Entry(Generic[V]):
-    __slots__ = ("copy", "expires", "loaded", "size", "stamp", "used", "value")
+    __slots__ = ("copy", "digest", "expires", "loaded", "size", "stamp", "trace", "used", "value")
 
     def __init__(
         self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
@@ -48,6 +49,8 @@ class Entry(Generic[V]):
         self.size = 0
         self.used = 0
         self.loaded = 0  # the moment at which its load ended, for the rule of units
+        self.trace: Trace | None = None
+        self.digest: bytes | None = None  # of a query's rows, once a trace has needed it
 
     def read(self) -> V:
         return self.value if self.copy is None else self.copy(self.value)

@@ -2,12 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
-from django.db import connections
+from asgiref.sync import sync_to_async
+from django.db import connections, transaction
 from django.db.backends.signals import connection_created
 
+from db_triggers.freshness import waiting
+from db_triggers.freshness.rounds import Waiter
+from pgfresh.connections.handles import Repeat
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Wire
 from pgfresh.core.refusals import STANDBY, Refusal
@@ -74,6 +79,23 @@ class AliasOrigin(Origin):
             return True
         receivers = connection_created._live_receivers  # noqa: SLF001 - nothing public lists them
         return not held and (self.uneven or _any_foreign(receivers(type(connections[self._alias]))[0]))
+
+    @asynccontextmanager
+    async def lend(self, shares: bool, waiter: Waiter) -> AsyncIterator[Repeat]:
+        async def repeat(sql: str, parameters: Any) -> None:
+            if waiter is waiting.ASYNCIO:
+                await sync_to_async(self._repeat)(sql, parameters)
+            else:
+                self._repeat(sql, parameters)
+
+        yield repeat
+
+    def _repeat(self, sql: str, parameters: Any) -> None:
+        wrapper = connections[self._alias]
+        wrapper.validate_no_broken_transaction()
+        savepoint = nullcontext() if wrapper.get_autocommit() else transaction.atomic(self._alias)
+        with savepoint, wrapper.cursor() as cursor, wrapper.wrap_database_errors:
+            cursor.cursor.execute(sql, parameters)  # beneath any execute_wrapper, which has shaped it already
 
     def prepare(self) -> bool:
         if _is_async():

@@ -2,7 +2,9 @@
 
 import inspect
 import keyword
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from db_triggers.errors import InputError
@@ -11,10 +13,12 @@ from db_triggers.names import TableName
 from pgfresh.connections.guard import notice_engines
 from pgfresh.connections.usage import Usage
 from pgfresh.core.memo import Memo
-from pgfresh.core.store import SizedStats, Store
+from pgfresh.functions.live import follow
+from pgfresh.functions.results import FunctionStats, Results
 from pgfresh.functions.wrapper import build_wrapper, function_name, parameters_of
 from pgfresh.tables import tables_of
 from pgfresh.values.copies import copy_with, isolate
+from pgfresh.values.keys import UnkeyableError
 from pgfresh.values.sizes import size_of
 
 P = ParamSpec("P")
@@ -30,9 +34,13 @@ class CachedFunction(Protocol[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
-    def stats(self) -> SizedStats: ...
+    def stats(self) -> FunctionStats: ...
 
     def clear(self) -> None: ...
+
+    def forget(self, *args: P.args, **kwargs: P.kwargs) -> None: ...
+
+    def live(self, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[Any]: ...
 
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
@@ -69,7 +77,7 @@ def cached(
         max_bytes: Memory that the entries may hold, by an estimate.
         connection: The argument that holds its SQLAlchemy, asyncpg or psycopg connection, or a path such as
             `self.session`. Its session's state takes its place in the key, and only committed data is cached.
-        ignore: Other arguments to leave out of the key, such as `self`.
+        ignore: Other arguments to leave out of the key, such as `self`. A request cannot be left out.
         scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
             It holds for every table, unless it is `id`, which means the first's, or written `table.column`.
         vary: Returns ambient state, such as the tenant, to add to the key.
@@ -95,32 +103,45 @@ def cached(
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
         _check(function, unkeyed, holder, scope)
         notice_engines()
-        store: Store[Hashable, Any] = Store(
-            max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=feed.freshness.clock
+        results = Results(max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=feed.freshness.clock)
+        memo = Memo(
+            results,
+            feed,
+            names,
+            name=function_name(function),
+            varies=bool(vary),
+            keeper=keeper,
+            sizer=size_of,
+            unscoped=unscoped,
+            naming="named" if tables else "learnt",
         )
-        name = function_name(function)
-        wrapper = build_wrapper(
+        wrapper, identify = build_wrapper(
             function,
-            Memo(
-                store,
-                feed,
-                names,
-                name=name,
-                varies=bool(vary),
-                keeper=keeper,
-                sizer=size_of,
-                unscoped=unscoped,
-                naming="named" if tables else "learnt",
-            ),
-            Usage(feed, varies=bool(vary)),
+            memo,
+            Usage(feed, varies=bool(vary), learns=not tables),
             strict=strict,
             unkeyed=unkeyed,
+            ignored=ignored,
             connection=connection,
             scope=scope,
             vary=vary,
             bypass=bypass,
         )
-        vars(wrapper).update(stats=store.sized_stats, clear=store.clear)
+
+        def forget(*args: Any, **kwargs: Any) -> None:
+            with suppress(UnkeyableError):  # then it was never stored
+                results.forget(identify(*args, **kwargs)[0])
+
+        def live(*args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+            if connection or identify(*args, **kwargs)[1] is not None:
+                raise InputError(
+                    f"{memo.name} takes a connection, which live() would hold for as long as it runs. "
+                    "Have the function open its own."
+                )
+            call = partial(wrapper, *args, **kwargs)
+            return follow(memo, call, is_async=inspect.iscoroutinefunction(function))
+
+        vars(wrapper).update(stats=results.function_stats, clear=results.clear, forget=forget, live=live)
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate

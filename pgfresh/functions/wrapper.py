@@ -14,9 +14,10 @@ no `*args` or `**kwargs`. For `def price(session, sku)` it comes to:
 import functools
 import inspect
 import sys
+import time
 from collections.abc import Callable, Collection, Hashable
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
@@ -25,12 +26,22 @@ from pgfresh.connections.handles import first_handle
 from pgfresh.connections.session import complete
 from pgfresh.connections.usage import NO_KEY, Usage
 from pgfresh.core import hit
+from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load, Varied
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import warn_once
-from pgfresh.values.keys import PLAIN, UnkeyableError, freeze_argument, freeze_holder
+from pgfresh.functions.recheck import recheck
+from pgfresh.functions.results import Results
+from pgfresh.functions.times import Times
+from pgfresh.values.keys import PLAIN, UnkeyableError, freeze_argument, freeze_holder, freeze_ignored
 
 _P = inspect.Parameter
+
+
+class Wrapped(NamedTuple):
+    wrapper: Callable[..., Any]
+    identify: Callable[..., tuple[Hashable, object]]
+    """Gives the key of some arguments, and the connection among them."""
 
 
 def build_wrapper(
@@ -40,11 +51,12 @@ def build_wrapper(
     *,
     strict: bool = False,
     unkeyed: Collection[str] = (),
+    ignored: Collection[str] = (),
     connection: str | None = None,
     scope: str | None = None,
     vary: Callable[[], object] | None = None,
     bypass: Callable[[], object] | None = None,
-) -> Callable[..., Any]:
+) -> Wrapped:
     """Only identifiers reach the source text: the parameters' names, and those that `connection` joins.
 
     A function that learns its tables takes any argument that holds a connection for its `connection`.
@@ -58,20 +70,21 @@ def build_wrapper(
         names = [p.name for p in parameters if p.kind not in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)]
         connection = f"_pg_first_handle({', '.join(names)})"
         for name in keyed.keys() & names:
-            keyed[name] = f"_pg_type({name}) if {name} is _pg_handle else {keyed[name]}"
+            keyed[name] = f"None if {name} is _pg_handle else {keyed[name]}"
+    keyed |= {name: f"_pg_freeze_ignored({name}, {f'its argument {name!r}'!r})" for name in ignored}
     parts = [*keyed.values(), *['_pg_freeze(_pg_vary(), "the result of its vary=")'] * bool(vary)]
     handle = "_pg_handle" if connection else "None"
     is_async = inspect.iscoroutinefunction(function)
     call = f"_pg_partial(_pg_function, {', '.join(map(_argument, parameters))})"
     result = "_pg_entry.value if _pg_entry.copy is None else _pg_entry.read()"
 
-    lines = [f"{'async ' * is_async}def _pg_defined{bare}:"]
-    if connection:
-        lines.append(f"    _pg_handle = {connection}")
-    lines += [
+    # A lone part is its own key, since a string remembers its hash and a tuple does not.
+    key, preamble = f"({', '.join(parts)})", [f"    _pg_handle = {connection}"] * bool(connection)
+    lines = [
+        f"{'async ' * is_async}def _pg_defined{bare}:",
+        *preamble,
         "    try:",
-        # A lone part is its own key, since a string remembers its hash and a tuple does not.
-        f"        _pg_key = {'_pg_no_key if _pg_bypass() else ' * bool(bypass)}({', '.join(parts)})",
+        f"        _pg_key = {'_pg_no_key if _pg_bypass() else ' * bool(bypass)}{key}",
         "    except _pg_unkeyable as _pg_error:",
         "        _pg_key = _pg_refuse(_pg_error)",
     ]
@@ -85,34 +98,37 @@ def build_wrapper(
         warn_once(f"Not caching {memo.name}: {error}")
         return NO_KEY
 
-    wrapper: Any = hit.define(
-        function_name(function),
-        "\n".join(lines),
-        memo.store,
-        memo.feed,
-        function=function,
-        fetch=_fetcher(memo, usage, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
-        with_state=usage.quick_key,
-        no_key=NO_KEY,
-        vary=vary,
-        bypass=bypass,
-        first_handle=first_handle,
-        freeze=freeze_argument,
-        freeze_holder=freeze_holder,
-        unkeyable=UnkeyableError,
-        refuse=refuse,
-        plain=PLAIN,
-        defaults=defaults,
-        type=type,
-        int=int,
-        str=str,
-        sorted=sorted,
-        partial=functools.partial,
-    )
+    helpers = {
+        "function": function,
+        "fetch": _fetcher(memo, usage, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
+        "with_state": usage.quick_key,
+        "no_key": NO_KEY,
+        "vary": vary,
+        "bypass": bypass,
+        "first_handle": first_handle,
+        "freeze": freeze_argument,
+        "freeze_holder": freeze_holder,
+        "freeze_ignored": freeze_ignored,
+        "unkeyable": UnkeyableError,
+        "refuse": refuse,
+        "plain": PLAIN,
+        "defaults": defaults,
+        "type": type,
+        "int": int,
+        "str": str,
+        "sorted": sorted,
+        "partial": functools.partial,
+    }
     keyword_only = {p.name for p in parameters if p.kind is _P.KEYWORD_ONLY}
-    wrapper.__defaults__ = tuple(value for name, value in defaults.items() if name not in keyword_only)
-    wrapper.__kwdefaults__ = {name: value for name, value in defaults.items() if name in keyword_only}
-    return functools.update_wrapper(wrapper, function)
+
+    def define(source: list[str]) -> Callable[..., Any]:
+        defined = hit.define(function_name(function), "\n".join(source), memo.store, memo.feed, **helpers)
+        defined.__defaults__ = tuple(value for name, value in defaults.items() if name not in keyword_only)
+        defined.__kwdefaults__ = {name: value for name, value in defaults.items() if name in keyword_only}
+        return defined
+
+    identify = define([f"def _pg_defined{bare}:", *preamble, f"    return {key}, {handle}"])
+    return Wrapped(functools.update_wrapper(define(lines), function), identify)
 
 
 def _fetcher(
@@ -126,6 +142,9 @@ def _fetcher(
 ) -> Callable[..., Any]:
     """What the wrapper calls when it finds no hit at once."""
 
+    results = memo.store if memo.naming == "learnt" and isinstance(memo.store, Results) else None
+    times = Times(memo.store.max_entries, memo.store.clock)
+
     def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object) -> Any:
         async def load(loading: Load) -> Any:
             if "flask" in sys.modules:
@@ -134,15 +153,21 @@ def _fetcher(
                 loading.note_inputs([Varied(memo.name)])
             if is_async and bypass and not loading.spoiled and await _holds_for_sync_caller(bypass):
                 loading.spoil()
-            return await call() if is_async else call()
+            began = time.time()
+            result = await call() if is_async else call()
+            if loading.steps:
+                times.settle(guard.key, loading, began)
+            return result
 
         waiter = waiting.ASYNCIO if is_async else _sync_waiter()
+        guard = Guard(usage, handle, waiter)
         lookup = memo.fetch(
             Call(
                 key,
                 load,
                 waiter=waiter,
-                guard=Guard(usage, handle, waiter),
+                guard=guard,
+                revalidate=functools.partial(recheck, results, guard, waiter) if results else None,
                 scope=(scope, value) if scope else None,
                 strict=strict,
                 bypass=key is NO_KEY,

@@ -1,20 +1,53 @@
 """Whether two results of one statement differ in a way that the database itself could not explain."""
 
+import logging
+import math
+import random
 import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.session import Session
 from pgfresh.core.store import Entry
 from pgfresh.interruptions import suppress_own
 from pgfresh.queries.discovery import Param, Reads
-from pgfresh.queries.plans import Plan
+from pgfresh.queries.execution import Execution, Fetched
+from pgfresh.queries.plans import Plan, Query
+
+logger = logging.getLogger("pgfresh.queries")
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+class Auditor:
+    def __init__(self, feed: Feed, share: float) -> None:
+        if not isinstance(share, int | float) or not 0 <= share <= 1:
+            raise InputError(f"audit is the share of hits to check, from 0 to 1, not {share!r}.")
+        self._feed = feed
+        self.share = share
+        self.audited = self.mismatches = 0
+
+    def is_due(self) -> bool:
+        return random.random() < self.share
+
+    async def check(self, run: Execution, query: Query, entry: Entry[Any] | None) -> Fetched | None:
+        """Runs the statement after all, and gives what the database said."""
+        sure, actual = await run.run_in(query.state), await run.fetch()
+        if entry and actual and sure:
+            wrong = await finds_mismatch(
+                entry, actual.rows, query.plan, query.values, run.session, self._feed
+            )
+            self.audited += 1
+            self.mismatches += wrong
+            if wrong:
+                entry.expires = -math.inf
+                logger.error("The audit found a cached result that the database does not give: %s", run.sql)
+        return actual
 
 
 async def finds_mismatch(

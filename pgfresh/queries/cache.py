@@ -1,28 +1,30 @@
 """The cache of one database's queries, as a hook at the cursor sees it. It knows no ORM."""
 
 import logging
-import math
-import random
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+from weakref import ref
 
-from db_triggers.errors import InputError
+from db_triggers.freshness.rounds import Waiter
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.connections.session import Origin
-from pgfresh.connections.state import State
 from pgfresh.connections.wire import Effect, Status
 from pgfresh.core import hit
+from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
-from pgfresh.core.store import SizedStats, Store
-from pgfresh.queries import audit, learning, refusals
+from pgfresh.core.store import Entry, SizedStats, Store
+from pgfresh.core.traces import Read, Reply
+from pgfresh.queries import learning, refusals
+from pgfresh.queries.audit import Auditor
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.execution import Execution, Fetched
-from pgfresh.queries.parameters import MISMATCH
+from pgfresh.queries.parameters import MISMATCH, has_moment
 from pgfresh.queries.planner import Planner
-from pgfresh.queries.plans import Plan
+from pgfresh.queries.plans import Plan, Query
 from pgfresh.queries.statements import (
     Spelling,
     Statement,
@@ -51,26 +53,23 @@ class QueryStats(SizedStats):
     """Those of them that turned out to be wrong."""
 
 
-class Query(NamedTuple):
-    """A statement as one session runs it, with one set of values."""
-
-    key: tuple[Hashable, ...]
-    plan: Plan
-    state: State
-    values: Sequence[object]
-
-
 class Replay:
     """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
 
-    __slots__ = ("_cursor", "description", "rowcount", "rownumber", "rows")
+    __slots__ = ("_cursor", "_entry", "description", "rowcount", "rownumber", "rows")
 
-    def __init__(self, cursor: Any, description: Any, rows: list[Any]) -> None:
+    def __init__(
+        self, cursor: Any, description: Any, rows: list[Any], entry: Entry[Any] | None = None
+    ) -> None:
+        self._entry = entry
         self.description = description
         self.rows = rows
         self.rowcount = len(rows)
         self.rownumber = 0
         self._cursor = cursor
+
+    def fetched(self) -> Fetched:
+        return Fetched(self.description, self.rows, self._entry)
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
         rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
@@ -109,12 +108,9 @@ class QueryCache:
         ttl: float = DEFAULT_TTL,
         pure: Mapping[str, Iterable[object]] | None = None,
     ) -> None:
-        if not isinstance(audit, int | float) or not 0 <= audit <= 1:
-            raise InputError(f"audit is the share of hits to check, from 0 to 1, not {audit!r}.")
         self.listener, self._feed = listener, listener.feed
         self._strict = strict
-        self._audit = audit
-        self._audited = self._mismatches = 0
+        self.auditor = Auditor(self._feed, audit)
         self._clock = self._feed.freshness.clock
         self.store: Store[Hashable, Any] = Store(
             max_entries=2**31, max_bytes=max_bytes, ttl=ttl, clock=self._clock
@@ -128,7 +124,9 @@ class QueryCache:
 
     def stats(self) -> QueryStats:
         """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache."""
-        return QueryStats(**self.store.sized_stats(), audited=self._audited, mismatches=self._mismatches)
+        return QueryStats(
+            **self.store.sized_stats(), audited=self.auditor.audited, mismatches=self.auditor.mismatches
+        )
 
     def report(self, limit: int = 20) -> list[StatementReport]:
         """The busiest statements, with the reason and the remedy for each that ran uncached."""
@@ -155,7 +153,8 @@ class QueryCache:
     async def pass_through(self, run: Execution, effect: Effect = Effect.UNKNOWN) -> Any:
         """For whatever is never cached, such as a write, a batch or a server-side cursor."""
         run.session.before_statement()
-        if effect is not Effect.NOTHING and (outer := _outer(run, hit.current())):
+        outer = _outer(run, hit.current())
+        if effect is not Effect.NOTHING and outer and not outer.is_recheck:  # which may undo its savepoint
             learning.tell_refusal(outer, refusals.NOT_A_READ)
         if effect is Effect.WRITE and not self._feed.freshness.problem():
             await run.session.identify_server()
@@ -191,30 +190,64 @@ class QueryCache:
         except RefusedError as error:
             if outer:
                 learning.tell_refusal(outer, error.refusal)
-            harmless = error.refusal is refusals.CLOCK_PARAMETER
-            return await self._pass_on(run, statement, error.refusal, harmless)
-        plan = query.plan
-        if outer:
-            learning.tell_reads(outer, self._feed, plan, query.values)
-        if refusal := excuse or plan.refusal:
-            return await self._pass_on(run, statement, refusal, plan.harmless)
+            return await self._pass_on(run, statement, error.refusal)
+        read = learning.tell_reads(outer, self._feed, query) if outer else None
+        if outer is None or read is None:
+            return await self._reply(run, statement, query, excuse, due, traced=False)
+        with outer.spoiled_by_errors():  # the function may catch one, and return a fallback
+            replay = await self._reply(run, statement, query, excuse, due, traced=True)
+            look_up = partial(self._look_up, query.key, ref(query.plan))
+            learning.tell_reply(outer, run, query, read, replay.fetched() if replay else None, look_up)
+        return replay
 
+    async def _reply(
+        self,
+        run: Execution,
+        statement: Statement,
+        query: Query,
+        excuse: Refusal | None,
+        due: float,
+        *,
+        traced: bool,
+    ) -> Replay | None:
+        """If it is `traced`, its rows are needed in memory even where they are not cached."""
+        plan, context = query.plan, hit.current()
+        if refusal := excuse or query.refusal:
+            return await self._pass_on(run, statement, refusal, query, traced=traced)
         if entry := self._memo.rule(self.store.glance(query.key), due, context):
             rows = entry.value if entry.copy is None else entry.copy(entry.value)
-            if unit:
+            if unit := context.unit:
                 unit.spare_trips += 1  # the one that this saved
+        elif (
+            query.key not in self.store and has_moment(query.values) and not self.statements.recurs(query.key)
+        ):
+            return await self._pass_on(run, statement, refusals.MOVING_TIME, query, traced=traced)
         else:
             rows, fetched = await self._fetch(run, statement, query, due)
             if fetched:
                 return fetched[0] and Replay(run.cursor, *fetched[0])
         # A catch-up may have brought news of a view or a grant.
         if rows is None or not (plan.held_at == self._feed.freshness.generation or plan.holds()):
+            if traced and (outer := context.open_load()) and rows is not None:
+                outer.spoil()
             return await self._pass_on(run, statement, refusals.BEING_EXAMINED)
         statement.count_hit()
-        logger.debug("hit: %s", sql)
-        if self._audit and random.random() < self._audit:
-            return await self._run_audit(run, query)
-        return Replay(run.cursor, plan.description, rows)
+        logger.debug("hit: %s", run.sql)
+        if self.auditor.share and self.auditor.is_due():
+            actual = await self.auditor.check(run, query, self.store.glance(query.key))
+            return actual and Replay(run.cursor, *actual)
+        return Replay(run.cursor, plan.description, rows, entry)
+
+    async def _look_up(
+        self, key: Hashable, plan: ref[Plan], read: Read, due: float, waiter: Waiter
+    ) -> Reply | None:
+        """For a recheck, which needs no connection if another has already run the statement."""
+        entry = await self._memo.find(Call(key, _never, waiter, due=due))
+        if entry is None or not (held := plan()) or not held.holds():
+            return None
+        digest = learning.digest(Fetched(held.description, [], entry))
+        generation = entry.stamp.generations[self._feed]
+        return Reply(digest, entry.loaded, dict.fromkeys(read, generation)) if digest else None
 
     async def _identify(self, run: Execution, spelling: Spelling, excuse: Refusal | None) -> Query:
         """Raises `RefusedError` if the statement has no key. Its plan may still be a refusal.
@@ -243,26 +276,43 @@ class QueryCache:
         if len(values) < plan.arity:
             raise RefusedError(MISMATCH)
 
+        refusal, reads = plan.refusal, plan.finding
+        as_times = reads.clock_parameters if isinstance(reads, Reads) else ()
+        if as_times and any(mentions_clock(values[index]) for index in as_times):
+            refusal = refusals.CLOCK_PARAMETER
         settings: tuple[str | None, ...] = ()
-        if isinstance(reads := plan.finding, Reads):
-            if reads.clock_parameters and any(
-                mentions_clock(values[index]) for index in reads.clock_parameters
-            ):
-                raise RefusedError(refusals.CLOCK_PARAMETER)
-            if reads.settings:
-                state = await self._planner.with_settings(session, state, reads.settings)
-                settings = tuple(state.settings[name] for name in sorted(reads.settings))
-        return Query((plan.number, state.looks, run.variant, (settings, tokens)), plan, state, values)
+        if plan.settings:
+            state = await self._planner.with_settings(session, state, plan.settings)
+            settings = tuple(state.settings[name] for name in sorted(plan.settings))
+        return Query(
+            (plan.number, state.looks, run.variant, (settings, tokens)),
+            plan,
+            state,
+            settings,
+            values,
+            refusal,
+        )
 
     async def _pass_on(
-        self, run: Execution, statement: Statement | None, refusal: Refusal, harmless: bool = False
+        self,
+        run: Execution,
+        statement: Statement | None,
+        refusal: Refusal,
+        query: Query | None = None,
+        *,
+        traced: bool = False,
     ) -> Replay | None:
         self.store.count_miss(bypassed=refusal.label)
         if statement:
             statement.count_refusal(refusal)
         logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
-        await run.run(Effect.READ if harmless else Effect.UNKNOWN)
-        return None
+        if query is None or not traced:
+            await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)
+            return None
+        if not await run.run_in(query.state) and (outer := hit.enclosing_load()):
+            outer.spoil()
+        fetched = await run.fetch()
+        return fetched and Replay(run.cursor, *fetched)
 
     async def _fetch(
         self, run: Execution, statement: Statement, query: Query, due: float
@@ -294,23 +344,14 @@ class QueryCache:
         # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
         # Nor with a timeout, which the server can enforce only on our own statement.
         joins = wire.status() is Status.IDLE and not query.state.has_timeout
-        call = Call(query.key, load, wire.waiter, joins=joins, pace=statement.pace, due=due)
+        call = Call(
+            query.key, load, wire.waiter, is_statement=True, joins=joins, pace=statement.pace, due=due
+        )
         return await self._memo.fetch(call), fetched
 
-    async def _run_audit(self, run: Execution, query: Query) -> Replay | None:
-        """Runs the statement after all, and answers with what the database said."""
-        entry = self.store.glance(query.key)
-        sure, actual = await run.run_in(query.state), await run.fetch()
-        if entry and actual and sure:
-            wrong = await audit.finds_mismatch(
-                entry, actual.rows, query.plan, query.values, run.session, self._feed
-            )
-            self._audited += 1
-            self._mismatches += wrong
-            if wrong:
-                entry.expires = -math.inf
-                logger.error("The audit found a cached result that the database does not give: %s", run.sql)
-        return actual and Replay(run.cursor, *actual)
+
+async def _never(_: Load) -> None:
+    raise AssertionError("A look-up does not load.")
 
 
 def _outer(run: Execution, context: hit.Context) -> Load | None:

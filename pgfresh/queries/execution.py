@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
 from pgfresh.connections.wire import Effect
+from pgfresh.core.store import Entry
 from pgfresh.interruptions import raise_if_foreign, suppress_own
 
 # A larger result is left in the cursor, from which the application may want a few rows at a time.
@@ -16,6 +17,8 @@ MAX_ROWS = 20_000
 class Fetched(NamedTuple):
     description: Any
     rows: list[Any]
+    entry: Entry[Any] | None = None
+    """The one that they came from, if they are a hit."""
 
 
 @dataclass(slots=True)

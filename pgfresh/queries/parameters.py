@@ -4,6 +4,7 @@ import datetime
 import enum
 import ipaddress
 import re
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from pgfresh.queries.discovery.lexing import placeholders_in
 from pgfresh.queries.lists import Folded, fold
 
 MAX_DEPTH = 32
+YEAR = 366 * 86400
 MISMATCH = Refusal("its parameters do not match its placeholders")
 
 _PERCENT = re.compile(r"%(?:\((?P<name>[^)]+)\))?(?P<format>.?)", re.DOTALL)
@@ -206,6 +208,15 @@ def _document(part: object, depth: int) -> Hashable:
     if type(part) is list or type(part) is tuple:
         return list, tuple(_document(item, depth + 1) for item in part)
     return describe([part], depth)
+
+
+def has_moment(values: Sequence[object]) -> bool:
+    """Whether one of them may come from the clock, in which case no later run will have the same."""
+    return any(
+        (type(value) is datetime.datetime and value.microsecond)
+        or (type(value) is float and abs(value - time.time()) < YEAR)
+        for value in values
+    )
 
 
 def pin_value(value: object) -> object:

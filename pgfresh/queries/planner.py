@@ -15,6 +15,7 @@ from pgfresh.connections import settings
 from pgfresh.connections.session import READ_COMMITTED, Session
 from pgfresh.connections.state import State
 from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, Wire, sqlstate
+from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import (
     FIXED_SNAPSHOT,
     LISTENER_DOWN,
@@ -91,7 +92,7 @@ class Planner:
         if state is None:
             # Asking costs a round trip, so first look for a reason to spare it.
             refused = statement.refused_by
-            hopeless = refused.unheard if refused and refused.holds() else None
+            hopeless = refused.unheard if refused and refused.holds() and not enclosing_load() else None
             if refusal := excuse or hopeless or _barred(session, freshness.clock()):
                 raise RefusedError(refusal)
             if not statement.was_examined:

@@ -1,12 +1,13 @@
 """What discovery found for a statement, and for how long that holds."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from db_triggers.freshness.generations import Freshness, TableState, tick
 from db_triggers.names import TableName
 from db_triggers.watches.catalog import Reason, Verdict
+from pgfresh.connections.state import State
 from pgfresh.core.loads import Pins
 from pgfresh.core.refusals import Refusal
 from pgfresh.queries import refusals
@@ -42,6 +43,10 @@ class Plan:
         """Until then the statement is not examined again, even if this plan no longer holds."""
         self.description: Any = None  # of the cursor, noted by the first load
         self.harmless = isinstance(finding, Reads) or (isinstance(finding, Uncacheable) and finding.harmless)
+        self.repeatable = isinstance(finding, Reads) or (
+            isinstance(finding, Uncacheable) and finding.repeatable
+        )
+        self.settings = finding.settings if isinstance(finding, Reads | Uncacheable) else frozenset()
         self.arity = _arity(finding) if isinstance(finding, Reads) else 0
         self._expires = expires
         self._freshness = freshness
@@ -92,6 +97,19 @@ class Plan:
             if watch and by_log and watch.via != "log":
                 return Refusal(f"it reads {name}, which is watched by NOTIFY and not by the log", install)
         return None if self.finding.occurrences else refusals.NO_TABLE
+
+
+class Query(NamedTuple):
+    """A statement as one session runs it, with one set of values."""
+
+    key: tuple[Hashable, ...]
+    plan: Plan
+    state: State
+    settings: tuple[str | None, ...]
+    """The values of those that it reads."""
+    values: Sequence[object]
+    refusal: Refusal | None
+    """Why its result is not cached, if that lies in its plan or its values."""
 
 
 def _arity(reads: Reads) -> int:

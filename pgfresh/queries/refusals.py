@@ -18,8 +18,10 @@ WRAPPED = Refusal(
 OLD_STRINGS = Refusal("its session has standard_conforming_strings off")
 SELDOM_HITS = Refusal("it seldom hits, so it is not tried for a while")
 MANY_SHAPES = Refusal("its parameters come in too many combinations of types and sizes")
-CLOCK_PARAMETER = Refusal(
-    "it has a parameter that may say now, today, tomorrow or yesterday", "Pass a date or a datetime."
+CLOCK_PARAMETER = Refusal("it has a parameter that may say now, today, tomorrow or yesterday")
+MOVING_TIME = Refusal(
+    "it has a time among its parameters that differs on each run",
+    "Cache a function around it, which runs only this statement at each hit.",
 )
 MANY_ROWS = Refusal("it returns too many rows")
 NO_TABLE = Refusal("it reads no table")

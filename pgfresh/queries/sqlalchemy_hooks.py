@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Engine, event
 from sqlalchemy.util import await_only
 
+from pgfresh.connections.engines import AS_TRACED, origin_of, session_of
 from pgfresh.connections.session import Session, complete
-from pgfresh.connections.sqlalchemy import origin_of, session_of
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
 from pgfresh.queries.cache import QueryCache
@@ -105,9 +105,13 @@ class EngineHooks:
         return followed
 
     def _execute(self, execute: Any, cursor: Any, sql: str, parameters: Any, context: Any = None) -> None:
+        if context is not None and AS_TRACED in context.execution_options:
+            sql, parameters = context.execution_options[AS_TRACED]
         self._answer(partial(execute, cursor, sql, parameters, context), cursor, sql, parameters, context)
 
     def _execute_without_parameters(self, execute: Any, cursor: Any, sql: str, context: Any = None) -> None:
+        if context is not None and AS_TRACED in context.execution_options:
+            sql, _ = context.execution_options[AS_TRACED]
         self._answer(partial(execute, cursor, sql, context), cursor, sql, None, context)
 
     def _execute_many(

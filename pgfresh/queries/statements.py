@@ -182,7 +182,7 @@ class Statements:
         """For a read that `find` does not know. `None` the first time, unless `at_once`."""
         identity = lists.identity(sql)
         statement = self._with_lists.get(identity or "")
-        recurs = self._recurs(sql if statement else identity or sql)
+        recurs = self.recurs(sql if statement else identity or sql)
         if statement and not recurs:
             return Spelling(sql, statement)
         if statement is None:
@@ -196,12 +196,12 @@ class Statements:
         self._keep(sql, spelling, (10 if identity else 3) * len(sql))  # with its templates
         return spelling
 
-    def _recurs(self, text: str) -> bool:
-        if hash(text) in self._seen_once:
+    def recurs(self, sighting: Hashable) -> bool:
+        if hash(sighting) in self._seen_once:
             return True
         if len(self._seen_once) >= self._most_seen_once:
             self._seen_once = set()
-        self._seen_once.add(hash(text))
+        self._seen_once.add(hash(sighting))
         return False
 
     def keep_plan(self, key: tuple[Hashable, ...], plan: Plan) -> None:

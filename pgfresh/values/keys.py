@@ -10,7 +10,7 @@ import datetime
 import enum
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, MappingView, Sequence
+from collections.abc import Callable, Hashable, Iterable, MappingView, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -25,6 +25,13 @@ from pgfresh.values.kinds import ancestry, attributes, native_base, per_class
 # These are their own keys. Everything else becomes a tuple that starts with its type.
 PLAIN = frozenset({str, int, type(None)})
 _NO_DEFAULT = object()
+_STATE = "_sa_instance_state"
+_BOOKKEEPING = (_STATE, "_AssociationProxy_")
+_HOLDERS = ("request", "context", "_context")
+_REQUESTS = {
+    *("django.HttpRequest", "rest_framework.Request", "starlette.HTTPConnection", "werkzeug.Request"),
+    *("werkzeug.LocalProxy", "aiohttp.BaseRequest", "litestar.ASGIConnection"),
+}
 
 # The ids of the objects that a value lies within, by which a reference back to one of them is known.
 Path = tuple[int, ...]
@@ -33,6 +40,10 @@ Freezer = Callable[[Any, Path], object]
 
 class UnkeyableError(PgfreshError, TypeError):
     """An argument has no value that a later call could be compared with."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}. {remedy}")
+        self.cause = cause
 
 
 class _NoValueError(Exception):
@@ -62,6 +73,59 @@ def freeze_holder(chain: Sequence[object], name: str) -> object:
         raise _refusal(name, error) from None
 
 
+def freeze_mapped(instances: Iterable[Any], name: str, beside: object = None) -> Hashable:
+    """Keys SQLAlchemy's objects, and all that they lead to, by the attributes that they have loaded."""
+    waiting = list(instances)
+    seen = set(map(id, waiting))
+
+    def part(value: Any) -> object:
+        if (kind := type(value)) in PLAIN:
+            return value
+        if hasattr(kind, "_sa_class_manager"):
+            if id(value) not in seen:
+                seen.add(id(value))
+                waiting.append(value)
+            return kind, vars(value)[_STATE].key or _freeze(value, ())  # a new one has no identity to go by
+        is_tracked = "_sa_adapter" in getattr(value, "__dict__", ()) or "sqlalchemy.Mutable" in ancestry(kind)
+        if is_tracked or kind is dict or kind is list:
+            members = [*value.keys(), *value.values()] if isinstance(value, dict) else value
+            return kind, *map(part, members)
+        return _freeze(value, ())
+
+    def whole(instance: Any) -> object:
+        own = sorted(vars(instance).items())
+        return part(instance), *[(key, part(held)) for key, held in own if not key.startswith(_BOOKKEEPING)]
+
+    try:
+        return part(beside), frozenset(map(whole, waiting))  # which grows meanwhile
+    except Exception as error:
+        raise_if_signalled(error)
+        raise _refusal(name, error) from None
+
+
+def freeze_ignored(value: Any, name: str) -> object:
+    """An argument under `ignore=` counts for nothing, unless it may hold rows that were read before."""
+    if _leads_to_request(value):
+        raise UnkeyableError(
+            f"{name} is ignored, but is or holds a request, with its user and whatever else it has read",
+            "Pass plain values such as the user's id instead, and read the rest inside the function.",
+        )
+    if hasattr(type(value), "_sa_class_manager"):
+        return freeze_mapped([value], name)
+    names = ancestry(type(value))
+    return freeze_argument(value, name) if "django.Model" in names or "django.LazyObject" in names else None
+
+
+def _leads_to_request(value: object, depth: int = 0) -> bool:
+    """As a view's `self.request` does, or a serializer's `self.context["request"]`."""
+    if not _REQUESTS.isdisjoint(ancestry(type(value))):
+        return True
+    held: Any = value if type(value) is dict else getattr(value, "__dict__", {})
+    if isinstance(value, tuple):
+        held = dict(zip(getattr(value, "_fields", ()), value, strict=False))
+    return depth < 2 and any(_leads_to_request(held[name], depth + 1) for name in _HOLDERS if name in held)
+
+
 def _freeze_holder(holder: object, onward: Sequence[object]) -> object:
     if not onward:
         return None
@@ -85,8 +149,9 @@ def _refusal(name: str, error: Exception) -> UnkeyableError:
     else:
         cause = f"cannot be copied ({type(error).__name__})"
     return UnkeyableError(
-        f"{name} cannot be part of a cache key: it {cause}. Pass a plain value such as an id instead. "
-        "An argument that does not affect the result belongs in ignore=, a connection in connection=."
+        f"{name} cannot be part of a cache key: it {cause}",
+        "Pass a plain value such as an id instead, and read the rest inside the function. "
+        "A connection belongs in connection=, and what cannot affect the result, as a logger, in ignore=.",
     )
 
 

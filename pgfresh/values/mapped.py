@@ -64,6 +64,10 @@ def reduce(value: Any, unfinished: list[tuple[Any, dict[str, Any]]]) -> Any:
     return Blueprint.build, (Blueprint(state, columns),)
 
 
+def tables_behind(instance: Any) -> list[str]:
+    return [table.name for table in _state_of(instance).mapper.tables]
+
+
 def _state_of(instance: Any) -> Any:
     return sys.modules["sqlalchemy.orm.attributes"].instance_state(instance)
 

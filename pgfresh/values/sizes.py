@@ -15,7 +15,7 @@ _PROGRAM = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionTyp
 _FRAMEWORKS = {
     *("sqlalchemy.ClassManager", "sqlalchemy.Mapper", "sqlalchemy.PathRegistry", "sqlalchemy.ResultMetaData"),
     *("sqlalchemy.AttributeImpl", "sqlalchemy._AttributeImpl", "sqlalchemy.HasCacheKey", "sqlalchemy.Engine"),
-    *("sqlalchemy.IdentityMap", "sqlalchemy.Session", "sqlalchemy.Connection"),
+    *("sqlalchemy.IdentityMap", "sqlalchemy.Session", "sqlalchemy.Connection", "pgfresh.Origin"),
     *("django.Field", "django.ForeignObjectRel", "django.Options", "django.BaseDatabaseWrapper"),
 }
 _ALIGNMENT = 8  # the average that the allocator adds to an object

@@ -9,8 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 from db_triggers.errors import InputError
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
+from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.store import Store
 from retrieval.repo.search import is_blocked
 from retrieval.search.reading import Reader, guard_for

@@ -10,8 +10,9 @@ from uuid import UUID
 from db_triggers import fork
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Signal, new_signal
+from pgfresh.core.calls import Checks
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Checks, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import RefusedError
 from pgfresh.core.store import Entry
 from retrieval.repo.changes import Changes, read_changes

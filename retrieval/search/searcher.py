@@ -12,9 +12,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.guard import Guard
 from pgfresh.connections.usage import Usage
+from pgfresh.core.calls import Call
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from retrieval.models.protocols import Embedder, ModelError, Reranker
 from retrieval.outcome import Layer, SearchOutcome, SearchRecord, Step
 from retrieval.repo.gaps import GapRecorder

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from db_triggers.errors import InputError
 from db_triggers.freshness.waiting import Feed
 from db_triggers.watches.watch import Watch
+from pgfresh.core.calls import Call
 from pgfresh.core.hit import current
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.store import Entry, Store
 from pgfresh.values.copies import Keeper, isolate, share
 from pgfresh.values.keys import UnkeyableError, freeze_argument

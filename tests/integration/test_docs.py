@@ -254,6 +254,11 @@ def assert_hits_with(expected, function, call):
     wait_until(has_hit)
 
 
+@after("how-to/cache/live.md")
+def the_first_value_is_the_present_one(value, prices):
+    assert (value["tea"], prices.stats()["size"]) == (450, 0)
+
+
 @after("how-to/cache/functions.md")
 def each_function_is_cached(engine, dsn, menu, price, shop_menu):
     assert_hits_with(["tea"], menu, lambda: in_a_session(engine, menu))

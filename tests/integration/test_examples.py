@@ -1,5 +1,6 @@
 """The example apps, run as their README runs them."""
 
+import json
 import os
 import socket
 import subprocess
@@ -55,15 +56,29 @@ def ask_every_worker(client, workers, shop):
     return {answer["price_cents"] for answer in answers}
 
 
-@pytest.mark.parametrize("app", APPS)
-def test_every_worker_serves_hits_and_follows_a_plain_sql_write(app, dsn, db, tmp_path):
-    command, workers = APPS[app]
+@pytest.fixture(autouse=True)
+def products(db):
     for statement in [
         (EXAMPLES / "schema.sql").read_text(),
         *install_sql(Watch("products", via="log", scope="shop_id")),
     ]:
         db.execute(statement)
 
+
+def test_server_sent_events(dsn, db, tmp_path):
+    with (
+        serving(APPS["fastapi"][0], dsn, tmp_path) as client,
+        client.stream("GET", "/shops/1/events") as sent,
+    ):
+        events = (json.loads(line.removeprefix("data: ")) for line in sent.iter_lines() if line)
+        assert next(events)["tea"] == 450
+        db.execute("UPDATE products SET price_cents = 475 WHERE shop_id = 1 AND sku = 'tea'")
+        assert next(events)["tea"] == 475
+
+
+@pytest.mark.parametrize("app", APPS)
+def test_every_worker_serves_hits_and_follows_a_plain_sql_write(app, dsn, db, tmp_path):
+    command, workers = APPS[app]
     with serving(command, dsn, tmp_path) as client:
         assert ask_every_worker(client, workers, shop=1) == {450}
         assert ask_every_worker(client, workers, shop=2) == {500}

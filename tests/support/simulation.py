@@ -298,7 +298,7 @@ class _Wire(Wire):
             return [(f"1 1 {connection.wal.replayed * RECORD}",)]
         levels = [self.isolation() or "read committed", "read committed"]
         configured = [["on"], "role", "role", ["public"], [], [None] * len(settings.names), [], levels, []]
-        configured.append([0, 0])
+        configured += [[0, 0], True]
         return [(json.dumps([*configured, connection.written, 0, False, 1, 1, connection.standby, *SERVER]),)]
 
 

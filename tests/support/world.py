@@ -72,7 +72,7 @@ class World:
         return self.tasks[-1]
 
     def finish(self, task):
-        for _ in range(20):
+        for _ in range(60):
             if task.step(3).done:
                 return task.result
             self.settle()
@@ -137,5 +137,7 @@ class World:
             options = {"unkeyed": ["connection", "caller"], "connection": "connection", "scope": "id"}
             memo = self.memos[name]
             usage = Usage(memo.feed, varies=False, keyed=False)
-            self._wrappers[name, strict] = build_wrapper(function, memo, usage, strict=strict, **options)
+            self._wrappers[name, strict] = build_wrapper(
+                function, memo, usage, strict=strict, **options
+            ).wrapper
         return self._wrappers[name, strict]

@@ -10,7 +10,7 @@ from uuid import UUID
 from pgfresh.queries.discovery import lexing, tree
 from pgfresh.queries.discovery.catalog import Catalog
 from pgfresh.queries.discovery.datatypes import RECORD, TEXT_TYPES, TIMETZ, holds_time
-from pgfresh.queries.discovery.findings import Uncacheable
+from pgfresh.queries.discovery.findings import Uncacheable, unfollowable
 from pgfresh.queries.discovery.functions import parses_fields
 from pgfresh.queries.discovery.nodes import external_parameter, without_relabels
 from pgfresh.queries.discovery.tree import Node
@@ -21,24 +21,17 @@ _QUOTING = str.maketrans("", "", '"\\')
 _NOT_TEXT = (type(None), int, float, Decimal, UUID, datetime.date, datetime.time, datetime.timedelta)
 _MOST_VALUES = 1_000_000
 
-_IN_A_LITERAL = Uncacheable(
-    "it has a literal that may say now, today, tomorrow or yesterday",
-    "Pass the date or time as a parameter.",
-    harmless=True,
-)
-_IN_A_VALUE = Uncacheable(
+_IN_A_LITERAL = unfollowable("it has a literal that may say now, today, tomorrow or yesterday")
+_IN_A_VALUE = unfollowable(
     "it turns text into a date or time, and the text may say now or today",
     "Store the value as a date or time, or read it with to_date or to_timestamp.",
-    harmless=True,
 )
 # Not harmless, as a field may be of a domain whose checks were not examined.
 _IN_ANY_FIELD = Uncacheable(
     "it turns text into fields of unknown types, and the text may say now or today",
     "Give the record a named type.",
 )
-_IN_A_ZONE = Uncacheable(
-    "it takes a time with time zone, whose offset can depend on today's date", harmless=True
-)
+_IN_A_ZONE = unfollowable("it takes a time with time zone, whose offset can depend on today's date")
 
 
 def mentions_clock(value: object) -> bool:

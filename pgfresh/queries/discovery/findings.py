@@ -51,6 +51,14 @@ class Uncacheable(Refusal):
 
     harmless: bool = False
     """Proven to write nothing, take no row or advisory lock, and leave the session's state alone."""
+    repeatable: bool = False
+    """Harmless, and decided by rows, the session's state and the clock, so it can be asked again."""
+    settings: frozenset[str] = frozenset()
+
+
+def unfollowable(reason: str, remedy: str | None = None) -> Uncacheable:
+    """For a pure read whose result can change with no write that anyone would report."""
+    return Uncacheable(reason, remedy, harmless=True, repeatable=True)
 
 
 class UnreadableError(RefusedError):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pgfresh.queries.discovery.catalog import Function
 from pgfresh.queries.discovery.datatypes import POLYMORPHIC_TYPES, TIMETZ
-from pgfresh.queries.discovery.findings import Uncacheable
+from pgfresh.queries.discovery.findings import Uncacheable, unfollowable
 
 # Functions that are STABLE only for settings that are in every key, or catalogs that the witness covers.
 PURE_STABLE = frozenset(
@@ -73,8 +73,7 @@ def built_in_refusal(function: Function) -> Uncacheable | None:
     else:
         harmless = not _STABLE_WITH_EFFECTS.fullmatch(function.name)
     if function.name in _CLOCKS:
-        remedy = "Pass the date or time as a parameter."
-        return Uncacheable(f"it reads the clock with {function}()", remedy, harmless=harmless)
+        return unfollowable(f"it reads the clock with {function}()")
     return Uncacheable(f"it calls {function}(), which is not known to be pure", harmless=harmless)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pgfresh.queries.discovery.findings import Uncacheable
+from pgfresh.queries.discovery.findings import Uncacheable, unfollowable
 from pgfresh.queries.discovery.tree import Node
 
 # The values of a range table entry's `rtekind`. GROUP is new in PostgreSQL 18.
@@ -94,9 +94,9 @@ def refusal(node: Node) -> Uncacheable | None:
     if node.kind == "TABLESAMPLECLAUSE":
         return Uncacheable("it uses TABLESAMPLE", harmless=int(node["tsmhandler"]) < FIRST_USER_OID)
     if node.kind == "SQLVALUEFUNCTION" and reads_clock(node):
-        return Uncacheable("it reads the clock", "Pass the date or time as a parameter.", harmless=True)
+        return unfollowable("it reads the clock")
     if node.kind == "VAR" and is_system_column(node):
-        return Uncacheable("it reads a system column, such as xmin or ctid", harmless=True)
+        return unfollowable("it reads a system column, such as xmin or ctid")
 
     shape = SHAPES.get(node.kind)
     if shape is None:

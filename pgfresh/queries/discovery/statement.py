@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from db_triggers.names import TableName
@@ -105,9 +106,14 @@ def names_at_stake(sql: str, around: Surroundings, catalog: Catalog) -> Names:
 
 def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Uncacheable:
     catalog = survey.catalog
-    verdict = _gravest(survey.refusals) or clock.examine(sql, survey.own, survey.borrowed, catalog)
-    if isinstance(verdict, Uncacheable):
+    verdict, settings = _gravest(survey.refusals), frozenset(survey.settings)
+    if verdict and not verdict.repeatable:
         return verdict
+    as_times = clock.examine(sql, survey.own, survey.borrowed, catalog)
+    if isinstance(as_times, Uncacheable):
+        return replace(verdict if verdict and as_times.repeatable else as_times, settings=settings)
+    if verdict:
+        return replace(verdict, settings=settings)
 
     terms = Terms(catalog, utf8=utf8)
     approximate = any(map(functions.is_approximate, catalog.functions.values()))
@@ -125,15 +131,15 @@ def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Unca
             if catalog.relations[oid].kind != "v"
         ),
         views=tuple(each.table for each in catalog.relations.values() if each.kind == "v"),
-        settings=frozenset(survey.settings),
-        clock_parameters=verdict,
+        settings=settings,
+        clock_parameters=as_times,
         arbitrary=causes or query.has("limitCount"),
         limit=None if causes else arbitrary.outermost_limit(query, terms),
     )
 
 
 def _gravest(refusals: list[Uncacheable]) -> Uncacheable | None:
-    return min(refusals, key=lambda refusal: refusal.harmless, default=None)
+    return min(refusals, key=lambda refusal: (refusal.harmless, refusal.repeatable), default=None)
 
 
 def _occurrence(relation: Relation, pins: Mapping[str, Pin]) -> Occurrence:

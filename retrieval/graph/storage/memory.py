@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Call, Memo
+from pgfresh.core.memo import Memo
 from pgfresh.core.store import Store
 from retrieval.graph.language.relations import Catalog, nearest_labels
 from retrieval.graph.learning.examples import Lessons

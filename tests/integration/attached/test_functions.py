@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 import pgfresh
 from db_triggers.watches import installation
 from pgfresh import Listener, Watch, cached
-from tests.support.attached import Product, Shop
+from tests.support.attached import Product
 from tests.support.shop import is_hit, logged
 
 
@@ -89,32 +89,16 @@ def test_a_connection_that_it_finds_by_itself_is_judged_too(app):
 @pytest.mark.parametrize(
     ("sql", "why"),
     [
-        ("SELECT now() FROM shops", "now"),
-        ("SELECT n FROM plain", "pgfresh install public.plain"),
+        ("SELECT random() FROM shops", "random"),
         ("UPDATE shops SET name = name RETURNING id", "not a single SELECT"),
         (None, "names no table"),
     ],
 )
 def test_what_cannot_be_followed_is_not_stored_and_one_warning_says_why(app, caplog, sql, why):
-    app.db.execute("CREATE TABLE plain (n int)")
     function = cached(app.listener)(lambda: sql and (app.value(), app.rows(sql)))
     assert not hits(function)
     [warning] = [message for message in logged(caplog) if "<lambda>" in message]
     assert why in warning
-
-
-def test_objects_that_the_session_already_held_keep_it_from_being_stored(app, caplog):
-    @cached(app.listener)
-    def label(session):
-        return session.get(Shop, 1).name, session.scalar(select(Product.price).filter_by(id=1))
-
-    with Session(app.engine) as session:
-        held = session.get(Shop, 1)
-        write(app, "UPDATE shops SET name = 'new'")
-        assert {label(session) for _ in range(3)} == {(held.name, 10)}
-    with Session(app.engine) as session:
-        assert label(session) == ("new", 10)
-    assert "already held objects" in caplog.text
 
 
 def test_a_table_that_is_watched_by_notify_can_be_learnt(app):

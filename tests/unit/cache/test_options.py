@@ -47,6 +47,8 @@ def test_max_entries_stats_and_clear(listener):
         "max_entries": 2,
         "bytes": pytest.approx(200, abs=199),
         "max_bytes": 256 * 2**20,
+        "rechecks": 0,
+        "saved": 0,
     }
     nothing.clear()
     assert not is_hit(nothing, 2)

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from db_triggers.freshness import waiting
-from pgfresh.core.memo import Call
+from pgfresh.core.calls import Call
 from tests.support.simulation import Task
 from tests.support.world import Caller, World
 

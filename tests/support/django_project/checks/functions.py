@@ -1,8 +1,14 @@
 """`@cached`, with no listener, tables or bypass of its own."""
 
+import asyncio
+from contextlib import aclosing, nullcontext
+from datetime import timedelta
+
 import pytest
 from asgiref.sync import async_to_sync
+from django.contrib.sessions.models import Session
 from django.db import ProgrammingError, connection, transaction
+from django.http import HttpRequest
 from django.test import override_settings
 from django.utils import timezone, translation
 from shop.models import Maker, Product
@@ -158,3 +164,46 @@ def test_a_routers_choice_is_in_the_key():
         router.alias = "other"
         assert (function(), hits(function)) == ("Theirs", "Theirs")
     Maker.objects.using("other").filter(id=1).delete()
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+@pytest.mark.parametrize("load", [price, async_price])
+def test_a_write_that_leaves_its_rows_the_same_does_not_run_it(sql, load, atomic):
+    function = cached(load)
+    assert hits(function, 1) == 450
+    call, misses = async_to_sync(function) if load is async_price else function, function.stats()["misses"]
+    for statement, expected in [("price + 1; UPDATE shop_product SET price = price - 1", 450), ("475", 475)]:
+        sql.execute(f"UPDATE shop_product SET price = {statement}")
+        with pgfresh.fresh(), transaction.atomic() if atomic else nullcontext():
+            assert call(1) == expected
+    stats = function.stats()
+    assert (stats["misses"], stats["rechecks"], stats["saved"]) == (misses + 1, 2, 1)
+
+
+def test_a_session_expires(sql):
+    Session.objects.create(session_key="key", expire_date=timezone.now() + timedelta(hours=1))
+    is_valid = cached(lambda: Session.objects.filter(pk="key", expire_date__gt=timezone.now()).exists())
+    assert hits(is_valid) is True
+    [(until,)] = sql.execute("UPDATE django_session SET expire_date = now() + '0.3 s' RETURNING expire_date")
+    with pgfresh.fresh():
+        is_valid()
+    sql.execute("SELECT pg_sleep_until(%s)", [until])
+    assert is_valid() is False
+    Session.objects.all().delete()
+
+
+def test_a_request_under_ignore_keeps_no_revoked_permission():
+    function = cached(ignore="request")(lambda request: request.allowed and price(1))
+    for allowed, expected in [*4 * [(True, 450)], (False, False)]:
+        (request := HttpRequest()).allowed = allowed
+        assert function(request) == expected
+
+
+def test_live(sql):
+    async def follow():
+        async with aclosing(cached(price).live(1)) as values:
+            first = await anext(values)
+            sql.execute("UPDATE shop_product SET price = 475")
+            return first, await asyncio.wait_for(anext(values), 30)
+
+    assert asyncio.run(follow()) == (450, 475)
