@@ -6,31 +6,27 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
-from db_triggers.freshness.rounds import Waiter
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.connections.session import Origin
-from pgfresh.connections.wire import Effect, Status
+from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
-from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
 from pgfresh.core.store import Entry, SizedStats, Store
-from pgfresh.core.traces import Read, Reply
-from pgfresh.queries import learning, refusals
+from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.audit import Auditor
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.parameters import MISMATCH, has_moment
 from pgfresh.queries.planner import Planner
-from pgfresh.queries.plans import Plan, Query
+from pgfresh.queries.plans import Query
 from pgfresh.queries.statements import (
     Spelling,
     Statement,
     StatementReport,
     Statements,
-    cost_of_miss,
     effect_of,
 )
 from pgfresh.values.copies import isolate
@@ -196,7 +192,7 @@ class QueryCache:
             return await self._reply(run, statement, query, excuse, due, traced=False)
         with outer.spoiled_by_errors():  # the function may catch one, and return a fallback
             replay = await self._reply(run, statement, query, excuse, due, traced=True)
-            look_up = partial(self._look_up, query.key, ref(query.plan))
+            look_up = partial(loading.look_up, self._memo, query.key, ref(query.plan))
             learning.tell_reply(outer, run, query, read, replay.fetched() if replay else None, look_up)
         return replay
 
@@ -223,7 +219,7 @@ class QueryCache:
         ):
             return await self._pass_on(run, statement, refusals.MOVING_TIME, query, traced=traced)
         else:
-            rows, fetched = await self._fetch(run, statement, query, due)
+            rows, fetched = await loading.fetch(self._memo, run, statement, query, due)
             if fetched:
                 return fetched[0] and Replay(run.cursor, *fetched[0])
         # A catch-up may have brought news of a view or a grant.
@@ -237,17 +233,6 @@ class QueryCache:
             actual = await self.auditor.check(run, query, self.store.glance(query.key))
             return actual and Replay(run.cursor, *actual)
         return Replay(run.cursor, plan.description, rows, entry)
-
-    async def _look_up(
-        self, key: Hashable, plan: ref[Plan], read: Read, due: float, waiter: Waiter
-    ) -> Reply | None:
-        """For a recheck, which needs no connection if another has already run the statement."""
-        entry = await self._memo.find(Call(key, _never, waiter, due=due))
-        if entry is None or not (held := plan()) or not held.holds():
-            return None
-        digest = learning.digest(Fetched(held.description, [], entry))
-        generation = entry.stamp.generations[self._feed]
-        return Reply(digest, entry.loaded, dict.fromkeys(read, generation)) if digest else None
 
     async def _identify(self, run: Execution, spelling: Spelling, excuse: Refusal | None) -> Query:
         """Raises `RefusedError` if the statement has no key. Its plan may still be a refusal.
@@ -313,45 +298,6 @@ class QueryCache:
             outer.spoil()
         fetched = await run.fetch()
         return fetched and Replay(run.cursor, *fetched)
-
-    async def _fetch(
-        self, run: Execution, statement: Statement, query: Query, due: float
-    ) -> tuple[list[Any] | None, list[Fetched | None]]:
-        """The rows of a hit; or else, in a list, what running the statement gave."""
-        wire, fetched = run.session.wire, list[Fetched | None]()
-        wasteful = self._feed.freshness.caught_up < due and query.key in self.store
-
-        async def load(load: Load) -> list[Any] | None:
-            for table, pins in query.plan.reads(query.values):
-                load.read(table, pins)
-            try:
-                sure = await run.run_in(query.state)
-            except Exception:  # the error may be this connection's own, so those who wait must not get it
-                load.spoil()
-                raise
-            if not sure:
-                load.spoil()
-            fetched.append(result := await run.fetch())
-            cost = cost_of_miss(futile=wasteful or not (sure and result), pooled=query.state.pooled)
-            statement.count_miss(cost, self._clock())
-            logger.debug("miss: %s", run.sql)
-            if result is None:
-                load.keep, statement.refusal = False, refusals.MANY_ROWS
-                return None
-            query.plan.description = result.description
-            return result.rows
-
-        # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
-        # Nor with a timeout, which the server can enforce only on our own statement.
-        joins = wire.status() is Status.IDLE and not query.state.has_timeout
-        call = Call(
-            query.key, load, wire.waiter, is_statement=True, joins=joins, pace=statement.pace, due=due
-        )
-        return await self._memo.fetch(call), fetched
-
-
-async def _never(_: Load) -> None:
-    raise AssertionError("A look-up does not load.")
 
 
 def _outer(run: Execution, context: hit.Context) -> Load | None:

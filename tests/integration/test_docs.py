@@ -1,4 +1,4 @@
-"""The README and the docs: their examples run, their links lead somewhere, and they list what is public.
+"""The README and the docs: their examples run.
 
 A new page needs nothing here, since its blocks are run with the names that `reader` gives. To test what
 they did, add a function under `@after`.
@@ -11,11 +11,8 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections import defaultdict
 from importlib import import_module
-from pathlib import Path
 
-import click
 import prometheus_client
 import pytest
 from alembic.migration import MigrationContext
@@ -31,20 +28,13 @@ from pgfresh.sqlalchemy import attach
 from retrieval import KnowledgeBase
 from retrieval.apps.demo.script import HANDBOOK
 from tests.support.knowledge import add, keys
-from tests.support.pages import blocks, build, commands, file_named_by, shell
+from tests.support.pages import DOCS, PAGES, ROOT, blocks, build, commands, file_named_by, name_of, shell
 from tests.support.shop import connect
 from tests.support.urls import with_parts
 from tests.support.waiting import wait_until
 
-ROOT = Path(__file__).parents[2]
-DOCS = ROOT / "docs"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), ROOT / "examples" / "README.md"]
 # These keep running, or need an endpoint. Tests of their own run them, and here they are only parsed.
 NOT_RUN = re.compile(r"\b(serve|mcp|demo|summarize)\b")
-
-
-def name_of(page):
-    return str(page.relative_to(ROOT))
 
 
 def code_of(page, *languages):
@@ -69,56 +59,6 @@ GUIDES = [
     if page not in (*PROJECTS, *DJANGO_PAGES, TESTING, GRANTS)
     and (code_of(page, "python", "sql") or ("how-to" in page.parts and code_of(page, "console")))
 ]
-
-
-def links(page):
-    """Each relative link, as the file that it leads to and its anchor."""
-    prose = re.sub(r"^```.*?^```|`[^`\n]+`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        yield (page.parent / target).resolve() if target else page, anchor
-
-
-def anchors(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_somewhere_and_commands_parse(page):
-    for file, anchor in links(page):
-        assert file.exists(), file
-        assert not anchor or anchor in anchors(file), f"{name_of(file)}#{anchor}"
-    for line in re.findall(r"^\$ (?:uv run )?pgfresh (.*)", page.read_text(), re.MULTILINE):
-        command, words = pgfresh, shlex.split(line, comments=True)
-        while isinstance(command, click.Group):
-            command = command.get_command(click.Context(command), words.pop(0))
-        command.make_context("pgfresh", words)
-
-
-def test_the_index_lists_every_page():
-    index = DOCS / "README.md"
-    assert set(DOCS.rglob("*.md")) - {file for file, _ in links(index)} == {index}
-
-
-def test_the_pages_that_the_code_names_exist():
-    packages = ("benchmarks", "db_triggers", "examples", "pgfresh", "retrieval")
-    files = [ROOT / ".env.example", *(file for name in packages for file in (ROOT / name).rglob("*.py"))]
-    named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
-    assert named
-    assert {path for path in named if not (ROOT / path).exists()} == set()
-
-
-def test_each_module_exports_what_the_reference_says_is_public():
-    public = defaultdict(set)
-    page = (DOCS / "reference/public-api.md").read_text().partition("## Errors")[0]
-    for module, names in re.findall(r"^\| `([\w.]+)` \| (.*?) \|", page, re.MULTILINE):
-        public[module].update(re.findall(r"`(\w+)`", names))
-
-    assert "cached" in public["pgfresh"]
-    assert {module: set(import_module(module).__all__) for module in public} == public
-    for module, names in public.items():
-        assert all(hasattr(import_module(module), name) for name in names)
 
 
 @pytest.mark.parametrize("page", [page for page in PROJECTS if page.stem != "django"], ids=name_of)

@@ -17,6 +17,14 @@ from pathlib import Path
 
 import psycopg
 
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), ROOT / "examples" / "README.md"]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
 
 def blocks(text):
     """Each fenced block, as its language and its content."""

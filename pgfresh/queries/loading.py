@@ -1,0 +1,72 @@
+"""What a cacheable query does when it finds no hit at once."""
+
+import logging
+from collections.abc import Hashable
+from typing import Any
+from weakref import ref
+
+from db_triggers.freshness.rounds import Waiter
+from pgfresh.connections.wire import Status
+from pgfresh.core.calls import Call
+from pgfresh.core.loads import Load
+from pgfresh.core.memo import Memo
+from pgfresh.core.traces import Read, Reply
+from pgfresh.queries import learning, refusals
+from pgfresh.queries.execution import Execution, Fetched
+from pgfresh.queries.plans import Plan, Query
+from pgfresh.queries.statements import (
+    Statement,
+    cost_of_miss,
+)
+
+logger = logging.getLogger("pgfresh.queries")
+
+
+async def fetch(
+    memo: Memo[Any], run: Execution, statement: Statement, query: Query, due: float
+) -> tuple[list[Any] | None, list[Fetched | None]]:
+    """The rows of a hit; or else, in a list, what running the statement gave."""
+    wire, fetched = run.session.wire, list[Fetched | None]()
+    wasteful = memo.feed.freshness.caught_up < due and query.key in memo.store
+
+    async def load(load: Load) -> list[Any] | None:
+        for table, pins in query.plan.reads(query.values):
+            load.read(table, pins)
+        try:
+            sure = await run.run_in(query.state)
+        except Exception:  # the error may be this connection's own, so those who wait must not get it
+            load.spoil()
+            raise
+        if not sure:
+            load.spoil()
+        fetched.append(result := await run.fetch())
+        cost = cost_of_miss(futile=wasteful or not (sure and result), pooled=query.state.pooled)
+        statement.count_miss(cost, memo.store.clock())
+        logger.debug("miss: %s", run.sql)
+        if result is None:
+            load.keep, statement.refusal = False, refusals.MANY_ROWS
+            return None
+        query.plan.description = result.description
+        return result.rows
+
+    # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.
+    # Nor with a timeout, which the server can enforce only on our own statement.
+    joins = wire.status() is Status.IDLE and not query.state.has_timeout
+    call = Call(query.key, load, wire.waiter, is_statement=True, joins=joins, pace=statement.pace, due=due)
+    return await memo.fetch(call), fetched
+
+
+async def look_up(
+    memo: Memo[Any], key: Hashable, plan: ref[Plan], read: Read, due: float, waiter: Waiter
+) -> Reply | None:
+    """For a recheck, which needs no connection if another has already run the statement."""
+    entry = await memo.find(Call(key, _never, waiter, due=due))
+    if entry is None or not (held := plan()) or not held.holds():
+        return None
+    digest = learning.digest(Fetched(held.description, [], entry))
+    generation = entry.stamp.generations[memo.feed]
+    return Reply(digest, entry.loaded, dict.fromkeys(read, generation)) if digest else None
+
+
+async def _never(_: Load) -> None:
+    raise AssertionError("A look-up does not load.")
