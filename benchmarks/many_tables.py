@@ -37,9 +37,9 @@ class Site:
         self._functions = [self._function(table) for table in TABLES]
 
     def _function(self, table: str) -> Any:
-        @cached(self.listener, table, ttl=3600, connection="connection")
-        def price(connection: psycopg.Connection[Any] = self._connection) -> int:
-            return connection.execute(f"SELECT price FROM {table}".encode()).fetchone()[0]
+        @cached(self.listener, table, ttl=3600)
+        def price() -> int:
+            return self._connection.execute(f"SELECT price FROM {table}".encode()).fetchone()[0]
 
         return price
 

@@ -111,7 +111,8 @@ async def catch_up(feed: Feed, waiter: Waiter) -> None:
 async def ask(feed: Feed, sql: str, waiter: Waiter) -> str | None:
     """Has the listener run a SELECT of one value. `None` if that fails or takes too long."""
     await warm_up(feed, (), waiter)
-    if not feed.freshness.leased():
+    # While tables await their turn, each round would hold the caller up for a group or two of them.
+    if not feed.freshness.leased() or feed.freshness.doubted:
         return None
     feed.freshness.questions.append(question := Witness(sql))
     if signal := feed.request_round():

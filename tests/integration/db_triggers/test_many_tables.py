@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from db_triggers.freshness import distance
+from db_triggers.freshness import distance, waiting
 from db_triggers.freshness.generations import Freshness
 from db_triggers.listener import survey
 from db_triggers.listener.link import Link
@@ -191,3 +191,18 @@ def test_callers_who_wait_together_measure_the_link_once():
     for began in range(1, distance.FEW):
         measured.note(began, began + 1)
     assert measured.delay(distance.FEW) == 1
+
+
+def test_a_miss_waits_for_no_answer_while_tables_are_in_doubt(db, listener, monkeypatch):
+    follow(listener, db)
+    allowed = hold_back(monkeypatch)
+    db.execute("ANALYZE t0, t2")
+    listener.catch_up()
+
+    def ask():
+        return waiting.run_blocking(waiting.ask(listener.feed, "SELECT 1", waiting.THREAD))
+
+    assert ask() is None
+    allowed.set()
+    listener.start()
+    assert ask() == "1"
