@@ -13,7 +13,8 @@ def run(connection: Connection) -> None:
     context.configure(connection=connection, version_table=VERSION_TABLE)
     context.run_migrations()
     upgrading = getattr(context.get_context().opts.get("fn"), "__name__", "") == "upgrade"
-    if upgrading and (advice := enable_dense_search(connection)):
+    wanted = upgrading and context.config.attributes.get("dense_search", True)
+    if wanted and (advice := enable_dense_search(connection)):
         context.config.attributes.get("advise", context.config.print_stdout)(advice)
 
 

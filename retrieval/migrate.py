@@ -21,7 +21,7 @@ from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError, PgfreshError
 from db_triggers.watches.installation import Installer
 from retrieval.repo import language
-from retrieval.repo.errors import translated
+from retrieval.repo.errors import TABLE_IN_USE, translated
 from retrieval.repo.vectors import HAS_HNSW, NO_HNSW, NO_PGVECTOR, STORED_MODELS, index_sql
 
 __all__ = ["include_name"]
@@ -35,6 +35,7 @@ TABLES = frozenset(
     """.split()
 )
 _ADVISORY_LOCK = int.from_bytes(b"pgfreshM")
+LOCK_ATTEMPTS = 60  # one a second
 
 _PACKAGED = Path(__file__).with_name("_migrations")
 FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "migrations"
@@ -51,8 +52,7 @@ def upgrade(url: str, *, advise: Callable[[str], None], progress: language.Progr
     """Commits each revision by itself, so that search does not wait on one's locks while the next runs."""
     known = revisions()
     found: list[str | None] = []
-    target = None
-    while target != known[0]:
+    while known[0] not in found:
         with migrating(url) as connection:
             found.append(current := _revision(connection))
             if current is not None and current not in known:
@@ -62,7 +62,9 @@ def upgrade(url: str, *, advise: Callable[[str], None], progress: language.Progr
             target = known[max(known.index(current) - 1, 0) if current else 0]
             config = _config()
             config.attributes["connection"] = connection
-            config.attributes["advise"] = advise if target == known[0] else lambda _: None
+            config.attributes["advise"] = advise
+            # It may wait or build for long, so it has the last round, which holds no revision's locks.
+            config.attributes["dense_search"] = current == known[0]
             command.upgrade(config, target)
     with translated(), open_psycopg(Dsn.parse(url)) as plain:
         Installer.over_psycopg(plain).renew(advise)
@@ -129,9 +131,15 @@ def include_name(name: str | None, kind: str, parents: Mapping[str, str | None])
     return kind != "table" or name not in TABLES
 
 
-def run_script(name: str) -> None:
-    """For use inside a migration."""
-    op.execute((FOLDER / "sql" / name).read_text(encoding="utf-8").rstrip(";\n").replace(":", r"\:"))
+def run_script(name: str, **blanks: object) -> None:
+    """For use inside a migration. `blanks` fill the script's `{names}`."""
+    script = (FOLDER / "sql" / name).read_text(encoding="utf-8")
+    op.execute((script.format(**blanks) if blanks else script).rstrip(";\n").replace(":", r"\:"))
+
+
+def lock(table: str, mode: str = "ACCESS EXCLUSIVE") -> None:
+    """For use inside a migration, before it changes a table that is in use."""
+    run_script("lock.sql", table=table, mode=mode, attempts=LOCK_ATTEMPTS, state=TABLE_IN_USE)
 
 
 @contextmanager

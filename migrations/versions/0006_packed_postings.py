@@ -4,7 +4,7 @@ import re
 
 from alembic import op
 
-from retrieval.migrate import FOLDER, pinned_search_path, run_script
+from retrieval.migrate import FOLDER, lock, pinned_search_path, run_script
 
 revision = "0006"
 down_revision = "0005"
@@ -13,7 +13,13 @@ down_revision = "0005"
 def upgrade() -> None:
     with pinned_search_path():
         run_script("0006_words.sql")
+        # Writers wait until the index is converted. Search waits only from the second lock until the commit.
+        lock("kb_chunk", "EXCLUSIVE")
         run_script("0006_postings.sql")
+        for heir in "kb_recent_posting", "kb_posting_block", "kb_posting_view":
+            run_script("inherit.sql", heir=heir, former="kb_posting")
+        lock("kb_posting")
+        run_script("0006_swap.sql")
         run_script("0006_indexing.sql")
 
 

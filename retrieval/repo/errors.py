@@ -12,6 +12,11 @@ from db_triggers.connect import with_remedy
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 
 _MISSING = {"42P01", "42883", "42703"}  # table, function, column
+TABLE_IN_USE = "KB001"  # raised by migrations
+_REMEDIES = {
+    TABLE_IN_USE: "Run it again when that transaction has ended.",
+    "42501": "Connect as the owner, or grant this role what docs/how-to/search/production.md lists.",
+}
 
 
 @contextmanager
@@ -29,6 +34,8 @@ def translated() -> Iterator[None]:
             raise PgfreshError(
                 f"The knowledge base's schema is missing or out of date ({message}). Run: pgfresh migrate"
             ) from None
+        if state in _REMEDIES:
+            raise PgfreshError(f"The database refused: {message}. {_REMEDIES[state]}") from None
         if ours := with_remedy(cause, lost=getattr(error, "connection_invalidated", False)):
             raise ours from None
         raise

@@ -6,6 +6,7 @@ import pytest
 from alembic import command
 from alembic.config import Config
 
+from pgfresh import PgfreshError
 from retrieval import KnowledgeBase, Settings, migrate
 from retrieval.repo import statistics
 from retrieval.runtime import runtime_of
@@ -119,7 +120,7 @@ def move_to(dsn, revision, step=command.upgrade):
 def test_packing_an_older_index_keeps_its_readers_and_a_write_in_flight(dsn, db):
     move_to(dsn, "0005")
     add(db, "notes", "Release v2.10.3", "wool")
-    db.execute("GRANT SELECT ON kb_posting TO pg_monitor")
+    db.execute("GRANT ALL ON kb_posting, kb_source TO pg_monitor")
     # As a process of version 0.2 reads the index, which it goes on doing during and after the migration.
     wool = """SELECT count(*) FROM (SELECT chunk_id, entity_id, occurrences, length FROM kb_posting
                                     WHERE term = 'wool' ORDER BY sparsity, chunk_id LIMIT 200) AS best"""
@@ -136,9 +137,40 @@ def test_packing_an_older_index_keeps_its_readers_and_a_write_in_flight(dsn, db)
         assert upgrade.result().indexed == 1
     assert (value(db, wool), value(db, DIFFERENCES)) == (2, 0)
     assert value(db, "SELECT count(*) FROM kb_posting WHERE term = '2.10'") == 1
-    for table in "kb_posting", "kb_posting_block", "kb_recent_posting":
-        assert value(db, "SELECT has_table_privilege('pg_monitor', %s, 'SELECT')", table)
+    for table in "kb_posting", "kb_posting_block", "kb_recent_posting", "kb_source_seal":
+        for privilege in "SELECT", "INSERT", "DELETE", "TRUNCATE":
+            assert value(db, "SELECT has_table_privilege('pg_monitor', %s, %s)", table, privilege)
 
     move_to(dsn, "0005", command.downgrade)
     add(db, "more", "wool")
     assert (value(db, wool), value(db, DIFFERENCES)) == (3, 0)
+
+
+def test_a_migration_gives_way_to_a_transaction_that_searched_and_then_writes(dsn, db):
+    move_to(dsn, "0005")
+    with connect(dsn, autocommit=False) as application, ThreadPoolExecutor() as pool:
+        application.execute("TABLE kb_posting")
+        upgrade = pool.submit(migrate.upgrade, dsn, advise=lambda _: None)
+        waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'kb_posting'::regclass AND NOT granted"
+        wait_until(lambda: value(db, waiting))
+        application.execute("SET lock_timeout = '20s'")
+        add(application, "late", "wool")
+        application.commit()
+        with pytest.raises(PgfreshError, match=r"is using kb_posting.*Run it again"):
+            upgrade.result()
+    migrate.upgrade(dsn, advise=lambda _: None)
+    assert value(db, "SELECT count(*) FROM kb_posting WHERE term = 'wool'") == 1
+
+
+def test_a_migration_behind_an_open_write_holds_up_no_other_and_ends(dsn, db, monkeypatch):
+    move_to(dsn, "0006")
+    monkeypatch.setattr(migrate, "LOCK_ATTEMPTS", 2)
+    write = "SELECT kb_enqueue('articles', '{1}')"
+    with ThreadPoolExecutor() as pool, connect(dsn, autocommit=False) as forgotten:
+        forgotten.execute(write)
+        upgrade = pool.submit(migrate.upgrade, dsn, advise=lambda _: None)
+        db.execute("SET statement_timeout = '10s'")
+        wait_until(lambda: db.execute(write) and upgrade.done())
+        with pytest.raises(PgfreshError, match=r"is using kb_source_queue.*Run it again"):
+            upgrade.result()
+    assert migrate.upgrade(dsn, advise=lambda _: None).before == "0006"
