@@ -173,12 +173,13 @@ class _Run:
         """Asks for candidates a second time if a near spelling changes the query."""
         request = self.request
         proposed = await self._propose(executor, corpus, vector)
+        common, pinned = self.common or set(), bool(request.pin)
         words = await look_up(
-            executor, request.text, corpus.terms, proposed.found, request.restriction, self.common or set()
+            executor, request.text, corpus.terms, proposed.found, request.restriction, common, pinned=pinned
         )
         if words.corrections:
             corpus = await search.read_corpus(executor, words.corrected(request.text), reuse_plans=False)
-        if request.pin:  # or the scores would tell that another tenant has such a word
+        if pinned:  # or the scores would tell that another tenant has such a word
             corpus = corpus.lacking(words.absent)
         if corpus is not proposed.corpus:
             proposed = await self._propose(executor, corpus, vector, proposed)

@@ -71,24 +71,29 @@ async def look_up(
     candidates: Iterable[Candidate],
     restriction: Restriction,
     common: Set[str],
+    *,
+    pinned: bool,
 ) -> Vocabulary:
     """Most queries cost nothing, as the candidates have all their terms.
 
-    The `common` words are known to be right, so no near spelling is tried for them.
+    The `common` words are known to be right, so no near spelling is tried for them. The terms of scripts
+    without spaces are no words, and are looked up only if `pinned`, where scores must not give them away.
     """
     found = Vocabulary()
     for candidate in candidates:
         for term in candidate.features.counts:
             found.holders.setdefault(term, set()).add(candidate.entity_id)
-    if unseen := {term for term in terms if term not in found.holders and not spelling.UNSPACED.match(term)}:
+    sought = {term for term in terms if pinned or not spelling.UNSPACED.match(term)}
+    if unseen := sought - found.holders.keys():
         for holder in await words.holders(executor, unseen, restriction, 1):
             found.holders[holder.term] = {holder.entity_id}
         found.absent = unseen - found.holders.keys()
-    if not found.absent:
+    absent_words = {term for term in found.absent if not spelling.UNSPACED.match(term)}
+    if not absent_words:
         return found
 
     terms_of = await words.terms_of(executor, typed_words(query)[:MAX_WORDS])
-    found.unknown = {word: its for word, its in terms_of.items() if its and its <= found.absent}
+    found.unknown = {word: its for word, its in terms_of.items() if its and its <= absent_words}
     doubtful = [word for word in found.unknown if word not in common and not spelling.is_courtesy(word)]
     near = {word: spellings for word in doubtful if (spellings := spelling.near(word))}
     if 0 < len(near) <= MAX_CORRECTED:

@@ -171,6 +171,38 @@ async def test_a_pinned_outcome_is_the_same_whichever_words_unseen_documents_hav
     assert outcomes[0][0].unknown_terms == ("Initech",)
 
 
+@pytest.mark.parametrize(
+    ("ours", "secret"), [("退款", "收购"), ("환불", "인수"), ("คืนเงิน", "ควบรวม"), ("へんきん", "ﾊﾞｲｼｭｳ")]
+)
+async def test_a_pinned_score_gives_away_no_word_of_a_script_without_spaces(words, sql, ours, secret):
+    add(sql, "ours", ours, tenant="acme")
+    theirs = add(sql, "theirs", "", "", tenant="globex")
+    acme, query, outcomes = words.pinned({"tenant": "acme"}), f"{ours} {secret}", []
+    for text in secret, secret[::-1]:
+        sql.execute("UPDATE kb_chunk SET content = %s WHERE entity_id = %s", [text, theirs])
+        await refresh(words)
+        outcomes.append(await acme.search(query, top_k=1, strict=True))
+    assert outcomes[0].evidence[0].score == pytest.approx(outcomes[1].evidence[0].score, rel=0.02)
+    assert outcomes[0].unknown_terms == ()
+
+
+async def test_a_cached_pinned_score_follows_whether_the_tenant_has_a_chinese_word(words, sql):
+    add(sql, "ours", "退款", tenant="acme")
+    add(sql, "theirs", "收购", "收购", tenant="globex")
+    await refresh(words)
+
+    async def score():
+        [best] = (await words.pinned({"tenant": "acme"}).search("退款 收购", top_k=1, strict=True)).evidence
+        return best.score
+
+    alone = await score()
+    assert (await score(), words.cache.hits) == (alone, 1)
+    add(sql, "faint", "收购 " + "tweed " * 500, tenant="acme")
+    assert await score() > alone
+    sql.execute("UPDATE kb_entity SET status = 'draft' WHERE key = 'faint'")
+    assert await score() == alone
+
+
 async def test_a_small_tenant_is_scanned_for_a_word_that_many_others_have_with_the_same_outcome(
     make_kb, sql, monkeypatch
 ):
