@@ -57,6 +57,20 @@ def test_a_read_only_role_with_default_privileges_dumps_the_primary_and_a_standb
         assert b"COPY public.products" in dump_as_backup(server, replica.url_for(url))
 
 
+def test_the_owner_of_all_that_is_logged_dumps_what_a_superuser_has_watched(server, new_database):
+    may_read = "SELECT has_table_privilege('backup', 'pgfresh_log.changes', 'SELECT')"
+    with connect(url := new_database()) as db:
+        db.execute("CREATE TABLE products (id int); ALTER TABLE products OWNER TO backup")
+        db.execute("ALTER TABLE products ENABLE ROW LEVEL SECURITY")
+        for _ in range(2):
+            installation.install(db, WATCH)
+            assert b"COPY public.products" in dump_as_backup(server, url)
+        db.execute("CREATE TABLE salaries (id int); ALTER TABLE salaries OWNER TO other")
+        installation.install(db, Watch("salaries", via="log", scope="id"))
+        assert not value(db, may_read)
+        assert not value(db, may_read.replace("backup", "other"))
+
+
 def test_a_role_reads_the_log_only_while_it_may_read_all_that_is_logged(server, new_database):
     with connect(url := new_database()) as db:
         stock(db, via="log", scope="id")

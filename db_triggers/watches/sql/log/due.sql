@@ -7,6 +7,9 @@ WITH storage AS (
     JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^(pg_|information_schema$|pgfresh_log$)' AND NOT EXISTS (
         SELECT FROM pg_catalog.pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
+), logged AS (
+    SELECT oid, relowner, relrowsecurity FROM pg_catalog.pg_class WHERE oid IN (
+        SELECT tgrelid FROM pg_catalog.pg_trigger WHERE tgparentid = 0 AND tgfoid IN (SELECT p.oid FROM {recorders}))
 ), reader (role) AS (
     SELECT a.grantee FROM storage, pg_catalog.aclexplode(relacl) a
     WHERE relname = 'changes' AND a.privilege_type = 'SELECT' AND a.grantee NOT IN (0, relowner)
@@ -14,8 +17,8 @@ WITH storage AS (
     -- The log would show it the scope values of rows that it may not read.
     SELECT r.oid FROM reader JOIN pg_catalog.pg_roles r ON r.oid = reader.role
     WHERE EXISTS (
-        SELECT FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_class c ON c.oid = t.tgrelid
-        WHERE t.tgparentid = 0 AND t.tgfoid IN (SELECT p.oid FROM {recorders})
+        SELECT FROM logged c
+        WHERE NOT pg_catalog.pg_has_role(r.oid, c.relowner, 'USAGE')
           AND (NOT pg_catalog.has_table_privilege(r.oid, c.oid, 'SELECT') OR (c.relrowsecurity AND NOT r.rolbypassrls)))
 ), backup (role) AS (
     -- A role that can read every row of the database and write none learns nothing from the log.
@@ -25,6 +28,10 @@ WITH storage AS (
         WHERE NOT pg_catalog.has_table_privilege(r.oid, d.oid, 'SELECT') OR (d.relrowsecurity AND NOT r.rolbypassrls)
            OR pg_catalog.has_any_column_privilege(r.oid, d.oid, 'INSERT, UPDATE')
            OR pg_catalog.has_table_privilege(r.oid, d.oid, 'DELETE, TRUNCATE'))
+    UNION
+    -- Nor does one that owns every table that is logged.
+    SELECT o.relowner FROM (SELECT DISTINCT relowner FROM logged) o
+    WHERE NOT EXISTS (SELECT FROM logged c WHERE NOT pg_catalog.pg_has_role(o.relowner, c.relowner, 'USAGE'))
     UNION TABLE reader
     EXCEPT TABLE onlooker
 )
