@@ -51,6 +51,8 @@ class Relation:
     log: dict[str, str] | None
     extension: str | None = None
     """The extension that keeps its rows elsewhere, if any."""
+    virtual: Sequence[str] = ()
+    """Its virtual generated columns. A trigger's WHEN computes them, but its function reads NULL."""
 
     @property
     def table(self) -> TableName:

@@ -211,3 +211,8 @@ def _check(watch: Watch, family: Sequence[Relation]) -> None:
     for column in (*watch.where, *watch.columns, *scope_columns(watch)):
         if column not in columns:
             raise InputError(f"{watch.table} has no column {column!r}. It has: {', '.join(columns)}.")
+        if column in family[0].virtual and column in scope_columns(watch):
+            raise InputError(
+                f"{column!r} of {watch.table} is a virtual generated column, which a trigger cannot read. "
+                "Choose another scope, or make the column STORED."
+            )

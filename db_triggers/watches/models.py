@@ -116,7 +116,7 @@ def _unmet(watch: Watch, chosen: Sequence[str], *, is_ours: bool) -> list[str]:
     if is_ours:
         return [
             f"{watch.table} is watched without the scope {column}. In the database, that column is missing, "
-            f"or is not {SCOPE_TYPES}."
+            f"is virtual, or is not {SCOPE_TYPES}."
             for column in chosen
             if column not in scopes
         ]

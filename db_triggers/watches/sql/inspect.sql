@@ -41,13 +41,14 @@ SELECT member.position, json_build_object(
     'partition', c.relispartition,
     'extension', (SELECT min(extension) FROM managed WHERE managed.oid = c.oid),
     'row_security', c.relrowsecurity,
-    -- Each column's type, or NULL where equal values may differ in their bytes.
+    -- Each column's type, or NULL where equal values may differ in their bytes, or a trigger reads no value.
     'columns', (
-        SELECT json_object_agg(a.attname, CASE WHEN l.collisdeterministic IS NOT FALSE
+        SELECT json_object_agg(a.attname, CASE WHEN l.collisdeterministic IS NOT FALSE AND a.attgenerated <> 'v'
                                                THEN pg_catalog.format_type(a.atttypid, NULL) END)
         FROM pg_catalog.pg_attribute a
         LEFT JOIN pg_catalog.pg_collation l ON l.oid = a.attcollation
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+    'virtual', ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v'),
     'triggers', (
         SELECT json_object_agg(t.tgname, json_build_object(
             'name', t.tgname,

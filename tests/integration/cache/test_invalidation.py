@@ -6,8 +6,9 @@ from uuid import uuid4
 import asyncpg
 import pytest
 
-from db_triggers.watches import installation
-from pgfresh import Watch, cached, invalidate_cache
+from db_triggers.names import TableName
+from db_triggers.watches import ddl, installation, models
+from pgfresh import PgfreshError, Watch, cached, invalidate_cache
 from tests.support.proxy import Proxy
 from tests.support.shop import connect, is_hit, logged, reader, stock, value, warm
 from tests.support.waiting import wait_until
@@ -137,6 +138,33 @@ def test_under_a_collation_that_equates_other_spellings_any_write_outdates(db, s
     db.execute("INSERT INTO items VALUES ('ann')")
     listener.catch_up()
     assert not is_hit(read, "ANN")
+
+
+@pytest.mark.parametrize("via", ["notify", "log"])
+def test_a_virtual_column_can_filter_a_watch_but_is_no_scope(db, superuser_db, listener, via):
+    computed = db.info.server_version >= 180000
+    db.execute(f"CREATE TABLE items (raw int, shop int {'GENERATED ALWAYS AS (raw) VIRTUAL' * computed})")
+    if not computed:  # an earlier server has none, so the catalog only says that it is one
+        superuser_db.execute("UPDATE pg_attribute SET attgenerated = 'v' WHERE attname = 'shop'")
+    watch = Watch("items", scope="shop", via=via)
+    with pytest.raises(PgfreshError, match="virtual generated column"):
+        installation.install(db, watch)
+    [family] = installation.inspect(db, [TableName.parse("items")])
+    assert not models.wanted(family, models.Keys(foreign=["shop"]), "mark").scope
+    if not computed:
+        return
+
+    read = cached(listener, "items", scope="shop", strict=True)(lambda shop: None)
+    filtered = Watch("items", where={"shop": 7}, columns=["shop"], via=via)
+    for each in watch, filtered:
+        for statement in ddl.install_sql(each):  # as 0.2 did, with no check
+            db.execute(statement)
+        if each is filtered:
+            read = cached(listener, "items", strict=True)(lambda shop: 0)
+        for write in "INSERT INTO items VALUES (7)", "UPDATE items SET raw = 8":
+            warm(read, 7)
+            db.execute(write)
+            assert not is_hit(read, 7)
 
 
 def test_tenants_never_get_each_other_s_rows(products, db, dsn, listener, caplog):
