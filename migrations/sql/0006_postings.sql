@@ -64,7 +64,7 @@ GRANT EXECUTE ON FUNCTION kb_pack_posting, kb_posting_sparsity, kb_posting_seria
 
 -- These passages have versions, which gain terms. `pgfresh migrate` indexes them again once this has committed.
 UPDATE kb_passage SET server_version = NULL
-WHERE server_version IS NOT NULL AND terms::text ~ '"v[0-9]|[a-z][0-9]+\.[0-9]|[0-9]\.[0-9]+\.[0-9]';
+WHERE server_version IS NOT NULL AND terms::text ~ '"v[0-9]|[a-z][0-9]+\.[0-9]|[0-9]\.[0-9]+(\.|[a-z]+)[0-9]';
 
 -- The whole index, as rows. Processes that were started before this migration go on searching through it.
 CREATE VIEW kb_posting_view AS

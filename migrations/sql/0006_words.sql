@@ -91,35 +91,40 @@ END
 $$;
 
 -- The other ways to ask for the versions in a passage: v2.10.3 and 2.10.3 both give "2.10", "2.10.3" and "v2"
--- between them and their own words, and v2 gives "2". A number with one dot and no letter is no version.
+-- between them and their own words, v2 gives "2", and 3.4.1rc1 gives "3.4.1".
+-- A number with one dot is no version, unless letters come before it, or a stage such as rc1 after it.
 CREATE FUNCTION kb_version_forms(body text) RETURNS text
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF body COLLATE "C" !~ '[vV][0-9]|[a-zA-Z][0-9]+\.[0-9]|[0-9]\.[0-9]+\.[0-9]' THEN
+    IF body COLLATE "C" !~ '[vV][0-9]|[a-zA-Z][0-9]+\.[0-9]|[0-9]\.[0-9]+(\.|[a-z]+)[0-9]' THEN
         RETURN '';
     END IF;
     RETURN coalesce((
         SELECT string_agg(' ' || form, '')
-        FROM regexp_matches(body COLLATE "C", '([a-zA-Z]*)([0-9]+(?:\.[0-9]+)*)', 'g') AS matched,
-             LATERAL (SELECT lower(matched[1]), string_to_array(matched[2], '.')) AS version (letters, parts),
+        FROM regexp_matches(body COLLATE "C", '([a-zA-Z]*)([0-9]+(?:\.[0-9]+)*)((?!v)[a-z]+[0-9]?)?', 'g') AS matched,
+             LATERAL (SELECT lower(matched[1]), string_to_array(matched[2], '.'), matched[3])
+                AS version (letters, parts, stage),
              LATERAL (
                 SELECT array_to_string(parts[:size], '.')
                 FROM generate_series(least(2, cardinality(parts)), least(cardinality(parts), 6)) AS size
-                WHERE size < cardinality(parts) OR letters <> ''
+                WHERE size < cardinality(parts) OR letters <> '' OR stage <> ''
                 UNION ALL
                 SELECT 'v' || parts[1] WHERE letters = ''
              ) AS forms (form)
-        WHERE letters = 'v' OR cardinality(parts) > CASE letters WHEN '' THEN 2 ELSE 1 END), '');
+        WHERE letters = 'v' OR cardinality(parts) > CASE WHEN letters <> '' OR stage ~ '[0-9]' THEN 1 ELSE 2 END), '');
 END
 $$;
 
--- The terms of a query. It asks for v2.10 as 2.10, and for v2 as either v2 or 2.
+-- The terms of a query. It asks for v2.10 and 2.10.x as 2.10, and for v2 and 2.x as either v2 or 2.
 CREATE FUNCTION kb_query_terms(query text, language text) RETURNS TABLE (term text, weight real)
 LANGUAGE sql STABLE PARALLEL SAFE
 BEGIN ATOMIC
     SELECT term, weight FROM kb_analyze(
         regexp_replace(
-            regexp_replace(query COLLATE "C", '\m[vV](?=[0-9]+\.[0-9])', '', 'g'), '\m[vV]([0-9]+)\M', '\& \1', 'g'
+            regexp_replace(
+                regexp_replace(query COLLATE "C", '(^|[^[:alnum:]_.])([0-9]+)\.[xX]\M', '\1v\2', 'g'),
+                '\m[vV](?=[0-9]+\.[0-9])|([0-9])\.[xX]\M', '\1', 'g'),
+            '\m[vV]([0-9]+)\M', '\& \1', 'g'
         ) COLLATE "default", language, false);
 END;
 GRANT EXECUTE ON FUNCTION kb_accented_stems, kb_version_forms, kb_query_terms TO PUBLIC;

@@ -8,6 +8,7 @@ from retrieval.outcome import Evidence, SearchOutcome, Step
 from retrieval.search.evidence import Block
 from retrieval.search.offers import Offer
 from retrieval.search.packing import Given, pack
+from retrieval.search.spelling import is_courtesy
 
 NO_EVIDENCE = "The knowledge base has nothing relevant to this query."
 WEAK = (
@@ -118,8 +119,9 @@ def _remarks(findings: Findings) -> Iterator[str]:
         yield NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE
     elif findings.weak:
         yield WEAK
-    lacking = [f'"{word:.80}"' for word in findings.unknown_terms if word not in findings.corrections]
-    if lacking and (findings.weak or not findings.found) and not findings.incomplete:
+    uncorrected = (word for word in findings.unknown_terms if word not in findings.corrections)
+    lacking = [f'"{word:.80}"' for word in uncorrected if findings.is_gap or not is_courtesy(word)]
+    if lacking and not findings.incomplete:
         more = f", or {len(lacking) - MAX_NAMED} more of the query's words" * (len(lacking) > MAX_NAMED)
         yield f"No document that was searched has {' or '.join(lacking[:MAX_NAMED])}{more}."
     for word, spelling in findings.corrections.items():

@@ -8,6 +8,8 @@ from retrieval.folding import fold
 
 # Too many words are one letter away from a shorter word, and a longer one is seldom typed.
 SHORTEST, LONGEST = 5, 24
+# From this length, letters with capitals among them are likelier a word or a name than an abbreviation.
+LONG_WORD = 8
 # These scripts have no spaces, so the index holds runs of letters, and no words.
 UNSPACED = re.compile(
     "[\u0e01-\u0eff\u1000-\u103f\u1780-\u17d3\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
@@ -16,10 +18,12 @@ UNSPACED = re.compile(
 # To `re`, the accents and vowel signs that follow a letter are not part of a word.
 _MARKS = "".join(mark for mark in map(chr, range(0x300, 0x1000)) if unicodedata.category(mark)[0] == "M")
 _RUN = rf"(?:(?!{UNSPACED.pattern})[\w{_MARKS}\xad\u200c\u200d])+"
-# The dots of 2.10.3 hold it together, and so does the apostrophe of "isn't" or "we've".
-WORD = re.compile(rf"{_RUN}(?:(?:(?<=\d)\.(?=\d)|['’](?=(?:t|ve|ll|re|m|d)\b)){_RUN})*")
-# As in "17 days", "the 5th" or "250kg".
-_AMOUNT = re.compile(r"\d{1,3}|\d+[a-z]+")
+# The dots of 2.10.3 and 2.x hold them together, and so does the apostrophe of "isn't" or "we've".
+WORD = re.compile(rf"{_RUN}(?:(?:(?<=\d)\.(?=\d|[xX]\b)|['’](?=(?:t|ve|ll|re|m|d)\b)){_RUN})*")
+# As in "17 days", "the 5th" or "250kg", but not "2fa" or "5g".
+_AMOUNT = re.compile(
+    r"\d{1,3}|\d+(?:st|nd|rd|th|am|pm|m?s|secs?|mins?|h|hrs?|[mk]g|lbs?|oz|ml|[mck]?m|ft|[kmgt]b|px|k|x)"
+)
 _ALPHABETS = (
     ascii_lowercase,
     *("".join(map(chr, range(ord(first), ord(last) + 1))) for first, last in ("ая", "αω", "את", "ءي")),
@@ -73,7 +77,10 @@ def names(query: str) -> set[str]:
 
 def near(word: str) -> list[str]:
     """With two letters swapped, or one added, dropped or changed, in that order. Nothing for a code."""
-    if is_code(word) or not SHORTEST <= len(word := fold(word)) <= LONGEST or not word.isalpha():
+    long_name = len(word) >= LONG_WORD and word[0].isupper()  # such as PostgreSQL, but not getLogger
+    if is_code(word) and not long_name:
+        return []
+    if not SHORTEST <= len(word := fold(word)) <= LONGEST or not word.isalpha():
         return []
     letters = next((alphabet for alphabet in _ALPHABETS if word[0] in alphabet), sorted(set(word)))
     cuts = [(word[:at], word[at:]) for at in range(len(word) + 1)]

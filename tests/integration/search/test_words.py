@@ -35,7 +35,7 @@ async def refresh(kb):
 
 
 async def test_a_version_is_found_with_or_without_its_v_and_by_prefix(words, sql):
-    for version in "2.10.3", "v2.11.0", "2.1.0", "v3":
+    for version in "2.10.3", "v2.11.0", "2.1.0", "v3", "4.4.1rc1", "5.13b2":
         add(sql, version, f"Release notes for {version}")
     await refresh(words)
     for asked, found in [
@@ -45,6 +45,11 @@ async def test_a_version_is_found_with_or_without_its_v_and_by_prefix(words, sql
         ("V2.11", "v2.11.0"),
         ("2.1", "2.1.0"),
         ("3", "v3"),
+        ("4.4.1", "4.4.1rc1"),
+        ("5.13", "5.13b2"),
+        ("4.x", "4.4.1rc1"),
+        ("v4.x", "4.4.1rc1"),
+        ("2.10.x", "2.10.3"),
     ]:
         assert keys(await words.search(asked)) == [found]
         outcome = await words.search(f"release notes for {asked}")
@@ -58,7 +63,7 @@ async def test_a_version_is_found_with_or_without_its_v_and_by_prefix(words, sql
 async def test_a_name_or_a_code_that_no_document_has_makes_it_weak_and_is_named(make_kb, model):
     kb = make_kb(embedding=model, reranker=KeywordReranker("Acme"))
     await kb.ingest([Document(key, "", text) for key, text in HELP.items()], publish=True)
-    for word in "SAML", "Okta", "oauth2", "8443":
+    for word in "SAML", "Okta", "oauth2", "8443", "2fa", "3ds", "5g":
         outcome = await kb.search(f"set up {word} in Acme Mail")
         assert (keys(outcome)[0], outcome.weak, outcome.unknown_terms) == ("setup", True, (word,))
         assert f'has "{word}"' in outcome.message
@@ -67,12 +72,16 @@ async def test_a_name_or_a_code_that_no_document_has_makes_it_weak_and_is_named(
         "set up Acme Mail",
         "Hi! We've tried to set up Acme Mail, thanks",
         "set up 17 mailboxes in Acme Mail",
+        "set up a 10gb mailbox in Acme Mail",
         "set up Acme Mail ASAP",
         "SET UP ACME MAIL TODAY",
         "Set Up Acme Mail Today",
     ):
         outcome = await kb.search(query)
-        assert (outcome.weak, outcome.message) == (False, None), query
+        assert not outcome.weak, query
+    assert (await kb.search("set up Acme Mail, thanks ASAP")).message is None
+    for query in "set up saml in acme mail", "Saml: set up in Acme Mail", "SET UP SAML IN ACME MAIL":
+        assert 'has "saml"' in (await kb.search(query)).message.lower()
 
 
 async def test_the_default_model_tells_a_rare_word_from_an_everyday_one(make_kb):
@@ -112,6 +121,8 @@ async def test_a_near_spelling_is_searched_for_and_the_outcome_says_so(words, sq
     for typed, meant, key in [
         ("websokets", "websockets", "sockets"),
         ("Websoket", "websockets", "sockets"),
+        ("WebSokets", "websockets", "sockets"),
+        ("WEBSOKETS", "websockets", "sockets"),
         ("cancelaltion", "cancellation", "refunds"),
         ("consolle", "console", "setup"),
         ("romain", "domain", "setup"),
@@ -125,8 +136,8 @@ async def test_a_near_spelling_is_searched_for_and_the_outcome_says_so(words, sq
 
 
 async def test_a_code_a_number_or_a_word_that_is_there_is_left_as_typed(words, sql, help_pages):
-    add(sql, "more", "Order 123456 of HTTPS and sha256 for a slack rope")
-    for query in "123457", "HTTPX", "sha257", "work_men", "ldaq", "slack":
+    add(sql, "more", "Order 123456 of HTTPS and sha256 for a slack rope by readLine")
+    for query in "123457", "HTTPX", "sha257", "work_men", "ldaq", "slack", "readLink":
         assert (await words.search(query)).corrections == {}, query
 
 
@@ -172,7 +183,7 @@ async def test_a_pinned_outcome_is_the_same_whichever_words_unseen_documents_hav
 
 
 @pytest.mark.parametrize(
-    ("ours", "secret"), [("退款", "收购"), ("환불", "인수"), ("คืนเงิน", "ควบรวม"), ("へんきん", "ﾊﾞｲｼｭｳ")]
+    ("ours", "secret"), [("退款", "收购"), ("환불", "인수"), ("คืนเงิน", "ควบรวม"), ("へんきん", "ﾋﾐﾂ")]
 )
 async def test_a_pinned_score_gives_away_no_word_of_a_script_without_spaces(words, sql, ours, secret):
     add(sql, "ours", ours, tenant="acme")
@@ -182,7 +193,7 @@ async def test_a_pinned_score_gives_away_no_word_of_a_script_without_spaces(word
         sql.execute("UPDATE kb_chunk SET content = %s WHERE entity_id = %s", [text, theirs])
         await refresh(words)
         outcomes.append(await acme.search(query, top_k=1, strict=True))
-    assert outcomes[0].evidence[0].score == pytest.approx(outcomes[1].evidence[0].score, rel=0.02)
+    assert outcomes[0].evidence[0].score == outcomes[1].evidence[0].score
     assert outcomes[0].unknown_terms == ()
 
 
