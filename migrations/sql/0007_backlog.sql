@@ -35,5 +35,9 @@ SELECT q.entity_id, s.definition ->> 'entity_type' AS entity_type,
 FROM kb_source_queue q JOIN kb_source s ON s.name = q.source,
      LATERAL (SELECT q.error IS NULL AND NOT (SELECT row_security_active('kb_entity'::regclass))) AS k (known)
 WHERE q.entity_id IS NOT NULL AND q.change <> 'withdrawal'
+  -- Only another transaction's withdrawal is surely later: one statement may move two rows through one key.
+  AND NOT EXISTS (SELECT FROM kb_source_queue later
+                  WHERE later.entity_id = q.entity_id AND later.change = 'withdrawal'
+                    AND later.queued_at > q.queued_at AND NOT later.xmin = q.xmin OFFSET 0)
   AND (SELECT has_table_privilege('kb_entity'::regclass, 'SELECT'));
 GRANT SELECT ON kb_backlog TO PUBLIC;

@@ -71,6 +71,15 @@ async def unknown_attributes(
     return tuple([name for name in sorted(paths) if not await _any_has(executor, within, paths[name])])
 
 
+async def filters_pass_none(executor: Executor, restriction: Restriction, pin: Pin | None) -> bool:
+    """Whether the caller has filters or types of its own, and no document passes them."""
+    if restriction == (pin.narrow(Restriction()) if pin else Restriction()):
+        return False
+    parameters: dict[str, Any] = {}
+    statement = f"SELECT NOT EXISTS (SELECT FROM kb_entity e WHERE {visible(restriction, parameters)})"
+    return bool(await executor.scalar(text(statement), parameters))
+
+
 async def _any_has(executor: Executor, restriction: Restriction, paths: Iterable[list[str]]) -> bool:
     parameters: dict[str, Any] = {"paths": [json_path(path) for path in paths]}
     statement = (

@@ -45,6 +45,7 @@ class Findings:
     incomplete: bool = False
     unknown_attributes: tuple[str, ...] = ()
     """The names in the request's filters that no document has."""
+    filters_pass_none: bool = False
     budget: int | None = None
     """The request's own, if it has one."""
 
@@ -114,6 +115,9 @@ def _remarks(findings: Findings) -> Iterator[str]:
     if names := findings.unknown_attributes:
         listed = " or ".join(f'"{name:.80}"' for name in names[:MAX_NAMED])
         yield f"No document has the attribute {listed}, so none passes the filters. {LIST_ATTRIBUTES}"
+        return
+    if findings.filters_pass_none:
+        yield f"{NO_EVIDENCE} No document passes the filters. {LIST_ATTRIBUTES}"
         return
     if not findings.evidence:
         yield NO_EVIDENCE if not findings.found else BELOW_MIN_SCORE if findings.weak else NO_MORE

@@ -112,6 +112,9 @@ class _Run:
                 blocks, basis = await self._read(executor, proposed, words)
                 withheld = await hidden.after_gathering(executor, request, corpus, backlog, basis)
                 unknown: tuple[str, ...] = ()
+                excluded = not basis.members and await listing.filters_pass_none(
+                    executor, request.restriction, request.pin
+                )
                 if not basis.members:
                     unknown = await listing.unknown_attributes(executor, request.restriction, request.pin)
                 if borrowed and vector is not None:
@@ -141,6 +144,7 @@ class _Run:
             corrections=words.spellings,
             incomplete=withheld.could_answer(answered=found and not weak),
             unknown_attributes=unknown,
+            filters_pass_none=excluded,
             budget=request.budget,
         )
         # While passages are in several languages, the query's terms depend on which are left.

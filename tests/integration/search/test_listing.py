@@ -66,6 +66,13 @@ async def test_a_filter_on_an_attribute_that_no_document_has_is_named_and_is_no_
         assert (await view.search("wool", filters=filters)).message.startswith(NO_EVIDENCE)
 
 
+async def test_filters_that_pass_no_document_are_blamed_and_the_words_are_not(kb):
+    message = (await kb.search("wool", filters={"tenant": "nobody"})).message
+    assert "No document passes the filters." in message
+    assert "wool" not in message
+    assert 'has "zebra"' in (await kb.search("zebra", filters={"tenant": "acme"})).message
+
+
 async def test_one_call_can_have_a_budget_of_its_own(make_kb, sql):
     add(sql, "long", *(f"Silk number {n}. " + "Filler text. " * 40 for n in range(40)))
     kb = make_kb(embedding=None, retrieval_context_characters=2000)

@@ -60,6 +60,16 @@ async def test_another_answer_is_incomplete_only_if_the_hidden_one_could_have_pl
     assert kb.cache.misses == misses
 
 
+async def test_an_edit_counts_only_until_its_row_is_withdrawn(kb, sql):
+    for write, expected in [
+        ("body = 'very warm wool'", True),
+        ("status = 'draft'", False),
+        ("status = DEFAULT", True),
+    ]:
+        sql.execute(f"UPDATE articles SET {write} WHERE id = 1")
+        assert await incomplete(kb, "warm coat") == expected
+
+
 async def test_a_word_that_only_a_hidden_document_has_is_not_said_to_be_missing(kb, sql):
     sql.execute("UPDATE articles SET tenant = 'south' WHERE id = 1")
     outcome = await kb.search("soft wool socks by WARM", top_k=1, strict=True)
