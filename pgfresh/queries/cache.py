@@ -19,7 +19,7 @@ from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.audit import Auditor
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.execution import Execution, Fetched
-from pgfresh.queries.parameters import MISMATCH, has_moment
+from pgfresh.queries.parameters import MISMATCH, Bound, has_moment
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
 from pgfresh.queries.statements import (
@@ -256,7 +256,7 @@ class QueryCache:
         sql, shapes, values, tokens = bound = template.bind(run.parameters)
         plan = self.statements.plan((sql, shapes, state.meaning))
         if plan is None or not (plan.held_at == freshness.generation or plan.holds()):
-            plan = await self._planner.plan(run, statement, state, bound, plan, excuse)
+            plan = await self._planner.plan(run, statement, state, Bound(*bound), plan, excuse)
         statement.note_plan(plan)
         if len(values) < plan.arity:
             raise RefusedError(MISMATCH)

@@ -15,15 +15,17 @@ _LISTS = re.compile(_LIST, re.VERBOSE | re.IGNORECASE)
 _LISTS_AND_SCALARS = re.compile(rf"{_LIST} | {_NUMBERED.pattern}", re.VERBOSE | re.IGNORECASE)
 _OTHER_USE_OF_IN = re.compile(r"\bposition\s*\(", re.IGNORECASE)
 
-Slot = int | tuple[int, ...]
-"""Where a parameter's value is among the original statement's, or all the values that it stands for."""
-
 
 class Folded(NamedTuple):
-    """`a IN ($1, $2, $3) AND b = $4` becomes `a IN ($1, $1) AND b = $2`, with slots `(0, 1, 2)` and `3`."""
+    """`a IN ($1, $2, $3) AND b = $4` becomes `a IN ($1, $1) AND b = $2`, with the slots `0:3` and `3`."""
 
     sql: str
-    slots: tuple[Slot, ...]
+    slots: tuple[int | slice, ...]
+    """For each parameter, which of the original statement's values it stands for."""
+    layout: str
+    """The slots as text, for keys."""
+    arity: int
+    """How many values the original takes."""
 
 
 def shortened(sql: str) -> str:
@@ -41,9 +43,9 @@ def fold(sql: str) -> Folded | None:
     """For a statement with $1, $2 and so on. `None` if it has no list, or this could change its meaning."""
     if not _LISTS.search(sql) or _OTHER_USE_OF_IN.search(sql):
         return None
-    numbers: dict[Slot, int] = {}
+    numbers: dict[int | tuple[int, ...], int] = {}
 
-    def placeholder(slot: Slot) -> str:
+    def placeholder(slot: int | tuple[int, ...]) -> str:
         return f"${numbers.setdefault(slot, len(numbers) + 1)}"
 
     def scalar(found: re.Match[str]) -> str:
@@ -60,7 +62,17 @@ def fold(sql: str) -> Folded | None:
         return f"{found['start']}{element}, {element})"
 
     folded = _LISTS_AND_SCALARS.sub(replace, sql)
+    slots = tuple(slot if isinstance(slot, int) else _as_slice(slot) for slot in numbers)
+    indexes = [index for slot in numbers for index in ([slot] if isinstance(slot, int) else slot)]
     # PostgreSQL infers one type for all the uses of a parameter, so those must stay one parameter.
-    indexes = [index for slot in numbers for index in ({slot} if isinstance(slot, int) else set(slot))]
-    in_a_string = placeholders_in(folded) != len(_NUMBERED.findall(folded))
-    return None if in_a_string or len(indexes) > len(set(indexes)) else Folded(folded, tuple(numbers))
+    is_split = len(indexes) > len(set(indexes))
+    is_in_a_string = placeholders_in(folded) != len(_NUMBERED.findall(folded))
+    if is_split or is_in_a_string or None in slots:
+        return None
+    return Folded(folded, tuple(s for s in slots if s is not None), repr(slots), max(indexes, default=-1) + 1)
+
+
+def _as_slice(indexes: tuple[int, ...]) -> slice | None:
+    """A list's values come evenly spaced, unless someone numbered them by hand."""
+    start, stop, step = indexes[0], indexes[-1] + 1, max(1, indexes[:2][-1] - indexes[0])
+    return slice(start, stop, step) if indexes == tuple(range(start, stop, step)) else None

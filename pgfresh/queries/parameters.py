@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -31,6 +32,8 @@ def _unusable(reason: str) -> RefusedError:
 
 class Listed(tuple[object, ...]):
     """The values of an IN list, for which one parameter stands."""
+
+    __slots__ = ()
 
 
 class Bound(NamedTuple):
@@ -88,11 +91,26 @@ class Template(NamedTuple):
             raise _unusable("it has a placeholder inside a string, a name or a comment")
         return cls(numbered, tuple(sources), fold(numbered))
 
-    def bind(self, given: Any) -> Bound:
+    def bind(self, given: Any) -> tuple[str, tuple[Hashable, ...], Sequence[object], Hashable]:
+        """The fields of a `Bound`. A hit has no time to make one."""
         values = self.values(given)
         shapes, tokens = describe(values)
-        bound = Bound(self.sql, shapes, values, tokens)
-        return (self.folded and _fold_values(self.folded, bound)) or bound
+        if (folded := self.folded) is None:
+            return self.sql, shapes, values, tokens
+        if len(values) < folded.arity:
+            raise RefusedError(MISMATCH)
+        fewer_shapes: list[Hashable] = []
+        fewer_values: list[object] = []
+        for slot in folded.slots:
+            if isinstance(slot, int):
+                fewer_shapes.append(shapes[slot])
+                fewer_values.append(values[slot])
+            elif shape := _shape_of_list(frozenset(shapes[slot])):
+                fewer_shapes.append(shape)
+                fewer_values.append(Listed(values[slot]))
+            else:
+                return self.sql, shapes, values, tokens
+        return folded.sql, tuple(fewer_shapes), fewer_values, (folded.layout, tokens)
 
     def values(self, given: Any) -> Sequence[object]:
         """A mistake is left for the driver to report."""
@@ -110,24 +128,11 @@ class Template(NamedTuple):
         raise RefusedError(MISMATCH)
 
 
-def _fold_values(folded: Folded, flat: Bound) -> Bound | None:
-    """`None` if a list mixes types. NULL and the widths of integers do not count as that."""
-    shapes: list[Hashable] = []
-    values: list[object] = []
-    try:
-        for slot in folded.slots:
-            if isinstance(slot, int):
-                shapes.append(flat.shapes[slot])
-                values.append(flat.values[slot])
-                continue
-            kinds = set(map(_of_any_width, set(map(flat.shapes.__getitem__, slot)))) - {type(None)}
-            if len(kinds) > 1:
-                return None
-            shapes.append((Listed, *kinds))
-            values.append(Listed(map(flat.values.__getitem__, slot)))
-    except IndexError:
-        raise RefusedError(MISMATCH) from None
-    return Bound(folded.sql, tuple(shapes), values, (folded.slots, flat.tokens))
+@lru_cache(maxsize=256)
+def _shape_of_list(shapes: frozenset[Hashable]) -> Hashable:
+    """`None` if it mixes types. NULL and the widths of integers do not count as that."""
+    kinds = set(map(_of_any_width, shapes)) - {type(None)}
+    return (Listed, *kinds) if len(kinds) <= 1 else None
 
 
 def _of_any_width(shape: Hashable) -> Hashable:
@@ -136,7 +141,7 @@ def _of_any_width(shape: Hashable) -> Hashable:
     return int if shape in (16, 32, 64) else shape
 
 
-def describe(values: Sequence[object], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
+def describe(values: Sequence[Any], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
     """The values' shapes, which decide their SQL types, and tokens that tell apart values of one shape."""
     shapes: list[Hashable] = []
     tokens: list[Hashable] = []
@@ -146,7 +151,9 @@ def describe(values: Sequence[object], depth: int = 0) -> tuple[tuple[Hashable, 
         kind = type(value)
         if kind in _EXACT:
             shape, token = kind, value
-        elif isinstance(value, int) and kind is int:
+        elif kind is int and -(2**31) <= value < 2**31:  # most values of most hits, so with no call
+            shape, token = 16 if -(2**15) <= value < 2**15 else 32, value
+        elif kind is int:
             shape, token = _width(value), value
         else:
             shape, token = _describe_other(value, depth)

@@ -4,7 +4,7 @@ import pytest
 
 from pgfresh.connections.wire import Binding
 from pgfresh.queries.lists import fold, identity
-from pgfresh.queries.parameters import Template
+from pgfresh.queries.parameters import Bound, Template
 
 
 @pytest.mark.parametrize(
@@ -24,12 +24,19 @@ from pgfresh.queries.parameters import Template
     ],
 )
 def test_a_list_becomes_one_parameter(sql, folded, slots):
-    assert fold(sql) == (folded, slots)
+    found, indexes = fold(sql), (0, 1, 2, 3)
+    assert (found.sql, tuple(indexes[slot] for slot in found.slots)) == (folded, slots)
 
 
 @pytest.mark.parametrize(
     "sql",
-    ["a IN ($1, 2)", "a IN ($1, $2) AND b = $1", "s = 'IN ($1, $2)'", "POSITION(a IN ($1)) > 0"],
+    [
+        "a IN ($1, 2)",
+        "a IN ($2, $1)",
+        "a IN ($1, $2) AND b = $1",
+        "s = 'IN ($1, $2)'",
+        "POSITION(a IN ($1)) > 0",
+    ],
 )
 def test_what_folding_could_change_is_left_alone(sql):
     assert fold(sql) is None
@@ -43,7 +50,7 @@ def test_each_drivers_lists_are_one_statement():
 def bound(first, second):
     lists = [", ".join(["%s"] * len(each)) for each in (first, second)]
     sql = "a IN ({}) AND b IN ({})".format(*lists)
-    return Template.parse(sql, Binding.CLIENT, has_values=True).bind([*first, *second])
+    return Bound(*Template.parse(sql, Binding.CLIENT, has_values=True).bind([*first, *second]))
 
 
 def test_lists_share_a_plan_but_no_results():
