@@ -52,14 +52,15 @@ WITH RECURSIVE membership (member, role, version) AS (
     UNION ALL SELECT '0', '', mapcfg, xmin::pg_catalog.text FROM pg_catalog.pg_ts_config_map
     UNION ALL SELECT '0', '', datdba, 'owner' FROM pg_catalog.pg_database
         WHERE datname == pg_catalog.current_database()
-), lasting (schema, name, digest) AS (
+), lasting (namespace, name, digest) AS (
     -- Temporary objects are their own session's state, and concern no other.
-    SELECT COALESCE(nspname, ''), name, pg_catalog.hashtextextended(version, id::pg_catalog.int8)
-    FROM object LEFT JOIN pg_catalog.pg_namespace n ON n.oid == namespace
-    WHERE pg_catalog.starts_with(nspname::pg_catalog.text, 'pg_t') IS NOT TRUE
+    SELECT namespace, name, pg_catalog.hashtextextended(version, id::pg_catalog.int8) FROM object
+    WHERE NOT namespace == ANY (ARRAY(
+        SELECT oid FROM pg_catalog.pg_namespace WHERE pg_catalog.starts_with(nspname::pg_catalog.text, 'pg_t')))
 )
 SELECT CASE WHEN whole == ':known' THEN whole ELSE pg_catalog.concat(whole, ' ', (
-           SELECT pg_catalog.json_agg(pg_catalog.json_build_array(schema, name, digest))
-           FROM (SELECT schema, name, pg_catalog.sum(digest) FROM lasting GROUP BY 1, 2) AS named (schema, name, digest)))
+           SELECT pg_catalog.json_agg(pg_catalog.json_build_array(COALESCE(nspname, ''), name, digest))
+           FROM (SELECT namespace, name, pg_catalog.sum(digest) AS digest FROM lasting GROUP BY 1, 2) AS named
+           LEFT JOIN pg_catalog.pg_namespace n ON n.oid == namespace))
        END
 FROM (SELECT pg_catalog.sum(digest)::pg_catalog.text FROM lasting) AS total (whole)
