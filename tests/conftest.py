@@ -12,6 +12,9 @@ from hypothesis import HealthCheck, settings
 
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.databases import Databases
+from tests.support.steady import never_stepping_aside
+
+__all__ = ["never_stepping_aside"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -24,7 +24,7 @@ from pgfresh.interruptions import suppress_own
 
 T = TypeVar("T")
 
-MAX_TABLE_NAMES = 256
+MAX_TABLE_NAMES = 16
 # Hits send nothing, so a busy session would look idle. Its state is read again, which keeps it alive, after
 # this share of the server's limit. Proxies have limits that we cannot read, hence the seconds.
 SILENT_SHARE, MAX_SILENCE = 1 / 20, 30.0

@@ -13,12 +13,6 @@ TAXED = "SELECT taxed(price) FROM products WHERE id = :id"
 DEFINE = "CREATE OR REPLACE FUNCTION taxed(n int) RETURNS int LANGUAGE sql RETURN n + {}"
 
 
-@pytest.fixture(autouse=True)
-def _never_steps_aside(monkeypatch):
-    """On a busy machine, the catch-ups that follow DDL are slow enough for that."""
-    monkeypatch.setattr("pgfresh.core.patience.Pace.is_worth", lambda *_: True)
-
-
 def hear(app):
     """As the listener's next regular heartbeat would."""
     feed = app.listener.feed

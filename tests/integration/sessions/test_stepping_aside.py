@@ -21,6 +21,11 @@ from tests.support.waiting import wait_until
 LIMIT = 0.6
 
 
+@pytest.fixture
+def never_stepping_aside():
+    """Here it may."""
+
+
 def keep_calling(function):
     """For longer than the server's limit, which is a matter of time alone."""
     until = time.monotonic() + 1.5 * LIMIT

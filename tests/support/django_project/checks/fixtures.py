@@ -11,6 +11,9 @@ from django.db import connections
 
 import pgfresh.django
 from db_triggers.freshness import waiting
+from tests.support.steady import never_stepping_aside
+
+__all__ = ["never_stepping_aside"]
 
 django.setup()
 
