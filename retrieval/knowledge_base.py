@@ -64,13 +64,11 @@ class KnowledgeBase:
         )
         self._recorder = recorder
         self._pin: Pin | None = None
-        self.listener = self._runtime.listener
-        self.runtime: Runtime | None = self._runtime
-        """For this package's other parts. A pinned view has none."""
+        self.listener = self.runtime.listener
 
     @property
-    def _runtime(self) -> Runtime:
-        """Closed to a pinned view, and so is all that uses it. Only code that applies the pin goes round."""
+    def runtime(self) -> Runtime:
+        """For this package's other parts. It is closed to a pinned view, and so is all that uses it."""
         if self._pin:
             raise PinnedError
         return self._shared
@@ -83,7 +81,6 @@ class KnowledgeBase:
         """
         view: Self = copy.copy(self)
         view._pin = Pin.parse(filters, within=self._pin)
-        view.runtime = None
         return view
 
     async def __aenter__(self) -> Self:
@@ -94,7 +91,7 @@ class KnowledgeBase:
 
     async def close(self) -> None:
         if not self._pin:
-            await self._runtime.close()
+            await self.runtime.close()
 
     # Reading
 
@@ -212,7 +209,7 @@ class KnowledgeBase:
 
     async def is_blocked(self, entity_id: int) -> bool:
         """Whether the entity is in `kb_blocked`. For code that shows entities other than through search."""
-        return await self._runtime.blocklist.contains(
+        return await self.runtime.blocklist.contains(
             entity_id, bypass=not self._settings.retrieval_cache_enabled
         )
 
@@ -221,7 +218,7 @@ class KnowledgeBase:
         check_name("key", key, MAX_KEY)
         if outer := enclosing_load():
             outer.spoil()  # links have no watch, so nothing that is made from them may be cached
-        async with transaction(self._runtime.engine) as connection:
+        async with transaction(self.runtime.engine) as connection:
             return await entities.referrers(connection, key)
 
     # Caches
@@ -229,11 +226,11 @@ class KnowledgeBase:
     @property
     def cache(self) -> Store[Any, Any]:
         """Search's cache of results."""
-        return self._runtime.layers.results
+        return self.runtime.layers.results
 
     def stats(self) -> dict[str, Stats]:
         """The counters of each layer of caching."""
-        return self._runtime.layers.stats()
+        return self.runtime.layers.stats()
 
     def semantic_cache(self, name: str) -> SemanticCache:
         """A cache, by meaning, for anything derived from the knowledge base, such as a model's answers."""
@@ -243,7 +240,7 @@ class KnowledgeBase:
         """A durable cache for a costly step. `configuration` is all but the content that affects it."""
         if kind in (*BUILT_IN, "vectors"):
             raise InputError(f"pgfresh uses the kind {kind!r} itself. Choose another name.")
-        return DerivedStep(DerivedValues(self._runtime.engine, kind, configuration))
+        return DerivedStep(DerivedValues(self.runtime.engine, kind, configuration))
 
     # Writing
 
@@ -275,14 +272,14 @@ class KnowledgeBase:
             if name:
                 check_name(what, name, MAX_KEY)
         summarizer = self._summarizer() if summarize else None
-        embedder = self._runtime.passage_embedder
-        async with transaction(self._runtime.engine) as connection:
+        embedder = self.runtime.passage_embedder
+        async with transaction(self.runtime.engine) as connection:
             pgvector = await vectors.has_pgvector(connection)
         chunking = ChunkSettings(max_characters=self._settings.retrieval_chunk_characters)
         run = Ingest(
-            engine=self._runtime.engine,
+            engine=self.runtime.engine,
             preparer=Preparer(
-                self._runtime.engine, chunking, embedder if pgvector else None, summarizer, prefix
+                self.runtime.engine, chunking, embedder if pgvector else None, summarizer, prefix
             ),
             prefix=prefix,
             publish=publish,
@@ -296,17 +293,17 @@ class KnowledgeBase:
             with FileReader(options, progress) as reader:
                 return await run.run(sources(inputs, source, reader))
         finally:
-            await self._runtime.catch_up()
+            await self.runtime.catch_up()
 
     @property
     def sources(self) -> Sources:
         """The tables of your own that are mirrored here."""
-        return Sources(self._runtime)
+        return Sources(self.runtime)
 
     def _summarizer(self) -> Summarizer:
         return Summarizer(
-            self._runtime.engine,
-            self._runtime.language_model(needed_for="Summaries need"),
+            self.runtime.engine,
+            self.runtime.language_model(needed_for="Summaries need"),
             language=self._settings.retrieval_summary_language,
             temperature=self._settings.retrieval_summary_temperature,
         )
@@ -330,7 +327,7 @@ class KnowledgeBase:
     @asynccontextmanager
     async def _writing(self, keys: Collection[str]) -> AsyncIterator[AsyncConnection]:
         """A transaction for changing these documents. Raises if one of them is unknown."""
-        async with self._runtime.writing() as connection:
+        async with self.runtime.writing() as connection:
             if keys:
                 await entities.require(connection, keys)
             yield connection

@@ -19,7 +19,6 @@ from db_triggers.freshness import waiting
 from db_triggers.listener.api import Listener
 from retrieval.models.openai import OpenAIEmbedder, OpenAILanguageModel
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
-from retrieval.pins import PinnedError
 from retrieval.repo.engine import make_engine, transaction
 from retrieval.repo.gaps import GapRecorder
 from retrieval.schema import SOURCES_WITNESS, TRIPLES
@@ -121,9 +120,7 @@ class Runtime:
 
 
 def runtime_of(kb: object) -> Runtime:
-    runtime = getattr(kb, "runtime", False)
-    if runtime is None:
-        raise PinnedError
+    runtime = getattr(kb, "runtime", None)
     if not isinstance(runtime, Runtime):
         raise InputError(
             f"Expected a KnowledgeBase, not {type(kb).__name__}. Create one with KnowledgeBase()."

@@ -321,7 +321,7 @@ class Guard:
 
 def notice_engines() -> None:
     """Has SQLAlchemy report its statements to `notice_statement`, if the application uses it."""
-    if "sqlalchemy" in sys.modules:
+    if sys.modules.get("sqlalchemy"):
         import_module("pgfresh.connections.engines").notice_all_engines()
 
 

@@ -147,7 +147,7 @@ def _fetcher(
 
     def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object) -> Any:
         async def load(loading: Load) -> Any:
-            if "flask" in sys.modules:
+            if sys.modules.get("flask"):
                 import_module("pgfresh.functions.flask_requests").notice_requests()
             if memo.varies:
                 loading.note_inputs([Varied(memo.name)])

@@ -17,6 +17,7 @@ from retrieval.ingest.document import Document
 from retrieval.knowledge_base import KnowledgeBase
 from retrieval.models.protocols import Embedder, LanguageModel, Reranker
 from retrieval.outcome import SearchRecord
+from retrieval.runtime import Runtime
 from retrieval.search.searcher import Recorder
 from retrieval.search.semantic import SemanticCache
 from retrieval.settings import Settings
@@ -99,7 +100,10 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
         super().__init__(kb, Bridge())
         self._is_view = False
         self.listener = kb.listener
-        self.runtime = kb.runtime
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._target.runtime
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +120,6 @@ class SyncKnowledgeBase(_Blocking[KnowledgeBase]):
         """As `KnowledgeBase.pinned`: a view that shows only the documents that pass `filters`."""
         view: Self = copy.copy(self)
         view._target, view._is_view = self._target.pinned(filters), True
-        view.runtime = None
         return view
 
     search = _blocking(KnowledgeBase.search)

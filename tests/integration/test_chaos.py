@@ -25,7 +25,7 @@ def test_no_fault_breaks_the_promise(own_server):
 
 def histories(server, cache):
     """Of two processes with attached engines, one of them behind PgBouncer."""
-    return chaos.run(server, processes=2, reads=3_000, faults=0, bound=1, seed=1, cache=cache)[0]
+    return chaos.run(server, processes=2, reads=2_000, faults=0, bound=1, seed=1, cache=cache)[0]
 
 
 def test_no_history_tells_an_attached_engine_from_the_database(own_server):

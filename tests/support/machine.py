@@ -184,4 +184,4 @@ def walk(kind, seeds):
 def around(owner, name):
     """A patch whose function gets the original first."""
     original = getattr(owner, name)
-    return lambda function: (owner, name, lambda *args: function(original, *args))
+    return lambda function: (owner, name, lambda *args, **options: function(original, *args, **options))

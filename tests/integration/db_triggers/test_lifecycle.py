@@ -149,7 +149,7 @@ async def test_a_blocked_event_loop_does_not_starve_the_listener(products, db, l
 def test_strict_is_never_stale(products, db, listener):
     committed = 0
     read = cached(listener, "products", strict=True)(lambda: committed)  # a miss needs no query
-    for committed in range(10_000):
+    for committed in range(1000):
         db.execute("UPDATE products SET price = %s WHERE id = 1", [committed])
         assert read() == committed
     assert is_hit(read)

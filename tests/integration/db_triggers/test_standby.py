@@ -72,7 +72,7 @@ def test_a_session_that_routes_reads_to_a_standby_is_found_out(lagging, listener
         def get_bind(self, mapper=None, clause=None, **_):
             return primary if clause is None else replica
 
-    @cached(listener, "products", connection="session")
+    @cached(listener, "products", connection="session", vary=lambda: None)
     def price(session):
         found = session.scalar(text(PRICE))
         if commits:

@@ -103,10 +103,10 @@ def test_a_pin_that_says_nothing_is_refused(filters):
 async def test_nothing_tells_of_another_callers_query(make_kb):
     records = []
     kb = make_kb(retrieval_semantic_search=True, retrieval_semantic_threshold=0.5, recorder=records.append)
-    await kb.search("How do refunds work?", filters=ACME | {"team": "sales"})
-    await kb.pinned({"team": "sales"}).search("How do refunds work?", filters=ACME)
-    own = await kb.pinned(ACME).search("how do refunds work", filters={"team": "sales"})
-    await kb.pinned(ACME).search("How do refunds work?", filters={"team": "sales"})
+    await kb.search("What about refunds?", filters=ACME | {"team": "sales"})
+    await kb.pinned({"team": "sales"}).search("What about refunds?", filters=ACME)
+    own = await kb.pinned(ACME).search("what about refunds", filters={"team": "sales"})
+    await kb.pinned(ACME).search("What about refunds?", filters={"team": "sales"})
     assert [record.layer for record in records] == ["database"] * 3 + ["semantic"]
     assert "similar" not in trace(own)
 

@@ -63,10 +63,10 @@ def stamp_a_table_when_it_is_added(read, load, table, pins):
     read(load, table, pins)
 
 
-@around(Load, "_depend_on")
-def keep_dependencies_to_itself(depend_on, load, read):
+@around(Load, "depend_on")
+def keep_dependencies_to_itself(depend_on, load, read, **options):
     parent, load.parent = load.parent, None
-    depend_on(load, read)
+    depend_on(load, read, **options)
     load.parent = parent
 
 
