@@ -18,6 +18,7 @@ from db_triggers.names import TableName
 from db_triggers.watches import catalog, installation
 from db_triggers.watches.watch import scope_columns
 from pgfresh import Watch, install_sql, uninstall_sql
+from tests.support.waiting import wait_until
 
 
 def manage(*arguments, **options):
@@ -136,6 +137,8 @@ def test_migrate_watches_a_child_that_was_added_later(sql, warm):
     try:
         assert "Installed the watch of public.shop_maker" in manage("migrate")
         assert "pgfresh" not in manage("migrate")
+        hits = pgfresh.django.stats()["hits"]
+        wait_until(lambda: Maker.objects.count() and pgfresh.django.stats()["hits"] > hits)
         assert warm(Maker.objects.count) == 2
         sql.execute("INSERT INTO old_makers SELECT * FROM shop_maker")
         assert Maker.objects.count() == 4
