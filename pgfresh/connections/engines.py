@@ -159,10 +159,10 @@ class _UnknownWire(Wire):
             cursor.execute(sql)
             return [as_text(row) for row in cursor.fetchall()]
 
-        return await call_sync(fetch, is_async=self.waiter is waiting.ASYNCIO)
+        return await _call_sync(fetch, is_async=self.waiter is waiting.ASYNCIO)
 
 
-async def call_sync(function: Callable[[], T], *, is_async: bool) -> T:
+async def _call_sync(function: Callable[[], T], *, is_async: bool) -> T:
     return await greenlet_spawn(function) if is_async else function()
 
 
@@ -287,7 +287,7 @@ def runner(bind: Engine | Connection, waiter: Waiter) -> Callable[[Callable[[], 
     """Calls SQLAlchemy's synchronous side, without blocking an event loop."""
     if waiter is waiting.ASYNCIO and not bind.dialect.is_async:
         return asyncio.to_thread
-    return partial(call_sync, is_async=bind.dialect.is_async)
+    return partial(_call_sync, is_async=bind.dialect.is_async)
 
 
 def has_spare(pool: Pool) -> bool:

@@ -175,10 +175,13 @@ class Guard:
         if session.written:
             raise RefusedError(refusals.WRITTEN)
         if settings.changed_by(sql):
-            if not self._usage.varies:
-                self._usage.refusal = _OTHER_STATE
-                raise RefusedError(_OTHER_STATE)
+            self._require_vary_for_changed_state()
             visit.is_due, visit.was_idle = True, False
+
+    def _require_vary_for_changed_state(self) -> None:
+        if not self._usage.varies:
+            self._usage.refusal = _OTHER_STATE
+            raise RefusedError(_OTHER_STATE)
 
     def _require_keyed_objects(self, session: Session) -> None:
         holder, objects = session.objects()
@@ -257,9 +260,7 @@ class Guard:
         if Standpoint.of(None, first) != Standpoint.of(None, last):
             if len(settings.names) != self._settings:
                 raise RefusedError(NOT_YET)
-            if not self._usage.varies:
-                self._usage.refusal = _OTHER_STATE
-                raise RefusedError(_OTHER_STATE)
+            self._require_vary_for_changed_state()
         elif first.isolation == last.isolation and not (visit.was_tainted or session.followed):
             session.tainted = False  # the load set nothing, so the state will outlast its transaction
 

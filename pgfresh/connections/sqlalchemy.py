@@ -12,7 +12,6 @@ from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.engines import (
     SET_PER_STATEMENT,
     EngineOrigin,
-    call_sync,
     has_hooks,
     has_spare,
     lend_connection,
@@ -58,7 +57,7 @@ def _is_late(bind: Engine | Connection, origin: EngineOrigin) -> bool:
 
 @asynccontextmanager
 async def _borrow(bind: Engine | Connection) -> AsyncIterator[list[Session]]:
-    call = partial(call_sync, is_async=bind.dialect.is_async)
+    call = runner(bind, waiting.THREAD)
     connection: Any = await call(bind.connect) if isinstance(bind, Engine) else bind
     try:
         await call(connection.begin)
@@ -97,10 +96,8 @@ def _session(session: orm.Session) -> Handle:
 
 
 def _binds(session: orm.Session) -> list[Engine | Connection]:
-    default, by_table = (
-        _default_bind(session),
-        getattr(session, "binds", None) or getattr(session, "_Session__binds", None),
-    )
+    default = _default_bind(session)
+    by_table = getattr(session, "binds", None) or getattr(session, "_Session__binds", None)
     if not by_table:
         return [] if default is None else [default]
     return [bind for bind in dict.fromkeys([default, *by_table.values()]) if bind is not None]

@@ -42,12 +42,13 @@ def _refuse(*, views_only: bool) -> None:
         return
     if any(frame.f_globals is vars(logging) for frame, _ in traceback.walk_stack(None)):
         return  # Flask's own log handler looks up the request's error stream
+    if not views_only:
+        inner.need_vary(_READS_REQUEST)
+        return
     view = flask.current_app.view_functions.get(_request().endpoint)
     classes = getattr(view, "view_class", object).__mro__
     methods = [vars(each).get(name) for each in classes for name in ("dispatch_request", *_METHODS)]
     names = [getattr(each, "__qualname__", None) for each in (view, *methods)]
-    if not views_only:
-        inner.need_vary(_READS_REQUEST)
     for load in inner.lineage():
         if load.name in names and not load.varies:
             load.refuse(_READS_REQUEST)
