@@ -61,12 +61,14 @@ class Times:
             for number, step in own.items()
             for name, value in _times_in(step, now)
         ]
-        clocks = self._compare(hash(key), times, load, now) if times else {}
+        clocks = self._compare(hash(key), times, load, began, now) if times else {}
         for number, step in own.items():
             its = clocks.get(number, {})
             load.steps[number] = replace(step, clocks=its, is_followed=step.is_followed and not its)
 
-    def _compare(self, key: int, times: list[_Time], load: Load, now: float) -> dict[int, dict[Any, Clock]]:
+    def _compare(
+        self, key: int, times: list[_Time], load: Load, began: float, now: float
+    ) -> dict[int, dict[Any, Clock]]:
         """The clocks of each step."""
         earlier, clocks = self._latest.get(key) or [], defaultdict[int, dict[Any, Clock]](dict)
         self._latest.set(key, times)
@@ -83,7 +85,7 @@ class Times:
                 load.refuse(_UNDECIDED)
             else:
                 times[position] = before
-                if (unproven := before.since + 1 - now) > 0 and _may_tick(each.value, now):
+                if (unproven := before.since + 1 - now) > 0 and _may_tick(each.value, began, now):
                     load.expire_by(self._clock() + unproven)
         return clocks
 
@@ -129,13 +131,17 @@ def _unit_of(number: float | Decimal, now: float) -> int | None:
     return next((unit for unit in _UNITS if abs(float(number) / unit - now) < _YEAR), None)
 
 
-def _may_tick(value: Any, now: float) -> bool:
-    """Whether it could be a clock in whole seconds, plus or minus something. A round time seldom is."""
+def _may_tick(value: Any, began: float, now: float) -> bool:
+    """Whether it could be a clock in whole seconds, plus or minus something.
+
+    A time on the minute is taken for one only if the present was on the minute too.
+    """
+    minute_turned = (began - 1) // 60 != now // 60
     if isinstance(value, str):
         is_whole, second = "." not in value, value[17:19] if value[4] == "-" else "1"
-        return is_whole and second not in ("", "00")
+        return is_whole and second != "" and (second != "00" or minute_turned)
     if isinstance(value, datetime | time_of_day):
-        return not value.microsecond and value.second != 0
+        return not value.microsecond and (value.second != 0 or minute_turned)
     return bool(value % (_unit_of(value, now) or 1) == 0)
 
 

@@ -232,7 +232,6 @@ def test_named_tables_do_not_freeze_an_inner_functions_clock(app, caplog):
 )
 def test_a_clock_in_whole_seconds_is_not_taken_for_a_value(app, cutoff):
     echo = cached(app.listener)(lambda: app.value("SELECT CAST(:time AS text) FROM shops", time=cutoff()))
-    wait_until(lambda: datetime.now(UTC).second > 0)
     first = [echo() for _ in range(4)][-1]
     wait_until(lambda: echo() != first, timeout=10)
 
