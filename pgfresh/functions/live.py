@@ -76,7 +76,7 @@ def _call_in_thread(call: Callable[[], Any]) -> Any:
         for session in orm.callers_sessions() if orm else []:
             if session not in theirs:
                 session.close()
-        if "pgfresh.django" in sys.modules:
+        if "pgfresh.django" in sys.modules and sys.modules["django.conf"].settings.configured:
             sys.modules["django.db"].close_old_connections()
 
 

@@ -5,6 +5,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from importlib import import_module
 
 import pytest
 from sqlalchemy.orm import Session
@@ -134,6 +135,12 @@ async def test_a_subscriber_keeps_the_listener_awake(app, monkeypatch):
         await await_until(lambda: app.proxy.queries > before + 15)  # heartbeats, long after it would be idle
         app.db.execute("UPDATE products SET price = 11")
         assert await waiting == 11
+
+
+async def test_django_may_be_imported_and_never_set_up(price):
+    import_module("pgfresh.django")
+    async with aclosing(price.live(1)) as values:
+        assert await soon(values) == [10]
 
 
 async def test_errors_and_connections(app):
