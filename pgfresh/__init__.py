@@ -2,6 +2,7 @@
 
 from db_triggers.errors import InputError, PgfreshError, UnavailableError
 from db_triggers.listener.api import Listener, ListenerStatus, TableStatus
+from db_triggers.listener.thread import set_enabled
 from db_triggers.watches.ddl import install_sql, uninstall_sql
 from db_triggers.watches.watch import Watch
 from pgfresh.core.blocks import fresh, uncached
@@ -23,6 +24,7 @@ __all__ = [
     "fresh",
     "install_sql",
     "invalidate_cache",
+    "set_enabled",
     "uncached",
     "uninstall_sql",
 ]

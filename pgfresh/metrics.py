@@ -20,8 +20,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 __all__ = ["Collector"]
 
 # Each is exported from zero, since `rate()` overlooks the first value of a new series.
-_REASONS = ("listener", "requested", "row_security", "transaction", "triggers")
-_QUERY_REASONS = ("listener", "requested", "statement", "transaction")
+_REASONS = ("listener", "paused", "requested", "row_security", "transaction", "triggers")
+_QUERY_REASONS = ("listener", "paused", "requested", "statement", "transaction")
 
 
 class Collector(registry.Collector):
@@ -116,6 +116,7 @@ class Collector(registry.Collector):
             "Time since the last answered heartbeat was sent; 0 while idle, +Inf without a connection.",
             math.inf if status.lease_age is None else status.lease_age,
         )
+        yield GaugeMetricFamily("pgfresh_paused", "1 after `pgfresh pause`, else 0.", status.paused)
         caching = GaugeMetricFamily(
             "pgfresh_caching", "1 if hits over the table are being served, else 0.", labels=["table"]
         )

@@ -37,8 +37,8 @@ system_clock: Clock = (
 # Gives the next moment: a number from one counter, so that moments order the events of all threads.
 tick = itertools.count(1).__next__
 
-MAX_SCOPES = 4096
 NOT_STARTED = "The listener has not connected yet."
+PAUSED = "The cache is paused for this database. To end that, run: pgfresh resume"
 
 _instances: weakref.WeakValueDictionary[int, "Freshness"] = weakref.WeakValueDictionary()
 
@@ -53,6 +53,9 @@ class Freshness:
         self.lease = float("-inf")
         self.server: Server | None = None
         self.outage: str | None = NOT_STARTED
+        self.paused = False
+        """As the last heartbeat found. The listener then goes on, but grants no lease."""
+        self.answered = -math.inf  # when the last answered heartbeat was sent
         self.caught_up = tick()  # as yet there is nothing that could be stale
         """The moment at which the latest finished catch-up began."""
         self.questions: list[Witness] = []  # for the next heartbeat to ask, once
@@ -150,6 +153,8 @@ class Freshness:
 
     def problem(self, table: TableState | None = None) -> str | None:
         """Why hits cannot be served just now, in general or for one table."""
+        if self.paused and not self.outage:
+            return PAUSED
         if not (self.leased() or self.idle):
             return self.outage or f"The database has not answered a heartbeat for {self.max_staleness:g} s."
         return table.problem if table else None
@@ -183,14 +188,7 @@ class Freshness:
     def changed_scopes(self, table: TableState, generation: int) -> list[str] | None:
         """The scope values written after `generation`, or `None` if that could be any."""
         with self._lock:
-            if table.in_doubt or table.flushed_at > generation:
-                return None
-            changed = []
-            for scope in reversed(table.scopes):
-                if table.scopes[scope] <= generation:
-                    break
-                changed.append(scope)
-            return changed
+            return table.changed_scopes(generation)
 
     def caught_up_to(self, moment: int) -> None:
         with self._lock:
@@ -232,7 +230,7 @@ class Freshness:
             self.activity.idle_until, self.lease = math.inf, -math.inf
 
     def disconnected(self, reason: str) -> None:
-        self.lease = float("-inf")
+        self.lease = self.answered = -math.inf
         self.outage = reason
         self.shortcut = None
         with self._lock:
@@ -245,7 +243,14 @@ class Freshness:
         """A heartbeat's answer proves only that commits before it was *sent* have been heard."""
         with self._lock:
             if self.outage is None:
-                self.lease, self.activity.idle_until = sent_at + self.max_staleness, -math.inf
+                self.lease = -math.inf if self.paused else sent_at + self.max_staleness
+                self.answered, self.activity.idle_until = sent_at, -math.inf
+
+    def set_paused(self, paused: bool) -> None:
+        """Either way the caches are emptied, as whoever pauses them may not trust what they hold."""
+        with self._lock:
+            self.paused, self.lease = paused, -math.inf
+            self.changed(None)
 
     def changed(self, change: Change | None) -> None:
         """`None` means that anything may have changed."""
@@ -256,14 +261,14 @@ class Freshness:
                 return
             for table in self._by_relation.get(change.table, ()):
                 scoped = list(table.verdict.scope_types) == [change.column]
-                self._bump(table, change.value if scoped else None)
+                self._bump(table, change.value if scoped else None, written=True)
 
     def logged(self, relation: int, scopes: Collection[str]) -> None:
         """Takes what the change log has for one relation."""
         with self._lock:
             for table in self._by_relation.get(relation, ()):
                 for scope in table.scopes_in_log(scopes):
-                    self._bump(table, scope)
+                    self._bump(table, scope, written=True)
 
     def witnessed(self, witness: Witness, answer: str | None) -> None:
         with self._lock:
@@ -326,21 +331,9 @@ class Freshness:
                 if way in table.verdict.ways:
                     self._bump(table, None)
 
-    def _bump(self, table: TableState, scope: str | None) -> None:
+    def _bump(self, table: TableState, scope: str | None, *, written: bool = False) -> None:
         self.generation += 1
-        table.changed_at = self.generation
-        while table.awaited:
-            if not (signal := table.awaited.pop()).done():
-                signal.set_result(None)
-        if scope is None:
-            table.flushed_at = self.generation
-            table.scopes.clear()
-            return
-        table.scopes[scope] = self.generation
-        table.scopes.move_to_end(scope)
-        if len(table.scopes) > MAX_SCOPES:
-            # Forgetting a scope is safe once everything that old counts as changed.
-            _, table.flushed_at = table.scopes.popitem(last=False)
+        table.note_change(scope, self.generation, written=written)
 
 
 def flush_all() -> None:

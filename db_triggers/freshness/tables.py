@@ -8,6 +8,7 @@ a joint scope, "a=1" and "b=2" in one string, which has changed only once each o
 import weakref
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
 from db_triggers.freshness.changes import scope_value
 from db_triggers.freshness.rounds import Signal
@@ -17,6 +18,7 @@ from db_triggers.watches.watch import Watch
 
 UNCHECKED = Verdict("Its triggers have not been checked yet.")
 IN_DOUBT = "Its entry in the catalog may have changed, and is about to be checked."
+MAX_SCOPES = 4096  # whose last change is remembered, for one table
 MAX_JOINT_SCOPES = 100  # for one read of a table
 _AND = "\0"  # no column's name can hold it
 
@@ -30,6 +32,7 @@ class TableState:
         self.in_doubt = False  # until it is examined, its entries are neither served nor outdated
         self.changed_at = 0
         self.flushed_at = 0  # the last change that may have touched any scope
+        self.assumed_at = 0  # the last change that was not a reported write
         self.scopes: OrderedDict[str, int] = OrderedDict()  # oldest first
         self.groups: list[weakref.WeakSet[TableState]] = []  # keeps its part of the relation index alive
         self.awaited: set[Signal] = set()  # each is set, and dropped, at the next change
@@ -69,6 +72,28 @@ class TableState:
         [column] = columns
         values = [value for scope in logged if (value := scope.removeprefix(f"{column}=")) != scope]
         return [None] if "*" in values else values
+
+    def note_change(self, scope: str | None, generation: int, *, written: bool) -> None:
+        self.changed_at = generation
+        if not written:
+            self.assumed_at = generation
+        while self.awaited:
+            if not (signal := self.awaited.pop()).done():
+                signal.set_result(None)
+        if scope is None:
+            self.flushed_at = generation
+            self.scopes.clear()
+            return
+        self.scopes[scope] = generation
+        self.scopes.move_to_end(scope)
+        if len(self.scopes) > MAX_SCOPES:
+            # Forgetting a scope is safe once everything that old counts as changed.
+            _, self.flushed_at = self.scopes.popitem(last=False)
+
+    def changed_scopes(self, generation: int) -> list[str] | None:
+        if self.in_doubt or self.flushed_at > generation:
+            return None
+        return list(takewhile(lambda scope: self.scopes[scope] > generation, reversed(self.scopes)))
 
     def last_change(self, scope: str | None) -> int:
         """The generation at which the scope, or with `None` any row, last may have changed."""

@@ -42,6 +42,8 @@ class ListenerStatus:
     """Seconds since the last answered heartbeat was sent, 0 while idle, or `None` without a connection."""
     idle: bool
     """The process has made no calls of late, so the listener sends nothing. The next call wakes it."""
+    paused: bool
+    """Someone has run `pgfresh pause`."""
 
 
 class Listener:
@@ -79,7 +81,7 @@ class Listener:
 
     async def _start(self, timeout: float, waiter: Waiter) -> None:
         loop, freshness, deadline = self.feed.open(), self.feed.freshness, time.monotonic() + timeout
-        while True:
+        while loop is not None:  # or else caching is turned off
             attempted = loop.attempted
             if loop is not self.feed.reconnect_loop:
                 raise UnavailableError(CLOSED)
@@ -129,7 +131,7 @@ class Listener:
                 watch=table.verdict.watch,
                 row_security=table.verdict.row_security,
             )
-        problem, age = freshness.problem(), freshness.clock() - (freshness.lease - freshness.max_staleness)
+        problem, age = freshness.problem(), freshness.clock() - freshness.answered
         idle = freshness.idle
         return ListenerStatus(
             serving=not problem,
@@ -139,6 +141,7 @@ class Listener:
             reconnects=max(0, loop.connections - 1) if loop else 0,
             lease_age=0.0 if idle else age if math.isfinite(age) else None,
             idle=idle,
+            paused=freshness.paused,
         )
 
     def __enter__(self) -> Self:

@@ -27,6 +27,7 @@ from db_triggers.listener.heartbeat import BEATS_PER_LEASE, Heartbeat
 from db_triggers.listener.link import Link
 from db_triggers.listener.opening import SET_UP_SESSION
 from db_triggers.listener.tripwire import Coverage
+from db_triggers.watches import pausing
 
 logger = logging.getLogger("pgfresh")
 
@@ -109,7 +110,7 @@ class Express:
                     self._loop.call_soon_threadsafe(self._wanted.set)
             return False
         try:
-            tripwire = await self._read(line, coverage, waiter)
+            tripwire, is_paused = await self._read(line, coverage, waiter)
         except (psycopg.Error, PgfreshError) as error:
             logger.debug("A catch-up fell back on the listener: %s", first_line(error))
             if self._line is line:
@@ -118,6 +119,8 @@ class Express:
         finally:
             self._give_back(line)
 
+        if is_paused:
+            return False
         if self._link.pooled:
             return tripwire in survey.calm and survey.coverage is coverage
         if tripwire == line.calm:
@@ -130,27 +133,27 @@ class Express:
             line.calm = tripwire
         return True
 
-    async def _read(self, line: _Line, coverage: Coverage, waiter: Waiter) -> str | None:
-        """Applies the log's news, and returns the tripwire."""
+    async def _read(self, line: _Line, coverage: Coverage, waiter: Waiter) -> tuple[str | None, bool]:
+        """Applies the log's news. Returns the tripwire, and whether the cache has been paused."""
         pgconn, cursor = line.connection.pgconn, self._heartbeat.cursor
         if line.unanswered:
             await line.finish(waiter, self._timeout)
         since = [str(cursor.snapshot).encode()]
         if self._link.pooled:
-            pgconn.send_query_params(pooled.read_sql(coverage).encode(), since)
+            pgconn.send_query_params(f"{pooled.read_sql(coverage)}, {pausing.MARK_IN_LOG}".encode(), since)
         else:
             if line.coverage is not coverage:
                 line.coverage = line.calm = None
-                columns = f"{log.SNAPSHOT}, {log.changes(coverage.log_version)}"
+                columns = f"{log.SNAPSHOT}, {log.changes(coverage.log_version)}, {pausing.MARK_IN_LOG}"
                 pgconn.send_prepare(b"", coverage.select(columns).encode())
                 await line.finish(waiter, self._timeout)
                 line.coverage = coverage
             pgconn.send_query_prepared(b"", since)
-        tripwire, snapshot, changes, *server = await line.finish(waiter, self._timeout)
+        tripwire, snapshot, changes, *server, mark = await line.finish(waiter, self._timeout)
         if server and tuple(server) != self._link.server:
             raise UnavailableError("Another server answered.")
         cursor.advance(str(snapshot), changes)
-        return tripwire
+        return tripwire, mark is not None
 
     def _give_back(self, line: _Line) -> None:
         self._free.append(line)

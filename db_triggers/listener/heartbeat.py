@@ -1,12 +1,15 @@
 """One round trip that reads the log and renews the lease, after checking that the tables are as they were."""
 
+import logging
 from collections.abc import Callable
 
 from db_triggers.freshness import replicas
 from db_triggers.freshness.cursor import LogCursor
-from db_triggers.freshness.generations import Freshness, TableState
+from db_triggers.freshness.generations import PAUSED, Freshness, TableState
 from db_triggers.listener.link import Link
 from db_triggers.listener.survey import Survey
+
+logger = logging.getLogger("pgfresh")
 
 BEATS_PER_LEASE = 4
 
@@ -34,9 +37,18 @@ class Heartbeat:
         if first:
             self.cursor.doubt(await link.prepared_transactions())
         await self.survey.follow(link, pulse)
+        self._note_pause(pulse.may_be_paused and await link.is_paused(self.survey.coverage))
         await self._note_position()
         await self._ask_questions()
         freshness.renew(await self._ask_witnesses(sent_at))
+
+    def _note_pause(self, paused: bool) -> None:
+        if paused != self._freshness.paused:
+            self._freshness.set_paused(paused)
+            if paused:
+                logger.warning("Not serving cached results. %s", PAUSED)
+            else:
+                logger.info("The pause has ended; cached results are being served.")
 
     async def _note_position(self) -> None:
         """Notes how far a standby must have replayed to have every change that was heard so far."""

@@ -19,7 +19,7 @@ from db_triggers.listener import log
 from db_triggers.listener.notify import NotifyTransport
 from db_triggers.listener.tripwire import Coverage, Fingerprint
 from db_triggers.names import TableName
-from db_triggers.watches import catalog, sql
+from db_triggers.watches import catalog, pausing, sql
 
 logger = logging.getLogger("pgfresh")
 
@@ -58,6 +58,7 @@ class Pulse(NamedTuple):
     snapshot: str
     changes: str | None
     residue: str
+    may_be_paused: bool = False
 
 
 class Link(ABC):
@@ -110,6 +111,9 @@ class Link(ABC):
     async def prepared_transactions(self) -> list[int]:
         return [xid for [xid] in await self.fetch(log.PREPARED)]
 
+    async def is_paused(self, coverage: Coverage) -> bool:
+        return bool(await self.fetch(pausing.MARKS_OVER, coverage.relations))
+
     async def ask(self, queries: Sequence[str]) -> list[str | None]:
         """Each query's one value, or `None` if it fails."""
         try:
@@ -148,7 +152,8 @@ class DirectLink(Link):
 
     async def _pulse(self, coverage: Coverage, since: str | None) -> Pulse:
         if self._statement is None or self._statement[0] != coverage:
-            query = coverage.select(f"{log.SNAPSHOT}, {log.changes(coverage.log_version)}, {_RESIDUE}")
+            changes = log.changes(coverage.log_version)
+            query = coverage.select(f"{log.SNAPSHOT}, {changes}, {_RESIDUE}, {pausing.ANY_MARK}")
             self._statements += 1
             name = f"pgfresh_heartbeat_{self._statements}"
             self._statement = coverage, await self.connection.prepare(query, name=name)

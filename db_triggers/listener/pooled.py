@@ -12,6 +12,7 @@ from db_triggers.listener import log
 from db_triggers.listener.link import PLANNER_SETTINGS, RECOVERED, SEARCH_PATH, Link, Pulse
 from db_triggers.listener.notify import DeliveryError, NotifyTransport, UndeliveredError
 from db_triggers.listener.tripwire import Coverage
+from db_triggers.watches import pausing
 
 # Not with set_config(), which would make RDS Proxy pin the session.
 _SETTINGS = "; ".join(f"SET LOCAL {name} = {value}" for name, value in PLANNER_SETTINGS.items())
@@ -45,12 +46,13 @@ class PooledLink(Link):
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
         # To look up the type name[], asyncpg would set jit for the whole session, which others share.
-        query = f"{read_sql(coverage)}, {SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4::text[]::name[])"
+        residue = f"{SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4::text[]::name[])"
+        query = f"{read_sql(coverage)}, {residue}, {pausing.ANY_MARK}"
         arguments = since, coverage.functions, coverage.types, coverage.names
         fetch = self.fetch if self.serializable else self.connection.fetch
-        [(tripwire, snapshot, changes, database, started, residue)] = await fetch(query, *arguments)
+        [(tripwire, snapshot, changes, database, started, residue, marked)] = await fetch(query, *arguments)
         self._require_same(Server(database, started))
-        return Pulse(tripwire, snapshot, changes, residue)
+        return Pulse(tripwire, snapshot, changes, residue, marked)
 
     async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:
         """Every backend is new after a crash, so the next heartbeat is sure to come here."""

@@ -5,10 +5,12 @@ import contextvars
 import selectors
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
 from db_triggers import fork
+from db_triggers.errors import InputError
 from db_triggers.freshness.generations import UNCHECKED, Freshness, TableState
 from db_triggers.freshness.rounds import Signal
 from db_triggers.listener import chores
@@ -18,6 +20,10 @@ from db_triggers.threads import EventLoop, OsThread, new_selector
 
 # How long calls wait for a listener that is starting or waking, so that they can use the cache.
 WARM_UP = 2.0
+TURNED_OFF = "Caching is turned off in this process, by pgfresh.set_enabled(False)."
+
+
+_instances: weakref.WeakValueDictionary[int, "ListenerThread"] = weakref.WeakValueDictionary()
 
 
 class _Thread:
@@ -54,6 +60,9 @@ class _Thread:
 class ListenerThread:
     """Starts and stops the thread, and is the `Feed` that caches see."""
 
+    enabled = True
+    """If false, no listener of this process runs."""
+
     def __init__(
         self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float, warning: TableWarning
     ) -> None:
@@ -64,6 +73,9 @@ class ListenerThread:
         self._thread: _Thread | None = None
         self._closed = False
         self._lock = threading.RLock()
+        _instances[id(self)] = self
+        if not self.enabled:
+            freshness.disconnected(TURNED_OFF)
         fork.register(self._after_fork)
 
     def _after_fork(self) -> None:
@@ -78,21 +90,20 @@ class ListenerThread:
         return thread.reconnect_loop if thread else None
 
     def _running(self) -> _Thread | None:
-        if self._thread is None and not self._closed:
+        if self._thread is None and self.enabled and not self._closed:
             with self._lock:
-                if self._thread is None and not self._closed:
+                if self._thread is None and self.enabled and not self._closed:
                     reconnect_loop = ReconnectLoop(
                         self._dsn, self.freshness, self._probe_interval, self._warning
                     )
                     self._thread = _Thread(reconnect_loop, self.freshness)
         return self._thread
 
-    def open(self) -> ReconnectLoop:
+    def open(self) -> ReconnectLoop | None:
         with self._lock:
             self._closed = False
-            thread = self._running()
-            assert thread is not None
-            return thread.reconnect_loop
+            self._running()
+            return self.reconnect_loop
 
     def close(self) -> None:
         with self._lock:
@@ -105,7 +116,7 @@ class ListenerThread:
             if self._thread is not None:
                 self._thread.stop()
                 self._thread = None
-            self.freshness.disconnected(CLOSED)
+            self.freshness.disconnected(CLOSED if self.enabled else TURNED_OFF)
         for _ in chores.steps(self.freshness):  # everything is outdated now, and no thread is left to free it
             pass
 
@@ -133,3 +144,17 @@ class ListenerThread:
         self.freshness.activity.note()
         self.freshness.wake(min(WARM_UP, self.freshness.max_staleness))
         return thread.reconnect_loop.rounds.request()
+
+
+def set_enabled(enabled: bool) -> None:
+    """Turns all caching in this process off, or on again. It is meant for tests.
+
+    While it is off, every query and cached call goes to the database, and no listener is connected.
+    """
+    if not isinstance(enabled, bool):
+        raise InputError(f"set_enabled takes True or False, not {enabled!r}.")
+    if enabled != ListenerThread.enabled:
+        ListenerThread.enabled = enabled
+        for reference in _instances.valuerefs():  # a snapshot, as other threads may add to it
+            if listener := reference():
+                listener.rest()

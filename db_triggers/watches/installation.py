@@ -50,6 +50,9 @@ class Installer:
         self.execute = execute
         self._atomic = atomic
         self._lock_timeout = lock_timeout or LOCK_TIMEOUT
+        self.script: list[str] | None = None
+        """If set, each change is added to it as one statement, and is not made."""
+        self._scripted: set[str] = set()
 
     @classmethod
     def over_psycopg(cls, connection: Connection, lock_timeout: float | None = None) -> Self:
@@ -120,7 +123,14 @@ class Installer:
             self._run([log_ddl.tidy_sql()])
 
     def _run(self, statements: Iterable[str]) -> None:
-        self.execute(ddl.with_lock_timeout(statements, self._lock_timeout))
+        if self.script is None:
+            self.execute(ddl.with_lock_timeout(statements, self._lock_timeout))
+            return
+        # Every watch needs the log's functions, which are long. A script that is run in order has them once.
+        if due := [each for each in statements if each not in self._scripted]:
+            self._scripted.update(due)
+            self._scripted.discard(log_ddl.tidy_sql())
+            self.script.append(ddl.with_lock_timeout(due, self._lock_timeout))
 
     @contextmanager
     def _changing(self, name: TableName) -> Iterator[list[Relation]]:

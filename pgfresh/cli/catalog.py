@@ -20,6 +20,8 @@ _CACHE = {
     "uninstall": ("tables", "Remove the watches of tables."),
     "watch": ("tables", "Show changes as they come."),
     "doctor": ("doctor", "Check the connection, delivery and every watch."),
+    "pause": ("pausing", "Stop every process from serving cached results."),
+    "resume": ("pausing", "End a pause."),
 }
 _SEARCH = {
     "demo": ("operations", "Show four processes following SQL, on a throwaway server."),

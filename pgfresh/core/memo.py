@@ -144,7 +144,7 @@ class Memo(Generic[V]):
     def refusal(self, tables: Iterable[TableState]) -> Refusal | None:
         """Why nothing read from `tables` may be cached just now."""
         if not self.feed.freshness.leased():
-            return refusals.LISTENER_DOWN
+            return refusals.without_lease(self.feed.freshness)
         return next(filter(None, (refusal_for(table, varies=self.varies) for table in tables)), None)
 
     async def _serve(self, entry: Entry[V] | None, call: Call[V], load: Load) -> Entry[V] | None:

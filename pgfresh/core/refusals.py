@@ -3,6 +3,8 @@
 import logging
 from dataclasses import dataclass
 
+from db_triggers.freshness.generations import Freshness
+
 logger = logging.getLogger("pgfresh")
 
 _warned: set[str] = set()
@@ -35,10 +37,15 @@ def warn_once(message: str) -> None:
         logger.warning("%s", message)
 
 
+def without_lease(freshness: Freshness) -> Refusal:
+    return PAUSED if freshness.paused and not freshness.outage else LISTENER_DOWN
+
+
 REQUESTED = Refusal("it ran inside pgfresh.uncached()", label="requested", passing=True)
 LISTENER_DOWN = Refusal(
     "the listener may not have heard every change", "listener.status() says why.", "listener", passing=True
 )
+PAUSED = Refusal("the cache is paused", "Run: pgfresh resume", "paused", passing=True)
 UNREPEATED = Refusal("this process has not yet repeated a call", label="listener", passing=True)
 UNHEARD = Refusal("it reads a table whose changes may go unheard", label="triggers", passing=True)
 WRITTEN = Refusal(

@@ -18,7 +18,6 @@ from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, Wire, 
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import (
     FIXED_SNAPSHOT,
-    LISTENER_DOWN,
     LOAD_BALANCED,
     OTHER_SERVER,
     STANDBY,
@@ -26,6 +25,7 @@ from pgfresh.core.refusals import (
     WRITTEN,
     Refusal,
     RefusedError,
+    without_lease,
 )
 from pgfresh.interruptions import raise_if_foreign
 from pgfresh.queries import allowances, refusals
@@ -86,7 +86,7 @@ class Planner:
         if not excuse and not freshness.leased():
             await waiting.warm_up(self._feed, (), session.wire.waiter)
             if not freshness.leased():
-                raise RefusedError(LISTENER_DOWN)
+                raise RefusedError(without_lease(freshness))
 
         state = session.known_state()
         if state is None:

@@ -155,3 +155,13 @@ def test_a_watch_keeps_its_way_and_scopes_unless_told_otherwise(run, dsn, db):
     ]:
         run(dsn, "install", "products", *flags)
         assert not installation.install(db, Watch("products", **kept))
+
+
+def test_pause_and_resume(run, dsn, db):
+    assert "nothing to pause" in run(dsn, "pause", status=1).stderr
+    stock(db)
+    assert "read-only" in run(dsn, "pause", status=1, PGOPTIONS="-cdefault_transaction_read_only=on").stderr
+    assert run(dsn, "pause", "--json") == {"paused": True, "changed": True}
+    assert f"paused by {db.info.user}" in run(dsn, "doctor").stdout
+    assert run(dsn, "resume", "--json") == {"paused": False, "changed": True}
+    assert "pause" not in run(dsn, "doctor").stdout

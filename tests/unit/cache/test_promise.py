@@ -7,9 +7,8 @@ import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from db_triggers.freshness import generations as freshness
-from db_triggers.freshness import waiting
-from db_triggers.freshness.generations import UNCHECKED, Freshness
+from db_triggers.freshness import tables, waiting
+from db_triggers.freshness.generations import UNCHECKED, Freshness, tick
 from db_triggers.freshness.rounds import Rounds
 from db_triggers.names import TableName
 from pgfresh.connections.guard import Guard
@@ -26,7 +25,7 @@ SEEDS = range(500)
 
 @pytest.fixture(autouse=True)
 def few_scopes(monkeypatch):
-    monkeypatch.setattr(freshness, "MAX_SCOPES", 1)
+    monkeypatch.setattr(tables, "MAX_SCOPES", 1)
 
 
 def test_no_order_of_events_breaks_the_promise():
@@ -81,9 +80,9 @@ def keep_verdicts_over_a_gap(connected, freshness, server):
 
 
 @around(Freshness, "_bump")
-def forget_scopes_silently(bump, freshness, table, scope):
+def forget_scopes_silently(bump, freshness, table, scope, **how):
     flushed_at = table.flushed_at
-    bump(freshness, table, scope)
+    bump(freshness, table, scope, **how)
     if scope is not None:
         table.flushed_at = flushed_at
 
@@ -100,7 +99,7 @@ def rule_without(clause):
 @around(Memo, "_serve")
 def leave_other_listeners_behind(serve, memo, entry, call, load):
     for feed in entry.stamp.generations.keys() - {memo.feed} if entry else ():
-        feed.freshness.caught_up_to(freshness.tick())
+        feed.freshness.caught_up_to(tick())
     return serve(memo, entry, call, load)
 
 
@@ -119,7 +118,7 @@ def share_a_round_already_sent(round_, rounds):
 
 
 async def claim_to_have_caught_up(feed, _):
-    feed.freshness.caught_up_to(freshness.tick())
+    feed.freshness.caught_up_to(tick())
 
 
 async def keep_the_key(guard, key, tables):

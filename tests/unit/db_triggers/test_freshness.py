@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from db_triggers.freshness.generations import MAX_SCOPES, Freshness
+from db_triggers.freshness.generations import Freshness
 from db_triggers.freshness.rounds import Rounds
+from db_triggers.freshness.tables import MAX_SCOPES
 from db_triggers.listener.payload import parse
 from db_triggers.names import TableName
 from db_triggers.watches.catalog import Verdict

@@ -5,17 +5,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
-from django.db import DatabaseError, connections
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
-from db_triggers.errors import first_line
+from db_triggers.connect import open_psycopg
+from db_triggers.dsn import Dsn
+from db_triggers.errors import PgfreshError, first_line
+from db_triggers.watches import models, pausing
 from pgfresh.django import diagnosis, migrating, watches
-from pgfresh.django.databases import current_options, database_named
+from pgfresh.django.databases import conninfo, current_options, database_named
 
 _ACTIONS = {
     "status": "show which models are cached, and why the others are not",
     "doctor": "check the connection, the listener and every watch",
     "install": "install and mend the watches, as migrate does",
     "uninstall": "remove every watch that the app installed",
+    "pause": "stop every process from serving cached results",
+    "resume": "end a pause",
 }
 
 
@@ -26,8 +31,16 @@ class Command(BaseCommand):  # type: ignore[misc]
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("action", choices=_ACTIONS, help="; ".join(map(": ".join, _ACTIONS.items())))
         parser.add_argument("--database", choices=tuple(connections), help="one alias, instead of all")
+        parser.add_argument(
+            "--sql",
+            action="store_true",
+            help="print the SQL of install or uninstall for one database, instead of running it",
+        )
 
-    def handle(self, *, action: str, database: str | None, **_: object) -> None:
+    def handle(self, *, action: str, database: str | None, sql: bool, **_: object) -> None:
+        if sql:
+            self._print_sql(action, connections[database or DEFAULT_DB_ALIAS])
+            return
         troubled = []
         for alias in [database] if database else connections:
             self.stdout.write(self.style.MIGRATE_HEADING(f"Database {alias!r}:"))
@@ -36,6 +49,9 @@ class Command(BaseCommand):  # type: ignore[misc]
             except DatabaseError as error:
                 self._show([("failed", f"{first_line(error)}. Check DATABASES[{alias!r}].")])
                 sound = False
+            except PgfreshError as error:
+                self._show([("failed", str(error))])
+                sound = False
             if not sound:
                 troubled.append(alias)
         if troubled:
@@ -43,12 +59,11 @@ class Command(BaseCommand):  # type: ignore[misc]
 
     def _act(self, action: str, connection: Any) -> bool:
         """Returns whether all went well."""
-        if connection.vendor != "postgresql":
-            self._show([("It is not PostgreSQL, and is left alone.",)])
-        elif action != "uninstall" and not database_named(connection.alias).enabled:
-            self._show([("PGFRESH['DATABASES'] leaves it out.",)])
-        elif diagnosis.is_replica(connection):
-            self._show([("It is a replica, whose queries run uncached.",)])
+        if reason := _reason_to_skip(action, connection):
+            self._show([(reason,)])
+        elif action in ("pause", "resume"):
+            with open_psycopg(Dsn.parse(conninfo(connection))) as own:
+                self._show([((pausing.pause if action == "pause" else pausing.resume)(own).message,)])
         elif action == "status":
             self._show(
                 [(each.state, each.label, each.detail) for each in diagnosis.model_statuses(connection)]
@@ -58,18 +73,47 @@ class Command(BaseCommand):  # type: ignore[misc]
             self._show([(check.status, check.name, check.detail) for check in checks])
             return all(check.status != "failed" for check in checks)
         else:
-            installing = action == "install"
-            outcome = (
-                watches.install(connection, current_options())
-                if installing
-                else watches.uninstall(connection)
-            )
+            outcome = _change(action, connection)
             lines = [*migrating.changes(outcome), *outcome.failure_lines()]
             self._show([(line,) for line in lines or ["Nothing had to change."]])
             return not outcome.failures
         return True
 
+    def _print_sql(self, action: str, connection: Any) -> None:
+        """Only SQL goes to stdout, so that it can be piped to psql."""
+        if action not in ("install", "uninstall"):
+            raise CommandError("--sql goes only with install and uninstall.")
+        script: list[str] = []
+        try:
+            if reason := _reason_to_skip(action, connection):
+                raise CommandError(f"Database {connection.alias!r}: {reason}")
+            outcome = _change(action, connection, script)
+        except DatabaseError as error:
+            raise CommandError(f"{first_line(error)}. Check DATABASES[{connection.alias!r}].") from None
+        is_due = outcome.installed or outcome.removed
+        self.stdout.write(";\n\n".join(script) + ";" if is_due else "-- No watch has to change.")
+        for line in outcome.skipped:
+            self.stderr.write(line)
+        if outcome.failures:
+            raise CommandError(" ".join(outcome.failure_lines()))
+
     def _show(self, rows: Sequence[Sequence[str]]) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self.stdout.write("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _reason_to_skip(action: str, connection: Any) -> str | None:
+    if connection.vendor != "postgresql":
+        return "It is not PostgreSQL, and is left alone."
+    if action != "uninstall" and not database_named(connection.alias).enabled:
+        return "PGFRESH['DATABASES'] leaves it out."
+    if diagnosis.is_replica(connection):
+        return "It is a replica, whose queries run uncached."
+    return None
+
+
+def _change(action: str, connection: Any, script: list[str] | None = None) -> models.Outcome:
+    if action == "install":
+        return watches.install(connection, current_options(), script)
+    return watches.uninstall(connection, script)

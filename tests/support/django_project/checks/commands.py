@@ -212,3 +212,29 @@ def test_the_report_gives_advice_that_fits_django(sql):
             advice[model] = f"{report.reason}. {report.remedy}"
     assert "django_session, which is left out (its reads never repeat). The PGFRESH" in advice[Session]
     assert advice[Tag].endswith("which has no watch. Run: manage.py pgfresh install")
+
+
+def test_the_printed_sql_changes_nothing_and_does_what_the_command_would(sql):
+    before = scopes(sql)
+    removal = manage("pgfresh", "uninstall", sql=True)
+    assert scopes(sql) == before
+    sql.execute(removal)
+    script = manage("pgfresh", "install", sql=True)
+    assert sql.execute("SELECT to_regnamespace('pgfresh_log')").fetchone() == (None,)
+    assert script.count("CREATE UNLOGGED TABLE pgfresh_log.changes") == 1
+    sql.execute(script)
+    assert scopes(sql) == before
+    assert manage("pgfresh", "install", sql=True) == "-- No watch has to change.\n"
+    assert "Removed 6 watches" in manage("pgfresh", "uninstall", database="default")  # they are the app's
+    assert "only with install" in manage("pgfresh", "pause", sql=True)
+
+
+def test_pause_and_resume(warm):
+    warm(Maker.objects.count)
+    assert "Paused." in manage("pgfresh", "pause", database="default")
+    hits, cache = pgfresh.django.stats()["hits"], pgfresh.django.get_cache()
+    assert {Maker.objects.count() for _ in range(4)} == {2}
+    assert cache.stats()["hits"] == hits
+    assert "Run: pgfresh resume" in [each.remedy for each in cache.report(1000)]
+    assert "Resumed." in manage("pgfresh", "resume", database="default")
+    wait_until(lambda: Maker.objects.count() and cache.stats()["hits"] > hits)
