@@ -44,7 +44,19 @@ def run_suite(url: str, driver: str, choices: dict[str, object], more: list[str]
         for file, text in FILES.items():
             Path(name, file).write_text(text)
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "--dburi", url, "--junitxml", "results.xml", *more],
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-q",
+                "-p",
+                "no:ddtrace",
+                "--dburi",
+                url,
+                "--junitxml",
+                "results.xml",
+                *more,
+            ],
             cwd=name,
             env=os.environ | {"PYTHONPATH": str(ROOT), "PGFRESH_COMPLIANCE": json.dumps(choices)},
             capture_output=True,

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 import psycopg
+from asyncpg.connection import connect  # Datadog traces the package's own name for it
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError, PgfreshError, UnavailableError, first_line
+from db_triggers.tracers import unwrapped
 
 if TYPE_CHECKING:
     AsyncpgConnection: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -44,7 +46,7 @@ async def open_asyncpg(dsn: Dsn, *, application_name: str, **options: Any) -> As
         try:
             arguments = attempt.asyncpg_arguments()
             arguments["server_settings"].setdefault("application_name", application_name)
-            connection: AsyncpgConnection = await asyncpg.connect(**arguments, **options)
+            connection: AsyncpgConnection = await connect(**arguments, **options)
             return connection
         except _HOST_UNFIT as error:
             failure = error
@@ -59,7 +61,7 @@ def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tup
     dsn = dsn.resolved()
     try:
         # Prepared statements break behind transaction poolers.
-        return psycopg.connect(
+        opened = psycopg.connect(
             dsn.conninfo(),
             autocommit=autocommit,
             prepare_threshold=None,
@@ -68,6 +70,10 @@ def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tup
         )
     except psycopg.Error as error:
         raise _refusal(dsn, error) from None
+    # Without the proxy or the cursors of a tracer, as this is pgfresh's own traffic.
+    connection: psycopg.Connection[tuple[Any, ...]] = unwrapped(opened)
+    connection.cursor_factory = psycopg.cursor.Cursor
+    return connection
 
 
 def with_remedy(error: BaseException, *, lost: bool = False) -> PgfreshError | None:

@@ -19,6 +19,7 @@ from db_triggers.listener import log
 from db_triggers.listener.notify import NotifyTransport
 from db_triggers.listener.tripwire import Coverage, Fingerprint
 from db_triggers.names import TableName
+from db_triggers.tracers import untraced
 from db_triggers.watches import catalog, pausing, sql
 
 logger = logging.getLogger("pgfresh")
@@ -157,7 +158,8 @@ class DirectLink(Link):
             self._statements += 1
             name = f"pgfresh_heartbeat_{self._statements}"
             self._statement = coverage, await self.connection.prepare(query, name=name)
-        [row] = await self._statement[1].fetch(since, coverage.functions, coverage.types, coverage.names)
+        with untraced(self.connection):
+            [row] = await self._statement[1].fetch(since, coverage.functions, coverage.types, coverage.names)
         return Pulse(*row)
 
     async def arm(self, coverage: Coverage, pulse: Pulse) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from asyncpg.transaction import Transaction
 
 from db_triggers.freshness import waiting
+from db_triggers.tracers import untraced, unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, PoolOrigin, session_of
 from pgfresh.connections.session import Origin, Session
@@ -139,10 +140,10 @@ class _Wire(Wire):
         # This is no reason to open a transaction that is owed.
         owing, self._counts.owing = self._counts.owing, None
         try:
-            # Unnamed, as a named statement would stay behind on a pooler's shared connection.
-            return [
-                as_text(record) for record in await (await self._connection.prepare(sql, name="")).fetch()
-            ]
+            with untraced(self._connection):
+                # Unnamed, as a named statement would stay behind on a pooler's shared connection.
+                statement = await self._connection.prepare(sql, name="")
+                return [as_text(record) for record in await statement.fetch()]
         finally:
             self._counts.owing = owing
 
@@ -164,7 +165,8 @@ class _Wire(Wire):
         raise error
 
     async def run(self, sql: str) -> None:
-        await self._connection.execute(sql)
+        with untraced(self._connection):
+            await self._connection.execute(sql)
 
     async def rows_after(self, command: str, sql: str) -> list[Row]:
         await self.run(command)
@@ -179,7 +181,8 @@ class _Wire(Wire):
 
         self._connection.add_log_listener(note)
         try:
-            await self._connection.prepare(sql, name="")
+            with untraced(self._connection):
+                await self._connection.prepare(sql, name="")
             await asyncio.sleep(0)  # the driver passes notices on in the loop's next turn
         finally:
             self._connection.remove_log_listener(note)
@@ -188,7 +191,7 @@ class _Wire(Wire):
 
 def _real(connection: Any) -> Any:
     """A pool hands out proxies."""
-    return getattr(connection, "_con", None) or connection
+    return unwrapped(getattr(connection, "_con", None) or connection)
 
 
 def make_wire(connection: Any, adapter: Any = None) -> Wire:

@@ -130,7 +130,7 @@ def origin_of(dialect: Any) -> EngineOrigin:
 
 
 class _UnknownWire(Wire):
-    """Another driver, or a tracer's proxy. Anything may have been sent, and committed, at any time."""
+    """Another driver, or a proxy that hides it. Anything may have been sent, and committed, at any time."""
 
     KNOWN = False
 
@@ -233,7 +233,8 @@ def _executing(_cursor: object, sql: str, *parameters_and_context: Any) -> None:
     connection, origin = context.root_connection, origin_of(context.dialect)
     if (session := session_of(connection.connection, context.dialect)) is None:
         return
-    may_set = "set" in sql[:24].lower() or "set_config" in sql  # a quick look, as every statement comes here
+    # A quick look, as every statement comes here.
+    may_set = "set" in sql[:24].lower() or "set_config" in sql or sql.startswith("/*")
     if may_set and (change := settings.changed_by(sql)):
         origin.altered.setdefault(session, set()).add(sql)
         origin.uneven |= change == "session"

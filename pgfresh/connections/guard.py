@@ -16,6 +16,7 @@ from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.state import State
 from pgfresh.connections.usage import Answer, Standpoint, Usage, parts_of
 from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
+from pgfresh.connections.wire import START
 from pgfresh.core import refusals
 from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal, RefusedError
@@ -48,7 +49,7 @@ _UNKEYED_OBJECTS = Refusal(
 _WRITER_OPEN = Refusal("a transaction that wrote to its tables is open, and may be its own", passing=True)
 
 # These must come first in their transaction, and so ahead of any query of ours.
-_SETS_UP = re.compile(r"\s*(?:set|begin|start)\b", re.IGNORECASE)
+_SETS_UP = re.compile(START + r"(?:set|begin|start)\b", re.IGNORECASE)
 # A connection that a function has just finished with is not in the middle of a statement.
 _WRITERS = """SELECT EXISTS (
     SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d ON d.oid = l.database

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from db_triggers.errors import InputError
 from db_triggers.freshness.rounds import Waiter
+from db_triggers.tracers import is_proxy, unwrapped
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Wire
 from pgfresh.core.refusals import Refusal
@@ -83,6 +84,8 @@ class PoolOrigin(Origin):
 
 @cache
 def _describer(kind: type) -> Callable[[Any], Handle] | None:
+    if is_proxy(kind):
+        return _describe_wrapped
     for base in kind.__mro__:
         if module := LIBRARIES.get(base.__module__.partition(".")[0]):
             handles: Mapping[str, Callable[[Any], Handle]] = import_module(module).HANDLES
@@ -91,8 +94,12 @@ def _describer(kind: type) -> Callable[[Any], Handle] | None:
     return None
 
 
+def _describe_wrapped(proxy: object) -> Handle:
+    return describe(unwrapped(proxy))
+
+
 def describe(handle: object) -> Handle:
-    if describer := _describer(handle.__class__):  # type: ignore[arg-type]
+    if describer := _describer(type(handle)) or _describer(handle.__class__):  # type: ignore[arg-type]
         return describer(handle)
     raise InputError(
         f"connection= got a {type(handle).__name__}, not a connection, pool or session of asyncpg, psycopg "
@@ -103,13 +110,15 @@ def describe(handle: object) -> Handle:
 def first_handle(*arguments: object) -> object:
     """The first that is a connection, a pool or a session, or else `None`."""
     for each in arguments:
-        if _describer(type(each)):  # type: ignore[arg-type]
+        describer = _describer(type(each))  # type: ignore[arg-type]
+        if describer and (describer is not _describe_wrapped or _describer(type(unwrapped(each)))):  # type: ignore[arg-type]
             return each
     return None
 
 
 def wire_for(connection: Any, adapter: Any = None) -> Wire | None:
     """`adapter` is what SQLAlchemy wraps an async driver's connection in."""
+    connection = unwrapped(connection)
     for base in type(connection).__mro__:
         if (library := base.__module__.partition(".")[0]) in ("psycopg", "psycopg2", "asyncpg"):
             wire: Wire = import_module(LIBRARIES[library]).make_wire(connection, adapter)

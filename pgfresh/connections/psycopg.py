@@ -14,6 +14,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from db_triggers.freshness import waiting
+from db_triggers.tracers import unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, PoolOrigin, session_of
 from pgfresh.connections.session import Origin, Session
@@ -102,6 +103,7 @@ class _Wire(Wire):
         return self._loaders.count
 
     def binding(self, cursor: Any) -> Binding:
+        cursor = unwrapped(cursor)
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.
         kind: Any = type(cursor) if isinstance(cursor, psycopg.Cursor) else self._connection.cursor_factory
         return _binding_of(kind)
@@ -190,6 +192,7 @@ def _collect(
 
 
 def make_wire(connection: Any, _adapter: object = None) -> Wire:
+    connection = unwrapped(connection)
     return _AsyncWire(connection) if isinstance(connection, psycopg.AsyncConnection) else _Wire(connection)
 
 

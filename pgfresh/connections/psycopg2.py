@@ -14,6 +14,7 @@ from psycopg.postgres import types as builtin_types
 from psycopg2 import extensions
 
 from db_triggers.freshness import waiting
+from db_triggers.tracers import unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, session_of
 from pgfresh.connections.wire import (
@@ -92,7 +93,8 @@ class _Observed(extensions.connection):
 @lru_cache(maxsize=64)
 def _observed(base: type) -> type:
     # Ours comes last, so that it sees the cursor class that the application's own connection picks.
-    return _Observed if issubclass(_Observed, base) else type(base.__name__, (base, _Observed), {})
+    bases = (_Observed,) if issubclass(_Observed, base) else (base, _Observed)
+    return type(base.__name__, bases, {"__module__": base.__module__})  # after which Datadog names its spans
 
 
 def connect_observed(connect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -197,7 +199,7 @@ class _Wire(Wire):
 def _literal_type(value: object) -> int:
     if value is None:
         return 0
-    adapter = type(extensions.adapt(value))
+    adapter = type(unwrapped(extensions.adapt(value)))
     if adapter is extensions.AsIs or not adapter.__module__.startswith(("psycopg2", "django.db.backends.")):
         raise UnknownAdapterError
     if isinstance(value, tuple):  # a list of values in the statement, which no parameter can stand for

@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from db_triggers.freshness.generations import TableState
+from pgfresh.connections.wire import START
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import Refusal
 
 _READ = re.compile(r"""current_setting"?\s*\(\s*(?:\\?'([\w.]+)\\?'\s*[,):])?""", re.IGNORECASE)
 _SET = re.compile(
-    r"""(?: ^\s*(?:re)?set\s+(?P<local>local\s+)?(?:session\s+)?"? | \bset_config\s*\(\s*' )
+    rf"""(?: ^{START}(?:re)?set\s+(?P<local>local\s+)?(?:session\s+)?"? | \bset_config\s*\(\s*' )
         (?P<name> search_path | schema | role | authorization | time\s*zone | \w+\.[\w.]+ )\b
         (?P<session> ',.*\bfalse\s*\) )?""",
     re.IGNORECASE | re.VERBOSE,

@@ -14,7 +14,9 @@ from db_triggers.freshness.rounds import Waiter
 from pgfresh.interruptions import suppress_own
 
 INT8, INT4, NUMERIC = 20, 23, 1700
-WRITE = re.compile(r"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
+# What may come before a statement's first word. Datadog puts a comment there.
+START = r"\s*+(?:/\*(?>[\s\S]*?\*/)\s*+)*+"
+WRITE = re.compile(START + r"(?:insert|update|delete|merge)\b", re.IGNORECASE)
 
 Row = tuple[str | None, ...]
 # A notice's message and detail.

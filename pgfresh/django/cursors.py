@@ -138,4 +138,4 @@ def _caching(base: type) -> type:
     members |= {name: property(partial(member, name=name)) for name in _DESCRIBING}
     if hasattr(base, "query"):  # psycopg2's record of what it sent
         members["query"] = property(query)
-    return type(base.__name__, (CachingCursor, base), members)
+    return type(base.__name__, (CachingCursor, base), members | {"__module__": base.__module__})

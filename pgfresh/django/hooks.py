@@ -10,6 +10,7 @@ from typing import Any
 from django.db import connections, router
 from django.db.backends.base.base import NO_DB_ALIAS
 
+from db_triggers.tracers import unwrapped
 from pgfresh.connections.handles import wire_for
 from pgfresh.connections.usage import Answer
 from pgfresh.core.hit import enclosing_load
@@ -79,16 +80,17 @@ class WrapperHooks:
                 warn_once(f"Not caching the queries of {alias!r}: a {kind} is not psycopg's connection.")
                 return None
             session = DjangoSession(connection, wire, self._database.origin)
-            if not connection.cursor_factory.__dictoffset__:  # psycopg's classes have no room for our state
-                connection.cursor_factory = type("Cursor", (connection.cursor_factory,), {})
+            factory = unwrapped(connection.cursor_factory)
+            if not factory.__dictoffset__:  # psycopg's classes have no room for our state
+                connection.cursor_factory = type("Cursor", (factory,), {"__module__": factory.__module__})
             if getattr(self._wrapper, "pool", None):  # what is known of it goes along to its next user
                 connection.pgfresh_session = session
         return session
 
     def _create_cursor(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         session, cursor, cache = self.session(), create(*args, **kwargs), self._database.cache
-        if session and hasattr(cursor, "__dict__"):
-            cursors.follow(cursor, cache, session, (self._wrapper.timezone, session.variant()))
+        if session and hasattr(bare := unwrapped(cursor), "__dict__"):
+            cursors.follow(bare, cache, session, (self._wrapper.timezone, session.variant()))
         elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
             cursors.pass_on(cache, session, lambda: None, None, cursors.SERVER_SIDE)
         elif outer := enclosing_load():

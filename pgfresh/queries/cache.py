@@ -8,6 +8,7 @@ from weakref import ref
 
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
+from db_triggers.tracers import mark_hit
 from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
@@ -18,6 +19,7 @@ from pgfresh.core.store import Entry, SizedStats, Store
 from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.audit import Auditor
 from pgfresh.queries.discovery import Reads, mentions_clock
+from pgfresh.queries.discovery.lexing import without_comments
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.parameters import MISMATCH, Bound, has_moment
 from pgfresh.queries.planner import Planner
@@ -160,6 +162,8 @@ class QueryCache:
         """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
         session, sql, context = run.session, run.sql, hit.current()
         spelling = self.statements.find(sql)
+        if spelling is None and type(sql) is str and (bare := without_comments(sql)) is not sql:
+            spelling = self.statements.find(sql := bare)
         if spelling is None and (effect := effect_of(sql)) is not None:
             await self.pass_through(run, effect)
             return None
@@ -232,6 +236,8 @@ class QueryCache:
         if self.auditor.share and self.auditor.is_due():
             actual = await self.auditor.check(run, query, self.store.glance(query.key))
             return actual and Replay(run.cursor, *actual)
+        mark_hit()
+        run.was_hit = True
         return Replay(run.cursor, plan.description, rows, entry)
 
     async def _identify(self, run: Execution, spelling: Spelling, excuse: Refusal | None) -> Query:

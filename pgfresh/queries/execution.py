@@ -32,6 +32,7 @@ class Execution:
     cursor: Any = None
     variant: Hashable = None
     """Whatever else decides how the cursor turns rows into Python values."""
+    was_hit: bool = False
 
     async def run(self, effect: Effect) -> Any:
         return self.session.run(self.send, effect)

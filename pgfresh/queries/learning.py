@@ -14,6 +14,7 @@ from pgfresh.core.stamp import Dependency
 from pgfresh.core.traces import LookUp, Read, Reply, Step
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads
+from pgfresh.queries.discovery.lexing import without_comments
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.plans import Query
 from pgfresh.values.digests import digest_of
@@ -60,10 +61,10 @@ def tell_reply(
     if fetched and found and parameters is not NotImplemented:
         reply = Reply(found, fetched.entry.loaded if fetched.entry else tick(), read)
         state = query.state.meaning, query.state.looks, run.variant, query.settings
-        step = Step(
-            sys.intern(run.sql), parameters, run.session.origin, state, reply, _is_followed(query), look_up
+        sql = sys.intern(without_comments(run.sql))
+        outer.add_steps(
+            [Step(sql, parameters, run.session.origin, state, reply, _is_followed(query), look_up)]
         )
-        outer.add_steps([step])
     elif _is_followed(query):
         outer.depend_on(read)
     else:

@@ -13,7 +13,8 @@ LOG_IS_BUSY = Refusal(
     "`pgfresh doctor` gives the GRANT with which nothing is written.",
 )
 WRAPPED = Refusal(
-    "its connection is wrapped in a class that is not the driver's", "Trace SQLAlchemy, and not the driver."
+    "its connection is wrapped in a class that is not the driver's",
+    "Give the engine the driver's own connections.",
 )
 OLD_STRINGS = Refusal("its session has standard_conforming_strings off")
 SELDOM_HITS = Refusal("it seldom hits, so it is not tried for a while")

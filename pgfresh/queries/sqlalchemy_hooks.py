@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import Engine, event
 from sqlalchemy.util import await_only
 
+from db_triggers.tracers import HIT
 from pgfresh.connections.engines import AS_TRACED, origin_of, session_of
 from pgfresh.connections.session import Session, complete
 from pgfresh.connections.wire import Effect
@@ -140,6 +141,9 @@ class EngineHooks:
                 complete(self._cache.pass_through(run))
             elif replay := complete(self._cache.answer(run)):
                 context.cursor = replay
+                # OpenTelemetry does not make this span the current one, and offers no other way to it.
+                if run.was_hit and (span := getattr(context, "_otel_span", None)):
+                    span.set_attribute(HIT, True)
                 if session.wire.OWES_TRANSACTIONS:
                     session.wire.owe_transaction(True)
         return None

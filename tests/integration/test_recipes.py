@@ -175,7 +175,9 @@ def test_a_suite_that_rolls_back(tmp_path, dsn, db):
     files = {"app.py": APP, "test_rolls_back.py": ROLLING_BACK, "test_commits.py": BLOCKS["test_commits.py"]}
 
     def suite(conftest):
-        return run(tmp_path, files | {"conftest.py": conftest}, dsn, "-m", "pytest", "-q").stdout
+        return run(
+            tmp_path, files | {"conftest.py": conftest}, dsn, "-m", "pytest", "-q", "-pno:ddtrace"
+        ).stdout
 
     for conftest in (BLOCKS["conftest.py"], BLOCKS["conftest.py"] + BLOCKS["conftest.py, continued"]):
         shown = suite(conftest)

@@ -21,6 +21,15 @@ _TOKEN = re.compile(
 )
 _NAME_BYTES = 63
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+# What tracers send: a comment before or after text whose quotes are all plain. `_tokens` takes far longer.
+_TAG = r"/\* (?!\+) (?: [^*/%]++ | %% | \*(?!/) | /(?!\*) )*+ \*/"
+_TAGGED = re.compile(
+    rf"""\s*+ (?: {_TAG} \s*+ )*+
+    (?P<text> (?: [^'"$/;-]++ | "[^"]*+" | '[^'\\]*+' | \$(?=[0-9]) | /(?!\*) | -(?!-) )*+ )
+    (?: {_TAG} \s*+ )*+ (?P<end> ;? ) \s*+""",
+    re.VERBOSE | re.ASCII,
+)
+_BLANKS = " \t\n\r\f\v"
 _READS = frozenset({"select", "with", "values", "table", "("})
 _TRANSACTIONS = frozenset({"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"})
 
@@ -37,6 +46,25 @@ def first_look(sql: str) -> Literal["read", "transaction", "other"]:
         plain = all(kind in ("word", "name") or text in (",", ";") for kind, text in rest)
         return "transaction" if plain and _is_one_statement(iter(rest)) else "other"
     return "other"
+
+
+def without_comments(sql: str) -> str:
+    """The same object if it has none. Planner hints stay, and so does a comment that a driver may fill in."""
+    if "/*" not in sql and "--" not in sql:
+        return sql
+    if tagged := _TAGGED.fullmatch(sql):
+        bare = tagged["text"].rstrip(_BLANKS) + tagged["end"]
+        return sql if bare == sql else bare
+    parts, position = [], 0
+    for kind, start, end in _spans(sql):
+        if kind == "unclosed":
+            return sql
+        text = sql[start:end]
+        is_comment = kind == "blank" and text.startswith(("/*", "--"))
+        if is_comment and not text.startswith("/*+") and "%" not in text.replace("%%", ""):
+            parts.append(sql[position:start])
+            position = end
+    return " ".join([*parts, sql[position:]]).strip(_BLANKS) if parts else sql
 
 
 def _is_one_statement(tokens: Iterator[tuple[str, str]]) -> bool:
@@ -78,19 +106,28 @@ def identifier(text: str) -> str:
 
 
 def _tokens(sql: str) -> Iterator[tuple[str, str]]:
+    for kind, start, end in _spans(sql):
+        if kind == "dollar":
+            quote = sql.index("$", start + 1) + 1 - start
+            yield "string", f"'{sql[start + quote : end - quote]}'"
+        else:
+            yield kind, sql[start:end]
+
+
+def _spans(sql: str) -> Iterator[tuple[str, int, int]]:
+    """Each token's kind, start and end."""
     position = 0
     while match := _TOKEN.match(sql, position):
-        kind, text, position = match.lastgroup or "", match[0], match.end()
+        kind, position = match.lastgroup or "", match.end()
         if kind == "comment":
-            position = _end_of_comment(sql, position)
-            kind = "blank"
+            kind, position = "blank", _end_of_comment(sql, position)
         elif kind == "dollar":
-            end = sql.find(text, position)
-            kind, text, position = "string", f"'{sql[position:end]}'", end + len(text) if end >= 0 else -1
+            end = sql.find(match[0], position)
+            position = end + len(match[0]) if end >= 0 else -1
         if kind == "unclosed" or position < 0:
-            yield "unclosed", ""
+            yield "unclosed", 0, 0
             return
-        yield kind, text
+        yield kind, match.start(), position
 
 
 def _end_of_comment(sql: str, position: int) -> int:

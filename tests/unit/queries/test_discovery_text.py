@@ -12,6 +12,7 @@ from psycopg.types.range import Range
 
 from pgfresh.queries.discovery import first_look, mentions_clock, tree
 from pgfresh.queries.discovery.findings import UnreadableError
+from pgfresh.queries.discovery.lexing import strings, without_comments
 
 LOOKS = {
     "read": [
@@ -104,3 +105,30 @@ def test_any_text_gives_a_tree_or_is_refused(tokens):
     except UnreadableError:
         return
     assert tokens.count(")") <= tokens.count("(")
+
+
+@pytest.mark.parametrize(
+    ("sql", "bare"),
+    [
+        ("SELECT 1 /*traceparent='00-1',route='%%2Fa'*/", "SELECT 1"),
+        ("/*dddbs='a'*/ SELECT a - 1 / $1 /*b*/;", "SELECT a - 1 / $1;"),
+        ("SELECT a/*x /* nested */ */b -- end", "SELECT a b"),
+        ("SELECT '\\d' /*a*/", "SELECT '\\d'"),
+        ("/*+ SeqScan(t) */ SELECT 1 /*a*/", "/*+ SeqScan(t) */ SELECT 1"),
+        ("SELECT 1 -- a /*\n+ 1 -- */", "SELECT 1  \n+ 1"),
+        ("SELECT 1 /* %s */", None),
+        ("SELECT '/* a */', \"-- b\", $$/* c */$$, $x$ -- d $x$", None),
+        ("SELECT E'\\' /* a */'", None),
+        ("SELECT 'open /* a */", None),
+        ("SELECT 1 /* open /* a */", None),
+    ],
+)
+def test_comments_are_dropped_unless_they_can_matter(sql, bare):
+    assert without_comments(sql) == (bare or sql)
+
+
+@given(st.lists(st.sampled_from([*"'\"\\$*/-;Ea1 \n", "/*", "*/", "--", "$$", "/*a*/"]), max_size=12))
+def test_dropping_comments_changes_no_string(parts):
+    sql = "SELECT " + "".join(parts)
+    assert strings(without_comments(sql)) == strings(sql)
+    assert first_look(without_comments(sql)) == first_look(sql)
