@@ -73,6 +73,12 @@ def open_psycopg(dsn: Dsn, *, autocommit: bool = True) -> psycopg.Connection[tup
     # Without the proxy or the cursors of a tracer, as this is pgfresh's own traffic.
     connection: psycopg.Connection[tuple[Any, ...]] = unwrapped(opened)
     connection.cursor_factory = psycopg.cursor.Cursor
+    if dsn.role:
+        try:
+            connection.execute(dsn.set_role().encode())
+        except psycopg.Error as error:
+            connection.close()
+            raise _refusal(dsn, error) from None
     return connection
 
 

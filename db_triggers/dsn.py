@@ -2,8 +2,10 @@
 
 import random
 import re
-from dataclasses import dataclass, field
-from typing import Any, Self
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import unquote
 
 import psycopg
@@ -12,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from db_triggers import libpq
 from db_triggers.asyncpg_arguments import asyncpg_arguments
 from db_triggers.errors import InputError
+from db_triggers.names import literal
 
 _EXAMPLE = "Write it as postgresql://user:password@host:5432/database."
 _URL = re.compile(r"(?P<scheme>[\w+]+)://(?P<body>.*?)(?:\?(?P<query>\w+=.*)?)?", re.DOTALL)
@@ -29,8 +32,25 @@ class Dsn:
 
     options: dict[str, str] = field(repr=False)
 
+    role: str | None = field(default=None, repr=False)
+    """To take on after connecting. A pooler would refuse it among the `options`."""
+    tls: ssl.SSLContext | None = field(default=None, repr=False)
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """With `tls`, what an application gave asyncpg and libpq has no parameter for."""
+
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def of(cls, arguments: Mapping[str, object]) -> "Dsn":
+        """Takes those of a driver's arguments that are libpq's."""
+        known = _keywords()
+        given = {name: str(value) for name, value in arguments.items() if name in known and value is not None}
+        dsn = cls({name: value for name, value in given.items() if value or name in _CLEARABLE})
+        dsn._check()
+        return dsn
+
+    @classmethod
+    def parse(cls, text: "str | Dsn") -> "Dsn":
+        if isinstance(text, Dsn):
+            return text
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             raise InputError(f"The database URL is empty or not text. {_EXAMPLE}")
         url = _URL.fullmatch(text.strip())
@@ -39,9 +59,7 @@ class Dsn:
         except (psycopg.ProgrammingError, UnicodeError):
             # libpq's message may quote the password.
             raise InputError(f"The database URL cannot be read. {_EXAMPLE}") from None
-        dsn = cls({name: str(value) for name, value in options.items() if value or name in _CLEARABLE})
-        dsn._check()
-        return dsn
+        return cls.of(options)
 
     def _check(self) -> None:
         ports = [port for port in self._list("port") if port]
@@ -77,7 +95,7 @@ class Dsn:
 
     def resolved(self) -> "Dsn":
         """With what libpq would take from a service file and the environment just now, and its defaults."""
-        dsn = Dsn(self.options | libpq.effective_options(self.options))
+        dsn = Dsn(self.options | libpq.effective_options(self.options), self.role, self.tls, self.settings)
         dsn._check()
         chosen = "target_session_attrs" in self.options or dsn.options["target_session_attrs"] != "any"
         if dsn._hosts() > 1 and not chosen:
@@ -97,18 +115,36 @@ class Dsn:
         wanted = self.options["target_session_attrs"]
         passes = ("standby", "any") if wanted == "prefer-standby" else (wanted,)
         return [
-            Dsn(self.options | host | {"target_session_attrs": kind}) for kind in passes for host in hosts
+            replace(self, options=self.options | host | {"target_session_attrs": kind})
+            for kind in passes
+            for host in hosts
         ]
+
+    def set_role(self, *, local: bool = False) -> str:
+        """A command with its semicolon, or nothing."""
+        return f"SET {'LOCAL ' * local}ROLE {literal(self.role)};" if self.role else ""
 
     def conninfo(self) -> str:
         """For psycopg."""
+        if self.tls:
+            raise InputError("psycopg cannot use the SSLContext that was given to asyncpg.")
         return make_conninfo("", **self.options)
 
     def asyncpg_arguments(self) -> dict[str, Any]:
         """For `asyncpg.connect`, to one host."""
         options = self.options | {"password": libpq.password_for(self.options) or ""}
         given = {name: value for name, value in options.items() if value}
-        return asyncpg_arguments(given) | {"timeout": self.timeout}
+        arguments = asyncpg_arguments(given)
+        arguments["server_settings"] |= self.settings
+        return arguments | {"ssl": self.tls or arguments["ssl"], "timeout": self.timeout}
+
+
+# Asked again for each new connection, as a password may be a token that expires.
+DsnSource = Callable[[], str | Dsn]
+
+
+def _keywords() -> set[str]:
+    return {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
 
 
 def _url_options(url: re.Match[str]) -> dict[str, Any]:
@@ -120,8 +156,7 @@ def _url_options(url: re.Match[str]) -> dict[str, Any]:
     options: dict[str, Any] = conninfo_to_dict(f"postgresql://{location}")
     options |= {name: _unescape(value) for name, value in (("user", user), ("password", password)) if value}
 
-    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    hosts = []
+    known, hosts = _keywords(), []
     for pair in filter(None, (url["query"] or "").split("&")):
         name, _, value = map(_unescape, pair.partition("="))
         if name == "host":

@@ -13,12 +13,14 @@ require_extra("sqlalchemy", "pgfresh.sqlalchemy")
 
 from sqlalchemy import Connection, Engine, MetaData
 
+from db_triggers.dsn import DsnSource
 from db_triggers.errors import InputError, PgfreshError
 from db_triggers.listener.api import Listener
 from db_triggers.watches import models
 from db_triggers.watches.installation import Installer
 from db_triggers.watches.watch import Watch, install_command
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL, QueryCache
+from pgfresh.queries.sqlalchemy_dsn import EngineDsn
 from pgfresh.queries.sqlalchemy_hooks import EngineHooks
 from pgfresh.queries.sqlalchemy_keys import Scopes, keys_of
 
@@ -49,7 +51,7 @@ def attach(
 
     Args:
         engine: Sync or async, on psycopg 3, psycopg2 or asyncpg.
-        listener: A listener to share, or the URL for a new one. By default that is the engine's URL.
+        listener: A listener to share, or the URL for a new one. By default it connects as the engine does.
         strict: If false, a unit of work saves its one round trip, and may miss other processes' writes
             for up to the listener's `max_staleness`.
         audit: The share of hits, from 0 to 1, that are checked against the database.
@@ -70,11 +72,11 @@ def attach(
         raise InputError("This engine already has a cache. Keep what attach returned, or detach it first.")
 
     options = {"strict": strict, "audit": audit, "max_bytes": max_bytes, "ttl": ttl, "pure": pure}
-    return _EngineCache(sync, listener or _url(sync), **options)
+    return _EngineCache(sync, listener or EngineDsn(sync), **options)
 
 
 class _EngineCache(QueryCache):
-    def __init__(self, engine: Engine, listener: Listener | str | Callable[[], str], **options: Any) -> None:
+    def __init__(self, engine: Engine, listener: Listener | str | DsnSource, **options: Any) -> None:
         super().__init__(listener if isinstance(listener, Listener) else Listener(listener), **options)
         self._owns_listener = self.listener is not listener
         self._dialect, self._hooks = engine.dialect, EngineHooks(engine, self)
@@ -88,12 +90,6 @@ class _EngineCache(QueryCache):
             super().detach()
             if self._owns_listener:
                 self.listener.close()
-
-
-def _url(engine: Engine) -> str:
-    if not (engine.url.host or engine.url.database or engine.url.query):
-        raise InputError("The engine's URL names no database. Pass its URL as listener=.")
-    return engine.url.render_as_string(hide_password=False)
 
 
 def declare(

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Coroutine, Iterable
 from typing import Any, Protocol, TypeVar
 
+from db_triggers import fork
 from db_triggers.freshness.generations import Freshness, TableState, Witness, tick
 from db_triggers.freshness.rounds import Signal, Waiter
 from db_triggers.threads import block_on
@@ -96,6 +97,7 @@ async def warm_up(feed: Feed, tables: Iterable[TableState], waiter: Waiter) -> N
 
 async def catch_up(feed: Feed, waiter: Waiter) -> None:
     """Returns once no entry that an earlier commit outdated can be served, to any caller in the process."""
+    fork.notice()
     freshness = feed.freshness
     moment, began, shortcut = tick(), freshness.clock(), freshness.shortcut
     # Only a round of the listener's renews a lease that has run out.

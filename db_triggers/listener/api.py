@@ -3,12 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Self
 
-from db_triggers.dsn import Dsn
+from db_triggers import fork
+from db_triggers.dsn import Dsn, DsnSource
 from db_triggers.errors import InputError, MisconfiguredError, UnavailableError
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import Freshness, TableState
@@ -60,7 +61,7 @@ class Listener:
     """
 
     def __init__(
-        self, dsn: str | Callable[[], str], *, max_staleness: float = 1.0, probe_interval: float = 60.0
+        self, dsn: str | DsnSource, *, max_staleness: float = 1.0, probe_interval: float = 60.0
     ) -> None:
         for name, seconds in (("max_staleness", max_staleness), ("probe_interval", probe_interval)):
             if not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
@@ -80,6 +81,13 @@ class Listener:
         waiting.run_blocking(self._start(timeout, waiting.THREAD))
 
     async def _start(self, timeout: float, waiter: Waiter) -> None:
+        try:
+            await self._await_connection(timeout, waiter)
+        finally:
+            if fork.is_unsafe_to_start_threads():  # each worker will start its own
+                self.feed.rest()
+
+    async def _await_connection(self, timeout: float, waiter: Waiter) -> None:
         loop, freshness, deadline = self.feed.open(), self.feed.freshness, time.monotonic() + timeout
         while loop is not None:  # or else caching is turned off
             attempted = loop.attempted

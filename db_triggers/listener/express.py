@@ -8,7 +8,6 @@ one, shares a round of the listener's instead. Nobody ever waits for another cal
 import asyncio
 import logging
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,7 @@ from psycopg import pq
 
 from db_triggers import fork
 from db_triggers.connect import open_psycopg
-from db_triggers.dsn import Dsn
+from db_triggers.dsn import Dsn, DsnSource
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.freshness.generations import SERVER_COLUMNS, Freshness, Server
 from db_triggers.freshness.rounds import Rounds, Waiter
@@ -175,11 +174,11 @@ class Express:
         self._closed = True
         self._disconnect()
 
-    async def tend(self, dsn: Callable[[], str]) -> None:
+    async def tend(self, dsn: DsnSource) -> None:
         """Opens the connection on demand, and closes it when idle."""
         if sys.platform == "win32":  # its default event loop cannot wait for a socket that is not its own
             return
-        if self._link.serializable:
+        if self._link.needs_transaction:
             return
         while True:
             await self._wanted.wait()
@@ -198,7 +197,7 @@ class Express:
             self._disconnect()
             self._calls = 0
 
-    def _connect(self, dsn: Callable[[], str]) -> None:
+    def _connect(self, dsn: DsnSource) -> None:
         connection = open_psycopg(Dsn.parse(dsn()))
         try:
             [server] = connection.execute(f"SELECT {SERVER_COLUMNS}")

@@ -67,8 +67,8 @@ class Link(ABC):
 
     pooled = False
     """If set, no notification arrives and each transaction may run in another backend."""
-    serializable = False
-    """If set, a lone statement would run as SERIALIZABLE, and by reading the log could fail a writer."""
+    needs_transaction = False
+    """If set, a lone statement would lack its role, or run as SERIALIZABLE and so could fail a writer."""
 
     def __init__(self, connection: AsyncpgConnection, server: Server, recovered: str | None) -> None:
         self.connection = connection

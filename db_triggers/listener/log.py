@@ -46,7 +46,8 @@ _PRUNE = """
 async def prune_if_neglected(dsn: Dsn) -> None:
     """Stands in for writers that are all SERIALIZABLE, if this role may."""
     async with bare_connection(dsn, "pgfresh probe") as connection:
-        await connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED", timeout=dsn.timeout)
+        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {dsn.set_role(local=True)}"
+        await connection.execute(begin, timeout=dsn.timeout)
         version = await connection.fetchval(VERSION, timeout=dsn.timeout)
         if version and await connection.fetchval(_MAY_PRUNE.format(version), timeout=dsn.timeout):
             await connection.execute(_PRUNE.format(_PRUNERS[version]), NEGLECTED_ROWS, timeout=dsn.timeout)

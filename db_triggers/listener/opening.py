@@ -1,8 +1,10 @@
 """Connects, and finds out which kind of link the connection can be."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from db_triggers import routes
 from db_triggers.connect import AsyncpgConnection
 from db_triggers.dsn import Dsn
 from db_triggers.errors import MisconfiguredError
@@ -24,6 +26,9 @@ _SESSION_SETTINGS = PLANNER_SETTINGS | {
 }
 SET_UP_SESSION = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION_SETTINGS.items())
 _BACKEND = "SELECT pg_catalog.pg_backend_pid()"
+_EXISTS = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_get_activity($1))"
+# Seconds to wait, in turn, for a backend to end after its client has left.
+_PAUSES = (0.0, 0.01, 0.04, 0.15)
 _SERIALIZABLE = "pg_catalog.current_setting('transaction_isolation') = 'serializable'"
 
 
@@ -45,14 +50,21 @@ async def open_link(dsn: Dsn, report: Report, ring: Callable[[], None] = lambda:
         if standby:
             raise MisconfiguredError(STANDBY)
         # A pooler makes up the process id that it gives its client.
-        shared = backend != connection.get_server_pid() and await _shares_backends(connection, backend, dsn)
+        proxied, route = backend != connection.get_server_pid(), routes.Route.of_asyncpg(connection)
+        shared = proxied and await _shares_backends(connection, backend, dsn)
         notify = None if shared else NotifyTransport(connection, heard)
-        if notify and await notify.listen(dsn):
+        listens = notify is not None and await notify.listen(dsn)
+        is_unpooled = proxied and listens and await _backend_ends_with_client(connection, dsn)
+        (routes.unpooled.add if is_unpooled else routes.unpooled.discard)(route)
+        if notify and listens:
             # Only now that a pooler is ruled out, or the settings would stay behind on its shared backend.
-            await connection.execute(SET_UP_SESSION, timeout=dsn.timeout)
+            await connection.execute(dsn.set_role() + SET_UP_SESSION, timeout=dsn.timeout)
             yield DirectLink(connection, Server(*identity), recovered, notify)
         elif await connection.fetchval(f"SELECT {log.IN_USE}", timeout=dsn.timeout):
-            yield PooledLink(connection, Server(*identity), recovered, notify, serializable=serializable)
+            server, set_role = Server(*identity), dsn.set_role(local=True)
+            yield PooledLink(
+                connection, server, recovered, notify, serializable=serializable, set_role=set_role
+            )
         else:
             raise UndeliveredError(UNDELIVERED)
 
@@ -72,4 +84,18 @@ async def _shares_backends(connection: AsyncpgConnection, backend: int, dsn: Dsn
             theirs = await other.fetchval(_BACKEND, timeout=dsn.timeout)
             if theirs == backend or await connection.fetchval(_BACKEND, timeout=dsn.timeout) != backend:
                 return True
+    return False
+
+
+async def _backend_ends_with_client(connection: AsyncpgConnection, dsn: Dsn) -> bool:
+    """A pooler would keep it for the next client, however seldom it shares one."""
+    async with bare_connection(dsn, "pgfresh probe") as other:
+        theirs = await other.fetchval(_BACKEND, timeout=dsn.timeout)
+        if not await connection.fetchval(_EXISTS, theirs, timeout=dsn.timeout):
+            return False  # it has ended already, or is on another server
+        await other.close(timeout=dsn.timeout)
+    for pause in _PAUSES:
+        await asyncio.sleep(pause)
+        if not await connection.fetchval(_EXISTS, theirs, timeout=dsn.timeout):
+            return True
     return False

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 
-from db_triggers.dsn import Dsn
+from db_triggers.dsn import Dsn, DsnSource
 from db_triggers.errors import PgfreshError, UnavailableError, first_line
 from db_triggers.freshness.generations import Freshness
 from db_triggers.freshness.rounds import Rounds
@@ -54,7 +54,7 @@ class Pacer:
         with self._rounds.round():
             await self._or_disconnect(self._heartbeat.beat())
 
-    async def run(self, dsn: Callable[[], str], probe_interval: float) -> None:
+    async def run(self, dsn: DsnSource, probe_interval: float) -> None:
         """Returns once the listener is idle and has no more use for the link. Raises if the link fails."""
         express = Express(self._link, self._heartbeat, self._freshness, self._rounds)
         self._freshness.shortcut = express
@@ -148,7 +148,7 @@ class Pacer:
             self._freshness.disconnected(str(explain(error)))
             raise
 
-    async def _keep_probing(self, url: Callable[[], str], interval: float) -> None:
+    async def _keep_probing(self, url: DsnSource, interval: float) -> None:
         while True:
             await asyncio.sleep(interval * random.uniform(0.75, 1.25))
             await self._awake.wait()

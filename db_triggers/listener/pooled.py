@@ -38,10 +38,12 @@ class PooledLink(Link):
         notify: NotifyTransport | None,
         *,
         serializable: bool,
+        set_role: str,
     ) -> None:
         """`notify` is given where notifications merely failed to arrive, and might yet."""
         super().__init__(connection, server, recovered)
-        self.serializable = serializable
+        self.needs_transaction = serializable or bool(set_role)
+        self._settings = set_role + _SETTINGS
         self._notify = notify
 
     async def pulse(self, coverage: Coverage, since: str | None) -> Pulse:
@@ -49,7 +51,7 @@ class PooledLink(Link):
         residue = f"{SEARCH_PATH} || pgfresh_log.residue_v1($2, $3, $4::text[]::name[])"
         query = f"{read_sql(coverage)}, {residue}, {pausing.ANY_MARK}"
         arguments = since, coverage.functions, coverage.types, coverage.names
-        fetch = self.fetch if self.serializable else self.connection.fetch
+        fetch = self.fetch if self.needs_transaction else self.connection.fetch
         [(tripwire, snapshot, changes, database, started, residue, marked)] = await fetch(query, *arguments)
         self._require_same(Server(database, started))
         return Pulse(tripwire, snapshot, changes, residue, marked)
@@ -71,7 +73,7 @@ class PooledLink(Link):
     async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         # In a transaction, so that the settings do not stay behind on a shared backend.
         async with self.connection.transaction(isolation="read_committed"):
-            await self.connection.execute(_SETTINGS)
+            await self.connection.execute(self._settings)
             [(database, started)] = await self.connection.fetch(f"SELECT {SERVER_COLUMNS}")
             self._require_same(Server(database, started))
             return await self.connection.fetch(query, *arguments)

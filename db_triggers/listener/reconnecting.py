@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from db_triggers.dsn import Dsn
+from db_triggers.dsn import Dsn, DsnSource
 from db_triggers.errors import PgfreshError
 from db_triggers.freshness.generations import Freshness, TableState
 from db_triggers.freshness.rounds import Rounds, new_signal
@@ -29,7 +29,7 @@ class ReconnectLoop:
     """Keeps one link open and its heartbeat going, and tells callers how the attempts went."""
 
     def __init__(
-        self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float, warning: TableWarning
+        self, dsn: DsnSource, freshness: Freshness, probe_interval: float, warning: TableWarning
     ) -> None:
         self.rounds = Rounds()
         self.attempted = new_signal()  # the current attempt to connect has ended, either way
@@ -70,7 +70,8 @@ class ReconnectLoop:
             if pacer is not None:
                 pacer.ring()
 
-        async with open_link(Dsn.parse(self._dsn()), self._freshness.changed, ring) as link:
+        dsn = Dsn.parse(await asyncio.to_thread(self._dsn))  # which may fetch a token
+        async with open_link(dsn, self._freshness.changed, ring) as link:
             self.rounds.open(partial(asyncio.get_running_loop().call_soon_threadsafe, alarm.set))
             heartbeat = self._heartbeat_for(link)
             pacer = Pacer(heartbeat, self._freshness, self.rounds, alarm)

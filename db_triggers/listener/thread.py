@@ -6,10 +6,11 @@ import selectors
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing, suppress
 
 from db_triggers import fork
+from db_triggers.dsn import DsnSource
 from db_triggers.errors import InputError
 from db_triggers.freshness.generations import UNCHECKED, Freshness, TableState
 from db_triggers.freshness.rounds import Signal
@@ -64,7 +65,7 @@ class ListenerThread:
     """If false, no listener of this process runs."""
 
     def __init__(
-        self, dsn: Callable[[], str], freshness: Freshness, probe_interval: float, warning: TableWarning
+        self, dsn: DsnSource, freshness: Freshness, probe_interval: float, warning: TableWarning
     ) -> None:
         self.freshness = freshness
         self._dsn = dsn
@@ -86,11 +87,15 @@ class ListenerThread:
 
     @property
     def reconnect_loop(self) -> ReconnectLoop | None:
+        fork.notice()
         thread = self._thread
         return thread.reconnect_loop if thread else None
 
-    def _running(self) -> _Thread | None:
+    def _running(self, *, briefly: bool = False) -> _Thread | None:
+        fork.notice()
         if self._thread is None and self.enabled and not self._closed:
+            if fork.is_unsafe_to_start_threads() and not briefly:
+                return None
             with self._lock:
                 if self._thread is None and self.enabled and not self._closed:
                     reconnect_loop = ReconnectLoop(
@@ -100,18 +105,19 @@ class ListenerThread:
         return self._thread
 
     def open(self) -> ReconnectLoop | None:
+        fork.notice()
         with self._lock:
             self._closed = False
-            self._running()
+            self._running(briefly=True)
             return self.reconnect_loop
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self.rest()
+        self._closed = True
+        self.rest()
 
     def rest(self) -> None:
         """Disconnects until the next use."""
+        fork.notice()
         with self._lock:
             if self._thread is not None:
                 self._thread.stop()

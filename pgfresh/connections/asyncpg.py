@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from asyncpg.transaction import Transaction
 
 from db_triggers.freshness import waiting
+from db_triggers.routes import Route
 from db_triggers.tracers import untraced, unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, PoolOrigin, session_of
@@ -120,6 +121,9 @@ class _Wire(Wire):
 
     def backend_pid(self) -> int:
         return int(self._connection.get_server_pid())
+
+    def route(self) -> Route:
+        return Route.of_asyncpg(self._connection)
 
     def fileno(self) -> int:
         return int(self._connection._transport.get_extra_info("socket").fileno())  # noqa: SLF001

@@ -14,6 +14,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from db_triggers.freshness import waiting
+from db_triggers.routes import Route
 from db_triggers.tracers import unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, PoolOrigin, session_of
@@ -92,6 +93,9 @@ class _Wire(Wire):
 
     def backend_pid(self) -> int:
         return int(self._pgconn.backend_pid)
+
+    def route(self) -> Route:
+        return Route.of_libpq(self._connection.info)
 
     def fileno(self) -> int:
         return int(self._pgconn.socket)

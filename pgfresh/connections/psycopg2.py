@@ -14,6 +14,7 @@ from psycopg.postgres import types as builtin_types
 from psycopg2 import extensions
 
 from db_triggers.freshness import waiting
+from db_triggers.routes import Route
 from db_triggers.tracers import unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, session_of
@@ -129,6 +130,9 @@ class _Wire(Wire):
 
     def backend_pid(self) -> int:
         return int(self._connection.get_backend_pid())
+
+    def route(self) -> Route:
+        return Route.of_libpq(self._connection.info)
 
     def fileno(self) -> int:
         return int(self._connection.fileno())

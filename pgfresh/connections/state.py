@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from db_triggers import routes
 from db_triggers.freshness.generations import SERVER_COLUMNS, Server, tick
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName, literal
@@ -121,7 +122,7 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
         written=written,
         server=Server(database, instance),
         standby=standby,
-        pooled=wire.KNOWN and pid != wire.backend_pid(),
+        pooled=wire.KNOWN and pid != wire.backend_pid() and wire.route() not in routes.unpooled,
         balanced=replicated and wire.KNOWN and await _is_pgpool(wire, port),
         has_timeout=timeouts != ["0", "0"],
         idle_limits=(idle_limits[0] or math.inf, idle_limits[1] or math.inf),

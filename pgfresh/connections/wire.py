@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any, ClassVar, NoReturn
 
 from db_triggers.freshness.rounds import Waiter
+from db_triggers.routes import Route
 from pgfresh.interruptions import suppress_own
 
 INT8, INT4, NUMERIC = 20, 23, 1700
@@ -74,6 +75,9 @@ class Wire:
 
     def backend_pid(self) -> int:
         """As announced at login, which a pooler makes up."""
+        raise NotImplementedError
+
+    def route(self) -> Route:
         raise NotImplementedError
 
     def fileno(self) -> int:

@@ -101,6 +101,7 @@ class Context:
         return load
 
     def with_new_unit(self) -> "Context":
+        fork.notice()  # which ends the units that were open at the fork, and must not end this one
         unit = Unit(self.open_unit())
         if unit.parent:
             self.saw(unit.began)

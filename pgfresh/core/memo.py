@@ -110,6 +110,7 @@ class Memo(Generic[V]):
             load.end()
 
     def _arrive(self, call: Call[V]) -> Load:
+        fork.notice()
         context = hit.current()
         call.bypass |= context.uncached
         load = Load(

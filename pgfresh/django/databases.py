@@ -1,15 +1,13 @@
 """One listener and one query cache for each PostgreSQL alias in `DATABASES`."""
 
-import re
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from django.db import connections
 from django.db.utils import load_backend
-from psycopg import pq
-from psycopg.conninfo import make_conninfo
 
+from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
 from db_triggers.freshness.tables import TableState
 from db_triggers.listener.api import Listener
@@ -61,13 +59,13 @@ class Database:
         )
         self.cache.follow(self.origin)
 
-    def listener_url(self) -> str:
+    def listener_url(self) -> str | Dsn:
         """Asked for each new connection, as tests rename the database and some backends renew passwords."""
         self._listening_to = self._address()
         url = current_options().listeners.get(self.alias)
         if url is None:
             configured = dict(connections.settings[self.alias])  # a copy, as some backends write to it
-            return conninfo(load_backend(configured["ENGINE"]).DatabaseWrapper(configured, self.alias))
+            return dsn_of(load_backend(configured["ENGINE"]).DatabaseWrapper(configured, self.alias))
         return url if isinstance(url, str) else url()
 
     def _address(self) -> tuple[object, ...]:
@@ -134,11 +132,7 @@ def on_setting_changed(setting: str, **_: object) -> None:
             database.configure()
 
 
-def conninfo(wrapper: Any) -> str:
+def dsn_of(wrapper: Any) -> Dsn:
     """What Django would connect with, less the arguments that only its driver knows."""
-    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
-    parameters = {name: value for name, value in wrapper.get_connection_params().items() if name in known}
-    if role := wrapper.settings_dict["OPTIONS"].get("assume_role"):
-        escaped = re.sub(r"[\\\s]", r"\\\g<0>", role)
-        parameters["options"] = f"{parameters.get('options', '')} -c role={escaped}".lstrip()
-    return make_conninfo("", **parameters)
+    role = wrapper.settings_dict["OPTIONS"].get("assume_role")
+    return replace(Dsn.of(wrapper.get_connection_params()), role=role)

@@ -13,7 +13,7 @@ from db_triggers.watches import catalog, models
 from db_triggers.watches.installation import lacking
 from db_triggers.watches.watch import scope_columns
 from pgfresh.django import watches
-from pgfresh.django.databases import conninfo, current_options, database_named
+from pgfresh.django.databases import current_options, database_named, dsn_of
 from pgfresh.django.tables import ModelTable, model_tables
 from pgfresh.queries.doctor import check_server_log
 
@@ -62,7 +62,7 @@ def _status(model: ModelTable, family: list[catalog.Relation]) -> ModelStatus:
 def examine(connection: Any) -> Iterator[Check]:
     try:
         listener = Dsn.parse(database_named(connection.alias).listener_url())
-        with open_psycopg(Dsn.parse(conninfo(connection))) as own:
+        with open_psycopg(dsn_of(connection)) as own:
             yield Check("connection", "ok", f"The listener uses {listener}.")
             yield from doctor.check_server(own, listener)
             yield from doctor.check_log(own)

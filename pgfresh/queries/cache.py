@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
+from db_triggers import fork
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from db_triggers.tracers import mark_hit
@@ -293,6 +294,7 @@ class QueryCache:
         *,
         traced: bool = False,
     ) -> Replay | None:
+        fork.notice()
         self.store.count_miss(bypassed=refusal.label)
         if statement:
             statement.count_refusal(refusal)

@@ -171,6 +171,7 @@ class Bridge:
             self._running = None
 
     def run(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        fork.notice()
         call = _Call(start)
         with self._lock:  # so that no call is posted after the stop
             running = self._loop_thread()
@@ -194,6 +195,7 @@ class Bridge:
 
     def close(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Cancels the calls that are under way, runs a last one, and waits for the thread to end."""
+        fork.notice()
         with self._lock:
             if self._closed:
                 return

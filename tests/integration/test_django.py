@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.pgbouncer import pgbouncer
 from tests.support.remote import PYTEST, environment, names_in, remote
 from tests.support.standby import standby
+from tests.support.urls import with_parts
 
 PROJECT = Path(__file__).parents[1] / "support" / "django_project"
 USAGE = ["queries", "connections", "requests", "functions"]
@@ -62,6 +64,20 @@ def test_replicas(own_server, name):
         project("replicas", DATABASE_URL=own_server.url, REPLICA_URL=replica.url) as run,
     ):
         run(name)
+
+
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+def test_assume_role_through_pgbouncer(databases, dsn, superuser_db, mode):
+    login = f"{databases.role}_login"
+    superuser_db.execute(f"CREATE ROLE {login} LOGIN NOINHERIT PASSWORD 'secret' IN ROLE {databases.role}")
+    try:
+        with (
+            pgbouncer(with_parts(dsn, user=login, password="secret"), mode) as url,
+            project("roles", DATABASE_URL=dsn, POOLED_URL=url, ROLE=databases.role) as run,
+        ):
+            run("test_the_listener_takes_on_the_role")
+    finally:
+        superuser_db.execute(f"DROP ROLE {login}")
 
 
 @pytest.mark.parametrize(

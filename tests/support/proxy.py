@@ -10,6 +10,7 @@ from tests.support.urls import with_parts
 
 _ENCRYPTION_REQUESTS = {(80877103).to_bytes(4), (80877104).to_bytes(4)}  # TLS and GSS
 _NOTIFICATION = b"A"
+_BACKEND_KEY = b"K"
 _QUERIES = (b"Q", b"E")  # a simple Query, or the Execute of a prepared one
 
 
@@ -18,6 +19,8 @@ class Proxy:
 
     def __init__(self, dsn):
         self.drop_notifications = False
+        self.makes_up_key = False
+        """If set, it announces another process id than the backend's, as Neon's proxy does."""
         self.queries = self.connections = 0
         self.delay = 0
         """Seconds by which each statement is held up."""
@@ -154,6 +157,9 @@ class Proxy:
         return True
 
     def _admit_reply(self, message, writer):
+        if self.makes_up_key and message.startswith(_BACKEND_KEY):
+            writer.write(message[:5] + (1).to_bytes(4) + message[9:])
+            return False
         if not message.startswith(_NOTIFICATION):
             return True
         if not self.drop_notifications:

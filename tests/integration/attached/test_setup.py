@@ -41,7 +41,6 @@ def test_one_line_is_enough_and_detach_undoes_it(app, pooled):
     ("url", "options", "message"),
     [
         ("sqlite://", {}, "Use PostgreSQL"),
-        ("postgresql+psycopg://", {}, "listener="),
         ("postgresql+psycopg:///shop", {"audit": 5}, "from 0 to 1"),
         ("postgresql+psycopg:///shop", {"pure": {"tax": "taxes"}}, "pure maps"),
     ],
@@ -49,6 +48,11 @@ def test_one_line_is_enough_and_detach_undoes_it(app, pooled):
 def test_mistakes_are_named(url, options, message):
     with pytest.raises(InputError, match=message):
         pgfresh.sqlalchemy.attach(create_engine(url), **options)
+
+
+def test_an_engine_with_only_a_creator_needs_a_listener():
+    with pytest.raises(InputError, match="listener="):
+        pgfresh.sqlalchemy.attach(create_engine("postgresql+psycopg://", creator=lambda: None))
 
 
 def test_install_scopes_by_keys_and_never_replaces_a_watch(app, caplog):

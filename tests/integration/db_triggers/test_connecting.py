@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import ssl
 import subprocess
 import traceback
 from contextlib import closing, nullcontext
@@ -14,9 +15,11 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from db_triggers.connect import open_asyncpg, open_psycopg
 from db_triggers.dsn import Dsn
 from pgfresh import Listener, PgfreshError
+from pgfresh.sqlalchemy import attach
 from retrieval.apps.local_postgres import throwaway_server
 from retrieval.apps.local_postgres.account import Account
 from retrieval.repo.engine import make_engine
+from tests.support.attached import engine_for
 from tests.support.shop import connect, reader, stock, value, warm
 from tests.support.waiting import wait_until
 
@@ -247,3 +250,13 @@ def test_direct_tls_with_the_systems_authorities(parts, environment):
     with refused, closing(Listener(f"{parts['url']}?sslrootcert=system&sslnegotiation=direct")) as listener:
         listener.start(timeout=10 if offered else 0.5)
         assert listener.status().serving
+
+
+@pytest.mark.parametrize("authority", ["trusted", "stranger"])
+def test_the_listener_verifies_the_server_with_an_engines_own_context(parts, authority):
+    context = ssl.create_default_context(cafile=parts[authority])
+    cache = attach(engine_for(parts["url"], "asyncpg", connect_args={"ssl": context}))
+    with closing(cache.listener) as listener:
+        with nullcontext() if authority == "trusted" else pytest.raises(PgfreshError, match="certificate"):
+            listener.start()
+        assert listener.status().serving == (authority == "trusted")

@@ -8,9 +8,9 @@ import pytest
 
 # A process of its own, so that children can exit normally, running every finaliser.
 PRELUDE = """
-import gc, os, signal, sys, threading
+import ctypes, gc, os, signal, sys, threading
 from pgfresh import Listener
-from pgfresh import cached
+from pgfresh import cached, fresh
 from tests.support.shop import connect, is_hit, value, warm
 from tests.support.waiting import wait_until
 
@@ -35,8 +35,8 @@ def follows(new):
     listener.catch_up()
     assert warm(price) == new
 
-def fork(work):
-    if pid := os.fork():
+def fork(work, by=os.fork):
+    if pid := by():
         return pid
     signal.alarm(15)
     work()
@@ -61,6 +61,18 @@ def child():
     run("UPDATE products SET price = 11 RETURNING 1")
     assert price() == 11
 join(fork(child))
+""",
+    "in C, which runs no hook": """
+warm(price)
+def child():
+    with fresh():
+        price()
+    run("UPDATE products SET price = 11 RETURNING 1")
+    with fresh():
+        assert price() == 11
+    follows(12)
+    os._exit(0)
+join(fork(child, by=ctypes.PyDLL(None).fork))
 """,
     "load under way": """
 loading, release = threading.Event(), threading.Event()

@@ -44,6 +44,8 @@ if "OTHER_URL" in os.environ:
         }
 if "REPLICA_URL" in os.environ:
     DATABASES["replica"] = database("REPLICA_URL")
+if "POOLED_URL" in os.environ:
+    DATABASES["assuming"] = database("POOLED_URL", {"assume_role": os.environ["ROLE"]})
 
 INSTALLED_APPS = ["django.contrib.sessions", "shop", "ledger", "pgfresh.django"]
 if "ASSETS" in os.environ:

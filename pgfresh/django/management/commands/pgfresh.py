@@ -8,11 +8,10 @@ from django.core.management import BaseCommand, CommandError
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from db_triggers.connect import open_psycopg
-from db_triggers.dsn import Dsn
 from db_triggers.errors import PgfreshError, first_line
 from db_triggers.watches import models, pausing
 from pgfresh.django import diagnosis, migrating, watches
-from pgfresh.django.databases import conninfo, current_options, database_named
+from pgfresh.django.databases import current_options, database_named, dsn_of
 
 _ACTIONS = {
     "status": "show which models are cached, and why the others are not",
@@ -62,7 +61,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         if reason := _reason_to_skip(action, connection):
             self._show([(reason,)])
         elif action in ("pause", "resume"):
-            with open_psycopg(Dsn.parse(conninfo(connection))) as own:
+            with open_psycopg(dsn_of(connection)) as own:
                 self._show([((pausing.pause if action == "pause" else pausing.resume)(own).message,)])
         elif action == "status":
             self._show(
