@@ -43,6 +43,7 @@ def attach(
     listener: Listener | str | Callable[[], str] | None = None,
     strict: bool = True,
     audit: float = 0.0,
+    shadow: bool = False,
     max_bytes: int = DEFAULT_MAX_BYTES,
     ttl: float = DEFAULT_TTL,
     pure: Mapping[str, Iterable[object]] | None = None,
@@ -55,6 +56,8 @@ def attach(
         strict: If false, a unit of work saves its one round trip, and may miss other processes' writes
             for up to the listener's `max_staleness`.
         audit: The share of hits, from 0 to 1, that are checked against the database.
+        shadow: Serve nothing from the cache, but count and check the hits that there would have been.
+            It holds for the functions and pages of its listener too.
         max_bytes: Memory that the results may hold, by an estimate.
         ttl: Seconds that a result is kept at most.
         pure: Your own SQL functions whose results depend only on their arguments and on the listed
@@ -72,7 +75,7 @@ def attach(
         raise InputError("This engine already has a cache. Keep what attach returned, or detach it first.")
 
     options = {"strict": strict, "audit": audit, "max_bytes": max_bytes, "ttl": ttl, "pure": pure}
-    return _EngineCache(sync, listener or EngineDsn(sync), **options)
+    return _EngineCache(sync, listener or EngineDsn(sync), shadow=shadow, **options)
 
 
 class _EngineCache(QueryCache):

@@ -38,6 +38,10 @@ class TableState:
         self.awaited: set[Signal] = set()  # each is set, and dropped, at the next change
 
     @property
+    def full_name(self) -> str:
+        return str(TableName(self.name.schema or self.verdict.schema, self.name.name))
+
+    @property
     def problem(self) -> str | None:
         """Why nothing read from it may be served or stored just now."""
         return self.verdict.problem or (IN_DOUBT if self.in_doubt else None)

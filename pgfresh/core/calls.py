@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from db_triggers.freshness import waiting
-from db_triggers.freshness.generations import TableState
+from db_triggers.freshness.generations import TableState, tick
 from db_triggers.freshness.rounds import Waiter
-from pgfresh.core import patience
+from pgfresh.core import hit, patience
 from pgfresh.core.loads import Load
+from pgfresh.core.reports import Tally
 from pgfresh.core.store import Entry
 
 V = TypeVar("V")
@@ -44,7 +45,20 @@ class Call(Generic[V]):
     """Whether it may wait for another caller's load."""
     pace: patience.Pace | None = None
     """That of its own statement, where a cache has many."""
+    tally: Tally | None = None
+    """Likewise."""
     due: float | None = None
     """The moment after which a hit's catch-up must have begun, if not the one that its context sets."""
     revalidate: Callable[[Entry[V], Load], Awaitable[bool]] | None = None
     """Tries to show that an outdated entry is right after all. It runs as a load, ahead of `load`."""
+
+
+async def run_as(load: Load, function: Callable[[Load], Awaitable[V]]) -> V:
+    """Whatever the function reads meanwhile counts towards the load."""
+    outer = hit.current()
+    token = hit.context.set(hit.Context(load, outer.unit, outer.uncached))
+    try:
+        return await function(load)
+    finally:
+        hit.context.reset(token)
+        outer.saw(tick())  # whatever it read, and over whichever connection

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
@@ -77,6 +78,10 @@ class Load:
         """The moment after which the catch-up for a hit of this call must have begun."""
         self.strict = self.in_transaction = self.is_recheck = False
         self.thread = threading.get_ident()
+        self.started = time.perf_counter()
+        self.is_audit = False
+        """It runs only because shadow mode serves no hit."""
+        self.overhead = 0.0  # the seconds that such a run has spent on looking up its queries
 
         # What it has read. Threads add to these without a lock.
         self.tables: dict[TableState, None] = {}  # those that it read itself, not through other caches
@@ -90,6 +95,7 @@ class Load:
         self.untraced: dict[Dependency, int] = {}
 
         self.spoiled = False
+        self.refusal: Refusal | None = None  # the first, also of a call inside it
         self.keep = True
         """The function that loads may clear this, for a sound result that is not worth storing."""
 
@@ -148,10 +154,8 @@ class Load:
 
     def took(self, entry: Entry[Any]) -> None:
         """Takes on all that a hit of another cache depends on."""
-        stamp, generations, trace = entry.stamp, entry.stamp.generations, entry.trace
-        self.depend_on(
-            {each: generations[each.feed] for each in stamp.dependencies}, traced=trace is not None
-        )
+        stamp, trace = entry.stamp, entry.trace
+        self.depend_on(stamp.read, traced=trace is not None)
         if trace is not None and trace is not OF_A_STATEMENT:
             self.depend_on(trace.rest)
             self.add_steps(trace.steps)
@@ -179,6 +183,10 @@ class Load:
             if not step.is_followed:
                 self.refuse(_TOO_LONG if self.naming == "learnt" else _FROZEN)
 
+    def pass_steps_on(self) -> None:
+        if self.parent and self.steps:
+            self.parent.add_steps(self.steps)
+
     def note_inputs(self, inputs: Collection[Hashable]) -> None:
         varied = next((each for each in inputs if isinstance(each, Varied)), None)
         for load in self.lineage():
@@ -186,9 +194,9 @@ class Load:
             if varied and not load.varies:
                 load.refuse(Refusal(f"it calls {varied.function}, which has vary=", "It needs vary= too."))
 
-    def expire_by(self, time: float) -> None:
+    def expire_by(self, expires: float) -> None:
         for load in self.lineage():
-            load.expires = min(load.expires, time)
+            load.expires = min(load.expires, expires)
 
     def spoil(self) -> None:
         """Keeps this result, and all that are made from it, from being stored or shared."""
@@ -199,6 +207,8 @@ class Load:
         """Spoils it, and warns if this is the first reason to."""
         if not self.spoiled:
             refusal.warn(self.name)
+        for load in self.lineage():
+            load.refusal = load.refusal or refusal
         self.spoil()
 
     @contextmanager
@@ -255,6 +265,8 @@ class Load:
         """
         if leader.entry and leader.entry.stamp.in_doubt and (self.in_transaction or leader.in_transaction):
             return False  # now() is when the transaction began
+        if leader.entry and leader.entry.stamp.is_withheld:
+            return False
         fresh_enough = leader.due >= self.due and not self.strict
         return leader.began > self.arrived and (fresh_enough or not leader.had_hits)
 

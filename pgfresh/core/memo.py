@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -15,15 +16,18 @@ from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.watches.watch import Watch
 from pgfresh.core import hit, patience, refusals
-from pgfresh.core.calls import Call
+from pgfresh.core.audits import Auditor
+from pgfresh.core.calls import Call, run_as
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.core.reports import Kind, Report, Tally
+from pgfresh.core.shadow import Comparer, Shadow
 from pgfresh.core.stamp import UNSTAMPED
 from pgfresh.core.store import Entry, Store
-from pgfresh.core.traces import has_changed, size_of_steps
+from pgfresh.core.traces import size_of_steps
+from pgfresh.values.comparing import are_same
 from pgfresh.values.copies import Keeper, UncopyableError, share
 
-T = TypeVar("T")
 V = TypeVar("V")
 
 MAX_JOINS = 2
@@ -38,6 +42,8 @@ _NO_TABLE = Refusal(
     "it names no table, and read none on an attached engine",
     "Attach its engine. Or name its tables, if its result depends on nothing else.",
 )
+
+_reported = weakref.WeakValueDictionary[int, "Memo[Any]"]()
 
 
 class Memo(Generic[V]):
@@ -55,6 +61,9 @@ class Memo(Generic[V]):
         sizer: Callable[[Any, Any], int] | None = None,
         unscoped: Collection[TableName] = (),
         naming: Naming | None = None,
+        kind: Kind = "function",
+        auditor: Auditor | None = None,
+        same: Comparer = are_same,
     ) -> None:
         """Every load reads `tables`, and may name more with `Load.read`.
 
@@ -62,6 +71,8 @@ class Memo(Generic[V]):
 
         `sizer` gives the bytes of a key with what `keeper` kept, for the store's `max_bytes`. With one,
         outdated entries are also freed in the background, which leaves few to revalidate.
+
+        With an `auditor` it is in the report, and can be in shadow mode, where `same` compares results.
         """
         self.store = store
         self.feed = feed
@@ -71,6 +82,8 @@ class Memo(Generic[V]):
         self.tables = [feed.freshness.track(table) for table in tables]
         self.rule = hit.compile_rule(store, feed)
         self.sightings = patience.Sightings(feed.freshness)
+        self.tally = Tally(name, kind)
+        self._shadow = auditor and Shadow(auditor, keeper, same, self._approve)
         self._pace = patience.Pace()
         self._keeper = keeper
         self._sizer = sizer
@@ -80,8 +93,14 @@ class Memo(Generic[V]):
         self._added: dict[TableState, float] = {}
         self._latest = UNSTAMPED
         feed.freshness.activity.follow(store)
+        if auditor:
+            _reported[id(self)] = self
         if sizer:
             chores.register(feed.freshness, self._sweep)
+
+    def report(self) -> Report:
+        hits = self.store.hits
+        return self.tally.report(hits=hits, calls=hits + self.store.misses, usual_seconds=self._pace.usual)
 
     def peek(self, key: Hashable) -> Entry[V] | None:
         """A hit that needs no waiting. `None` is not yet a miss; it means that `fetch` must decide."""
@@ -107,12 +126,15 @@ class Memo(Generic[V]):
                 load.parent.spoil()
             raise
         finally:
+            if load.refusal and not call.is_statement:
+                (call.tally or self.tally).count_refusal(load.refusal)
             load.end()
 
     def _arrive(self, call: Call[V]) -> Load:
         fork.notice()
         context = hit.current()
         call.bypass |= context.uncached
+        call.joins &= not (self._shadow and self._shadow.covers([self.feed]))
         load = Load(
             self.feed,
             context.open_load(),
@@ -224,23 +246,26 @@ class Memo(Generic[V]):
     async def _bypass(self, call: Call[V], load: Load, refusal: Refusal) -> V:
         self.store.count_miss(bypassed=refusal.label)
         load.refuse(refusal)
-        return await _run(load, call.load)
+        return await run_as(load, call.load)
 
     async def _lead(self, call: Call[V], load: Load, outdated: Entry[V] | None) -> V:
         clears = self.store.clears
         load.expire_by(self.store.clock() + self.store.ttl)
+        if outdated and outdated.stamp.is_withheld and outdated.stamp.stands():
+            return await self._give(call, load, outdated)
         if outdated and call.revalidate:
-            stands: bool = await _run(load, partial(call.revalidate, outdated))
+            stands: bool = await run_as(load, partial(call.revalidate, outdated))
             if stands and await self._approve(call, load):
                 load.expire_by(outdated.expires)
                 load.note_inputs(outdated.stamp.inputs)
-                return self._take(
-                    self._keep(call, load, (outdated.value, outdated.copy), clears, outdated.size)
-                )
+                entry = self._keep(call, load, (outdated.value, outdated.copy), clears, outdated.size)
+                return await self._give(call, load, entry)
+        if outdated:
+            outdated.blame()
 
         began = time.perf_counter()
         try:
-            value = await _run(load, call.load)
+            value = await run_as(load, call.load)
             (call.pace or self._pace).note(time.perf_counter() - began)
         except Exception as error:
             if load.joined:  # an error may hold data, so it is shared only where a result would have been
@@ -258,9 +283,16 @@ class Memo(Generic[V]):
                 self._keep(call, load, self._keeper(value), clears)
             except UncopyableError as error:
                 refusals.warn_once(f"Not caching {self.name}: {error}")
-        if load.parent and load.steps:
-            load.parent.add_steps(load.steps)
+                load.refusal = Refusal(str(error))
+        load.pass_steps_on()
         return value
+
+    async def _give(self, call: Call[V], load: Load, entry: Entry[V]) -> V:
+        """For an entry that stands, though the rule has not passed it."""
+        if not (self._shadow and entry.stamp.is_withheld):
+            return self._take(entry)
+        self.store.count_hit(entry)
+        return await self._shadow.run(call, load, entry, call.pace or self._pace)
 
     async def _approve(self, call: Call[V], load: Load, *, quietly: bool = False) -> bool:
         """Whether what the load read may be stored, and shared with those who wait."""
@@ -278,7 +310,10 @@ class Memo(Generic[V]):
         stamp, latest = load.stamp(), self._latest
         entry = load.entry = Entry(kept[0], load.expires, stamp, kept[1])
         entry.loaded, entry.trace, entry.size = tick(), load.trace(), size
-        if not load.keep or _is_dead(entry):
+        entry.tally = call.tally or self.tally
+        if self._shadow and self._shadow.covers([self.feed, *stamp.generations]):
+            stamp.withhold()
+        if not load.keep or entry.is_dead(load.dependencies.copy()):
             return entry
         # Most entries were read from the same tables as the last, and then one renewal serves them all.
         entry.stamp = self._latest = latest if latest.resembles(stamp) else stamp
@@ -293,7 +328,7 @@ class Memo(Generic[V]):
         return entry
 
     def _sweep(self) -> Iterator[None]:
-        return self.store.sweep(_is_dead)
+        return self.store.sweep(Entry.is_dead)
 
     def _hold(self, tables: list[TableState]) -> list[TableState]:
         now, ttl = self.store.clock(), self.store.ttl
@@ -304,23 +339,13 @@ class Memo(Generic[V]):
         return tables
 
 
-def _is_dead(entry: Entry[Any]) -> bool:
-    """Whether it is outdated, with no trace that could yet show it to be right."""
-    trace = entry.trace
-    return has_changed(trace.rest) if trace and trace.steps else entry.stamp.outdated()
+def reports(feed: Feed) -> list[Report]:
+    """Those of the listener's functions and pages that have been called."""
+    memos = [memo for reference in _reported.valuerefs() if (memo := reference()) and memo.feed is feed]
+    return [report for memo in memos if (report := memo.report()).calls]
 
 
 def _delay(entry: Entry[Any], load: Load) -> float:
     """The seconds of catching up that a hit would take."""
     behind = [feed.freshness for feed in entry.stamp.generations if feed.freshness.caught_up < load.due]
     return sum(freshness.distance.delay(freshness.clock()) for freshness in behind)
-
-
-async def _run(load: Load, function: Callable[[Load], Awaitable[T]]) -> T:
-    outer = hit.current()
-    token = hit.context.set(hit.Context(load, outer.unit, outer.uncached))
-    try:
-        return await function(load)
-    finally:
-        hit.context.reset(token)
-        outer.saw(tick())  # whatever it read, and over whichever connection

@@ -26,6 +26,11 @@ class Dependency(NamedTuple):
     def unchanged_since(self, generation: int) -> bool:
         return self.feed.freshness.unchanged(self.table, self.scope, generation)
 
+    def written_since(self, generation: int) -> bool:
+        """As opposed to a change that was only assumed, as after a lost connection."""
+        written = self.feed.freshness.last_change(self.table, self.scope)
+        return written > max(generation, self.table.assumed_at)
+
 
 class _Several:
     """Makes several listeners look like one, which is as far behind as the last of them."""
@@ -49,7 +54,7 @@ class _Several:
 class Stamp:
     """A value's dependencies, which all stand for as long as `heard.generation` equals `generation`."""
 
-    __slots__ = ("dependencies", "generation", "generations", "heard", "in_doubt", "inputs")
+    __slots__ = ("dependencies", "generation", "generations", "heard", "in_doubt", "inputs", "is_withheld")
 
     def __init__(
         self,
@@ -63,6 +68,7 @@ class Stamp:
         A value is `in_doubt` if it also read something whose changes nobody reports. It is never a plain hit.
         """
         self.in_doubt = in_doubt
+        self.is_withheld = False
         self.dependencies = dependencies
         self.inputs = inputs
         self.generations = generations
@@ -71,14 +77,26 @@ class Stamp:
             next(iter(generations)).freshness if len(generations) == 1 else _Several(generations)
         )
 
+    @property
+    def read(self) -> dict[Dependency, int]:
+        generations = self.generations
+        return {each: generations[each.feed] for each in self.dependencies}
+
+    def withhold(self) -> None:
+        """For shadow mode. From now on it never passes the rule for a hit."""
+        self.is_withheld, self.generation = True, -1
+
     def resembles(self, other: "Stamp") -> bool:
         alike = (self.dependencies, self.inputs) == (other.dependencies, other.inputs)
         return alike and self.generation == other.generation >= 0
 
+    def stands(self) -> bool:
+        return not (self.in_doubt or self.outdated())
+
     def renew(self) -> bool:
         """Moves on to the present generations, unless a dependency has changed."""
         present = {feed: feed.freshness.generation for feed in self.generations}
-        if self.in_doubt or self.outdated():
+        if self.in_doubt or self.is_withheld or self.outdated():
             return False
         self.generations, self.generation = present, sum(present.values())
         return True

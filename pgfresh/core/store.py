@@ -11,8 +11,9 @@ from db_triggers import fork
 from db_triggers.errors import InputError
 from db_triggers.freshness.generations import Clock, system_clock
 from db_triggers.threads import OsLock
+from pgfresh.core.reports import Tally
 from pgfresh.core.stamp import UNSTAMPED, Stamp
-from pgfresh.core.traces import Trace
+from pgfresh.core.traces import Read, Trace, has_changed
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -37,7 +38,7 @@ class SizedStats(Stats):
 
 
 class Entry(Generic[V]):
-    __slots__ = ("copy", "digest", "expires", "loaded", "size", "stamp", "trace", "used", "value")
+    __slots__ = ("copy", "digest", "expires", "loaded", "size", "stamp", "tally", "trace", "used", "value")
 
     def __init__(
         self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
@@ -51,6 +52,19 @@ class Entry(Generic[V]):
         self.loaded = 0  # the moment at which its load ended, for the rule of units
         self.trace: Trace | None = None
         self.digest: bytes | None = None  # of a query's rows, once a trace has needed it
+        self.tally: Tally | None = None
+
+    def is_dead(self, read: Read | None = None) -> bool:
+        """Whether it is outdated, with no trace that could yet show it to be right. If so, notes by what."""
+        trace = self.trace if self.trace and self.trace.steps else None
+        if is_dead := has_changed(trace.rest) if trace else self.stamp.outdated():
+            self.blame(trace.rest if trace else read)
+        return is_dead
+
+    def blame(self, read: Read | None = None) -> None:
+        """Notes, once, the tables whose writes ended it. `read` is the part that did, if that is known."""
+        if (tally := self.tally) and tally.blame(self.stamp.read if read is None else read):
+            self.tally = None
 
     def read(self) -> V:
         return self.value if self.copy is None else self.copy(self.value)

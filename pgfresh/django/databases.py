@@ -53,6 +53,7 @@ class Database:
             self,
             strict=options.strict,
             audit=options.audit,
+            shadow=options.shadow,
             max_bytes=options.max_bytes,
             ttl=options.ttl,
             pure=options.pure,
@@ -129,6 +130,7 @@ def on_setting_changed(setting: str, **_: object) -> None:
         current_options.cache_clear()
         for database in list(_databases.values()):
             database.disconnect()
+            database.cache.auditor.withdraw_from(database.cache.listener.feed)
             database.configure()
 
 

@@ -28,6 +28,7 @@ class Options:
     max_staleness: float = 1.0
     strict: bool = True
     audit: float = 0.0
+    shadow: bool = False
     max_bytes: int = DEFAULT_MAX_BYTES
     ttl: float = DEFAULT_TTL
     pure: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -61,6 +62,7 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "STRICT": (lambda value: isinstance(value, bool), "True or False"),
     "AUDIT": (lambda value: _number(value) and 0 <= value <= 1, "a share of hits, from 0 to 1"),
+    "SHADOW": (lambda value: isinstance(value, bool), "True or False"),
     "MAX_BYTES": (lambda value: type(value) is int and value > 0, "a positive whole number of bytes"),
     "MAX_STALENESS": _SECONDS,
     "TTL": _SECONDS,

@@ -13,6 +13,7 @@ from db_triggers.names import TableName
 from pgfresh.connections.guard import notice_engines
 from pgfresh.connections.usage import Usage
 from pgfresh.core.memo import Memo
+from pgfresh.core.reports import Report
 from pgfresh.functions.live import follow
 from pgfresh.functions.results import FunctionStats, Results
 from pgfresh.functions.wrapper import build_wrapper, function_name, parameters_of
@@ -35,6 +36,8 @@ class CachedFunction(Protocol[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
     def stats(self) -> FunctionStats: ...
+
+    def report(self) -> Report: ...
 
     def clear(self) -> None: ...
 
@@ -64,6 +67,7 @@ def cached(
     strict: bool = False,
     bypass: Callable[[], object] | None = None,
     copy: bool | Callable[[Any], Any] = True,
+    shadow: bool = False,
 ) -> Callable[[Callable[P, R]], CachedFunction[P, R]]:
     """Caches a sync or async function until one of `tables` changes.
 
@@ -84,6 +88,7 @@ def cached(
         strict: Catch up with the database before each hit, for one round trip and no staleness at all.
         bypass: Returns true to skip the cache for this call.
         copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
+        shadow: Serve nothing from the cache, but count and check the hits that there would have been.
     """
     if not isinstance(listener, Listener):
         raise InputError(f"Expected a Listener, not {type(listener).__name__}. Make one: Listener(dsn).")
@@ -103,17 +108,21 @@ def cached(
     def decorate(function: Callable[P, R]) -> CachedFunction[P, R]:
         _check(function, unkeyed, holder, scope)
         notice_engines()
-        results = Results(max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=feed.freshness.clock)
+        name, clock = function_name(function), feed.freshness.clock
+        results = Results(
+            name=name, shadow=shadow, max_entries=max_entries, max_bytes=max_bytes, ttl=ttl, clock=clock
+        )
         memo = Memo(
             results,
             feed,
             names,
-            name=function_name(function),
+            name=name,
             varies=bool(vary),
             keeper=keeper,
             sizer=size_of,
             unscoped=unscoped,
             naming="named" if tables else "learnt",
+            auditor=results.auditor,
         )
         wrapper, identify = build_wrapper(
             function,
@@ -141,7 +150,8 @@ def cached(
             call = partial(wrapper, *args, **kwargs)
             return follow(memo, call, is_async=inspect.iscoroutinefunction(function))
 
-        vars(wrapper).update(stats=results.function_stats, clear=results.clear, forget=forget, live=live)
+        vars(wrapper).update(stats=results.function_stats, report=memo.report, clear=results.clear)
+        vars(wrapper).update(forget=forget, live=live)
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate

@@ -32,7 +32,7 @@ async def recheck(results: Results, guard: Guard, waiter: Waiter, entry: Entry[A
     before, load.is_recheck = load.untraced.copy(), True
     try:
         async with AsyncExitStack() as connections:
-            renewed = await _Recheck(load, guard, waiter, connections).run(trace)
+            renewed = await _Recheck(load, guard, waiter, connections).run(trace, entry)
     except Exception as error:  # the function will meet it too, if it is not ours alone
         raise_if_signalled(error)
         logger.debug("A recheck of %s failed: %s", load.name, type(error).__name__)
@@ -53,7 +53,7 @@ class _Recheck:
         self._connections = connections
         self._repeats: dict[object, Repeat] = {}
 
-    async def run(self, trace: Trace) -> Trace | None:
+    async def run(self, trace: Trace, entry: Entry[Any]) -> Trace | None:
         """A reply can show a write that the listener has yet to report. So the steps that were passed over
         after it count only if they still stand once the listener has caught up."""
         self._load.had_hits = True
@@ -67,6 +67,7 @@ class _Recheck:
                 elif (asked := await self._ask(step, replied)) and _is_same(asked, step):
                     steps[position], replied = asked, max(replied, asked.reply.at)
                 else:
+                    entry.blame(step.reply.read)
                     return None
             if not await self._caught_up(trusted, replied if trace.rest else due) or has_changed(trace.rest):
                 return None

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from pgfresh.connections.usage import arguments_of
+from pgfresh.core.audits import Auditor, AuditStats
 from pgfresh.core.store import SizedStats, Store
 
 # A recheck that saves a run pays for this many that do not.
@@ -12,7 +13,7 @@ EARNED, FULL_CREDIT = 16, 32
 TRY_ONE_IN = 16
 
 
-class FunctionStats(SizedStats):
+class FunctionStats(SizedStats, AuditStats):
     rechecks: int
     """How often an entry in doubt had its statements asked again."""
     saved: int
@@ -23,8 +24,13 @@ class Results(Store[Hashable, Any]):
     rechecks = saved = _passed_up = 0
     _credit = FULL_CREDIT
 
+    def __init__(self, *, name: str = "a function", shadow: bool = False, **bounds: Any) -> None:
+        super().__init__(**bounds)
+        self.auditor = Auditor(f"calls of {name}", self, shadow=shadow)
+
     def function_stats(self) -> FunctionStats:
-        return FunctionStats(**self.sized_stats(), rechecks=self.rechecks, saved=self.saved)
+        audits = self.auditor.stats()
+        return FunctionStats(**self.sized_stats(), **audits, rechecks=self.rechecks, saved=self.saved)
 
     def may_recheck(self) -> bool:
         self._passed_up += self._credit == 0

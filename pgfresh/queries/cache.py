@@ -1,6 +1,7 @@
 """The cache of one database's queries, as a hook at the cursor sees it. It knows no ORM."""
 
 import logging
+import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -13,25 +14,21 @@ from db_triggers.tracers import mark_hit
 from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
+from pgfresh.core.audits import Auditor, AuditStats
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Memo
+from pgfresh.core.memo import Memo, reports
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
+from pgfresh.core.reports import Report
 from pgfresh.core.store import Entry, SizedStats, Store
+from pgfresh.queries import audit as audits
 from pgfresh.queries import learning, loading, refusals
-from pgfresh.queries.audit import Auditor
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.discovery.lexing import without_comments
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.parameters import MISMATCH, Bound, has_moment
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
-from pgfresh.queries.statements import (
-    Spelling,
-    Statement,
-    StatementReport,
-    Statements,
-    effect_of,
-)
+from pgfresh.queries.statements import Spelling, Statement, Statements, effect_of
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
 
@@ -45,11 +42,8 @@ DEFAULT_TTL = 600.0
 MAX_RESTED = 16
 
 
-class QueryStats(SizedStats):
-    audited: int
-    """The hits that were checked against the database."""
-    mismatches: int
-    """Those of them that turned out to be wrong."""
+class QueryStats(SizedStats, AuditStats):
+    pass
 
 
 class Replay:
@@ -103,33 +97,34 @@ class QueryCache:
         *,
         strict: bool = True,
         audit: float = 0.0,
+        shadow: bool = False,
         max_bytes: int = DEFAULT_MAX_BYTES,
         ttl: float = DEFAULT_TTL,
         pure: Mapping[str, Iterable[object]] | None = None,
     ) -> None:
         self.listener, self._feed = listener, listener.feed
         self._strict = strict
-        self.auditor = Auditor(self._feed, audit)
         self._clock = self._feed.freshness.clock
         self.store: Store[Hashable, Any] = Store(
             max_entries=2**31, max_bytes=max_bytes, ttl=ttl, clock=self._clock
         )
+        self.auditor = Auditor("queries", self.store, share=audit, shadow=shadow)
         self.statements = Statements(self.store)
         self._planner = Planner(self._feed, self.statements, pure, self._unwatched)
         # The key holds the session's state, which is all that row security can depend on.
         self._memo = Memo(
             self.store, self._feed, (), name="a query", varies=True, keeper=isolate, sizer=_size
         )
+        self.auditor.extend_to(self._feed)
 
     def stats(self) -> QueryStats:
         """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache."""
-        return QueryStats(
-            **self.store.sized_stats(), audited=self.auditor.audited, mismatches=self.auditor.mismatches
-        )
+        return QueryStats(**self.store.sized_stats(), **self.auditor.stats())
 
-    def report(self, limit: int = 20) -> list[StatementReport]:
-        """The busiest statements, with the reason and the remedy for each that ran uncached."""
-        return self.statements.busiest(limit)
+    def report(self, limit: int = 20) -> list[Report]:
+        """The busiest of its statements and of its listener's functions and pages, and why each misses."""
+        found = self.statements.reports() + reports(self._feed)
+        return sorted(found, key=lambda report: report.calls, reverse=True)[:limit]
 
     def clear(self) -> None:
         self.store.clear()
@@ -138,6 +133,7 @@ class QueryCache:
         """From now on statements go unseen, so what cached functions learnt from them no longer holds."""
         self.store.clear()
         self._feed.freshness.flush()
+        self.auditor.withdraw_from(self._feed)
 
     def _unwatched(self, table: TableName) -> Refusal:
         """What to say of a table with no watch. A framework may know better."""
@@ -162,6 +158,8 @@ class QueryCache:
     async def answer(self, run: Execution) -> Replay | None:
         """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
         session, sql, context = run.session, run.sql, hit.current()
+        if self.auditor.shadow:
+            run.started = time.perf_counter()
         spelling = self.statements.find(sql)
         if spelling is None and type(sql) is str and (bare := without_comments(sql)) is not sql:
             spelling = self.statements.find(sql := bare)
@@ -235,7 +233,8 @@ class QueryCache:
         statement.count_hit()
         logger.debug("hit: %s", run.sql)
         if self.auditor.share and self.auditor.is_due():
-            actual = await self.auditor.check(run, query, self.store.glance(query.key))
+            entry = self.store.glance(query.key)
+            actual = await audits.check(self.auditor, self._feed, run, statement, query, entry)
             return actual and Replay(run.cursor, *actual)
         mark_hit()
         run.was_hit = True
@@ -297,7 +296,7 @@ class QueryCache:
         fork.notice()
         self.store.count_miss(bypassed=refusal.label)
         if statement:
-            statement.count_refusal(refusal)
+            statement.tally.count_refusal(refusal)
         logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
         if query is None or not traced:
             await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)

@@ -32,6 +32,8 @@ class Execution:
     cursor: Any = None
     variant: Hashable = None
     """Whatever else decides how the cursor turns rows into Python values."""
+    started: float = 0.0
+    """In shadow mode, when the cache was asked for it."""
     was_hit: bool = False
 
     async def run(self, effect: Effect) -> Any:

@@ -44,7 +44,7 @@ async def fetch(
         statement.count_miss(cost, memo.store.clock())
         logger.debug("miss: %s", run.sql)
         if result is None:
-            load.keep, statement.refusal = False, refusals.MANY_ROWS
+            load.keep, statement.tally.refusal = False, refusals.MANY_ROWS
             return None
         query.plan.description = result.description
         return result.rows
@@ -53,6 +53,7 @@ async def fetch(
     # Nor with a timeout, which the server can enforce only on our own statement.
     joins = wire.status() is Status.IDLE and not query.state.has_timeout
     call = Call(query.key, load, wire.waiter, is_statement=True, joins=joins, pace=statement.pace, due=due)
+    call.tally, call.joins = statement.tally, call.joins and not run.started  # shadow mode shares no load
     return await memo.fetch(call), fetched
 
 

@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 from pgfresh.connections.wire import WRITE, Binding, Effect
 from pgfresh.core.patience import Pace
-from pgfresh.core.refusals import Refusal
+from pgfresh.core.reports import Report, Tally
 from pgfresh.core.store import Entry, Store
 from pgfresh.queries import lists
 from pgfresh.queries.discovery import first_look
@@ -38,19 +37,6 @@ _COMMIT = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
 _SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
 
 
-@dataclass(frozen=True, kw_only=True)
-class StatementReport:
-    """One statement's counts in this process. `reason` and `remedy` are for its latest uncached run."""
-
-    statement: str
-    calls: int
-    hits: int
-    uncached: int
-    seconds_saved: float
-    reason: str | None
-    remedy: str | None
-
-
 def effect_of(sql: object) -> Effect | None:
     """As far as its text tells. `None` for a statement that may be a pure read."""
     if type(sql) is not str:
@@ -72,9 +58,9 @@ def cost_of_miss(*, futile: bool, pooled: bool) -> int:
 class Statement:
     def __init__(self, sql: str) -> None:
         self.sql = sql
-        self.hits = self.misses = self.uncached = 0
+        self.hits = self.misses = 0
         self.pace = Pace()
-        self.refusal: Refusal | None = None
+        self.tally = Tally(sql, "query")
         self.refused_by: Plan | None = None
         """Its latest plan, as long as no session has had a plan that could be followed."""
         self._was_followed = False
@@ -105,7 +91,8 @@ class Statement:
 
     def count_hit(self) -> None:
         self.hits += 1
-        self._credit = min(self._credit + self._hit_credit, FULL_CREDIT)
+        if self._credit < FULL_CREDIT:
+            self._credit = min(self._credit + self._hit_credit, FULL_CREDIT)
 
     def count_miss(self, cost: int, now: float) -> None:
         self.misses += 1
@@ -115,23 +102,12 @@ class Statement:
         if self._credit <= 0:
             self._credit, self._rests_until = CREDIT_AFTER_REST, now + REST_SECONDS
 
-    def count_refusal(self, refusal: Refusal) -> None:
-        self.uncached += 1
-        self.refusal = refusal
-
     def rests(self, now: float) -> bool:
         return now < self._rests_until
 
-    def report(self) -> StatementReport:
-        return StatementReport(
-            statement=self.sql,
-            calls=self.hits + self.misses + self.uncached,
-            hits=self.hits,
-            uncached=self.uncached,
-            seconds_saved=self.hits * self.pace.usual,
-            reason=self.refusal.reason if self.refusal else None,
-            remedy=self.refusal.remedy if self.refusal else None,
-        )
+    def report(self) -> Report:
+        calls = self.hits + self.misses + self.tally.uncached
+        return self.tally.report(hits=self.hits, calls=calls, usual_seconds=self.pace.usual)
 
 
 class Spelling:
@@ -189,7 +165,7 @@ class Statements:
             if not (recurs or at_once):
                 return None
             statement = Statement(lists.shortened(sql) if identity else sql)
-            statement.uncached = int(recurs)
+            statement.tally.uncached = int(recurs)
             if identity:
                 self._with_lists[identity] = statement
         spelling = Spelling(sql, statement)
@@ -213,8 +189,7 @@ class Statements:
         self.known.put(key, entry)
         self._results.trim()
 
-    def busiest(self, limit: int) -> list[StatementReport]:
+    def reports(self) -> list[Report]:
         known = [entry.value for entry in self.known.snapshot().values()]
         statements = dict.fromkeys(each.statement for each in known if isinstance(each, Spelling))
-        reports = [each.report() for each in statements]
-        return sorted(reports, key=lambda report: report.calls, reverse=True)[:limit]
+        return [each.report() for each in statements]

@@ -8,12 +8,13 @@ It usually takes four round trips: to begin, to parse, to look up what the tree 
 
 from pgfresh.queries.discovery.channel import tree_settings
 from pgfresh.queries.discovery.clock import mentions_clock
-from pgfresh.queries.discovery.findings import Occurrence, Param, Reads, Uncacheable
+from pgfresh.queries.discovery.findings import Fixed, Occurrence, Param, Reads, Uncacheable
 from pgfresh.queries.discovery.lexing import first_look
 from pgfresh.queries.discovery.statement import discover
 from pgfresh.queries.discovery.versions import Versions
 
 __all__ = [
+    "Fixed",
     "Occurrence",
     "Param",
     "Reads",

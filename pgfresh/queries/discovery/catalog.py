@@ -84,6 +84,8 @@ class Relation:
     row_security: bool
     reachable: bool
     columns: dict[str, str]
+    keys: dict[str, list[str]]
+    """The numbers of the columns of each unique index that tells all its rows apart."""
     has_unwatchable_child: bool
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from uuid import UUID
 
 from db_triggers.names import TableName
@@ -28,6 +29,17 @@ class Occurrence:
     """A row can matter here only if each of these columns equals one of its values. NULL equals none."""
 
 
+class Fixed(Enum):
+    """What every correct run of a statement over the same data agrees in."""
+
+    NOTHING = auto()
+    COUNT = auto()
+    """The number of rows. The server may choose which, as with a LIMIT that has no ORDER BY."""
+    ROWS = auto()
+    ORDER = auto()
+    """The rows and their order."""
+
+
 @dataclass(frozen=True)
 class Reads:
     """The statement is a pure function of these tables, its parameters and the session's state."""
@@ -39,10 +51,11 @@ class Reads:
     """Those that it reads by name or through an extension's operators, in lower case."""
     clock_parameters: frozenset[int]
     """Parameters that may be read as a date or time, so that a value such as "now" reads the clock."""
-    arbitrary: bool
-    """Two correct runs may differ in more than the order of their rows."""
+    fixed: Fixed
     limit: Param | int | None = None
-    """The outermost LIMIT, if nothing else makes it arbitrary. A shorter result is then not arbitrary."""
+    """Where only the count is fixed, a result with fewer rows than this has fixed rows too."""
+    keys: tuple[str, ...] = ()
+    """The oids of the unique indexes that `fixed` may rest on."""
 
 
 @dataclass(frozen=True)

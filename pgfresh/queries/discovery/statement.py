@@ -123,7 +123,7 @@ def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Unca
         *((node["relid"], pins.get(node, {})) for node in survey.own if nodes.is_relation(node)),
         *((oid, {}) for oid in dict.fromkeys(relations_in(survey.borrowed) + survey.declared_relations)),
     ]
-    causes = arbitrary.causes(query, survey.own, survey.borrowed, catalog)
+    fixed, limit = arbitrary.what_is_fixed(query, survey.own, survey.borrowed, catalog, terms)
     return Reads(
         occurrences=tuple(
             _occurrence(catalog.relations[oid], pinned)
@@ -133,8 +133,9 @@ def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Unca
         views=tuple(each.table for each in catalog.relations.values() if each.kind == "v"),
         settings=settings,
         clock_parameters=as_times,
-        arbitrary=causes or query.has("limitCount"),
-        limit=None if causes else arbitrary.outermost_limit(query, terms),
+        fixed=fixed,
+        limit=limit,
+        keys=tuple(sys.intern(index) for each in catalog.relations.values() for index in each.keys),
     )
 
 

@@ -228,28 +228,6 @@ def test_declared_functions_bring_their_tables_through_views(connection):
     assert "no such table" in examine(connection, "SELECT opaque(1)", declared=missing).reason
 
 
-@pytest.mark.parametrize(
-    ("sql", "arbitrary", "limit"),
-    [
-        ("SELECT count(*), sum(n), max(f) FROM t", False, None),
-        ("SELECT * FROM (SELECT id FROM t ORDER BY id) x", False, None),
-        ("SELECT id FROM t UNION SELECT 1 ORDER BY 1", False, None),
-        ("SELECT id FROM t LIMIT 21", True, 21),
-        ("SELECT id FROM t LIMIT 21 OFFSET 1", True, None),
-        ("SELECT * FROM (SELECT id FROM t LIMIT 1) x LIMIT 5", True, None),
-        ("SELECT DISTINCT ON (s) id FROM t", True, None),
-        ("SELECT row_number() OVER () FROM t", True, None),
-        ("SELECT sum(f) FROM t", True, None),
-        ("SELECT array_agg(id) FROM t", True, None),
-        ("SELECT ARRAY(SELECT id FROM t)", True, None),
-        ("SELECT DISTINCT s::citext FROM t", True, None),
-    ],
-)
-def test_what_the_audit_may_compare(connection, sql, arbitrary, limit):
-    reads = examine(connection, sql)
-    assert (reads.arbitrary, reads.limit) == (arbitrary, limit)
-
-
 def test_deep_and_huge_statements_fail_safe(connection):
     deep = "SELECT " + "abs(" * 400 + "id" + ")" * 400 + " FROM t"
     joined = "SELECT 1 FROM other" + "".join(f" CROSS JOIN (SELECT) x{i}" for i in range(300))

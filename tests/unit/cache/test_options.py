@@ -49,6 +49,8 @@ def test_max_entries_stats_and_clear(listener):
         "max_bytes": 256 * 2**20,
         "rechecks": 0,
         "saved": 0,
+        "hit_rate": pytest.approx(1 / 3),
+        **dict.fromkeys(["audited", "mismatches", "unjudged", "would_save"], 0),
     }
     nothing.clear()
     assert not is_hit(nothing, 2)

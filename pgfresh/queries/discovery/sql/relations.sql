@@ -12,6 +12,13 @@ SELECT c.oid, n.nspname AS schema, c.relname AS name, c.relkind AS kind,
        -- No trigger sees the value of a virtual column.
        (SELECT COALESCE(pg_catalog.json_object_agg(attnum, attname), '{}') FROM pg_catalog.pg_attribute
         WHERE attrelid == c.oid AND attnum OPERATOR(pg_catalog.>) '0' AND NOT attgenerated == 'v') AS columns,
+       -- Nulls may repeat in a unique index, and it does not cover a table's INHERITS children.
+       (SELECT COALESCE(pg_catalog.json_object_agg(i.indexrelid, k.numbers::pg_catalog.text[]), '{}')
+        FROM pg_catalog.pg_index i, LATERAL (SELECT (i.indkey::pg_catalog.int2[])[:i.indnkeyatts OPERATOR(pg_catalog.-) 1]) k (numbers)
+        WHERE i.indrelid == c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+          AND (c.relkind == 'p' OR NOT c.relhassubclass)
+          AND k.numbers OPERATOR(pg_catalog.<@) ARRAY(
+              SELECT attnum FROM pg_catalog.pg_attribute WHERE attrelid == c.oid AND attnotnull)) AS keys,
        (WITH RECURSIVE child (oid) AS (
             SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent == c.oid
             UNION SELECT inhrelid FROM child JOIN pg_catalog.pg_inherits ON inhparent == child.oid)

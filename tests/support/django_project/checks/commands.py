@@ -115,6 +115,14 @@ def test_the_other_keys_reach_the_cache(warm, catch_ups):
     ):
         warm(Maker.objects.count)
         assert pgfresh.django.stats()["audited"] == 1
+    count = pgfresh.django.cached(lambda: Maker.objects.count())
+    for shadow in (True, False):
+        with override_settings(PGFRESH={"SHADOW": shadow}):
+            warm(Maker.objects.count)
+            before = count.stats()
+            wait_until(lambda before=before: count() and count.stats()["hits"] > before["hits"])
+            assert bool(pgfresh.django.stats()["audited"]) == shadow
+            assert count.stats()["audited"] - before["audited"] == shadow
     for setting in ({"MAX_BYTES": 1}, {"DATABASES": []}, {"STRICT": "mistaken"}):
         with override_settings(PGFRESH=setting):
             assert {Maker.objects.count() for _ in range(4)} == {2}

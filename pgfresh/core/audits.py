@@ -1,0 +1,107 @@
+"""Counts the hits that were checked against the database, and what shadow mode would have saved."""
+
+import logging
+import random
+import time
+from typing import Any, TypedDict
+from weakref import WeakKeyDictionary, WeakSet
+
+from db_triggers.errors import InputError
+from db_triggers.freshness.waiting import Feed
+from pgfresh.core.loads import Load
+from pgfresh.core.store import Store
+
+logger = logging.getLogger("pgfresh.shadow")
+
+# Shadow mode logs its totals after this many seconds, and then at intervals that double up to the second.
+FIRST_SUMMARY, LONGEST_SILENCE = 10.0, 600.0
+
+# The query caches that keep the functions and pages of each listener in shadow mode with them.
+_shadowing = WeakKeyDictionary[Feed, WeakSet["Auditor"]]()
+
+
+class AuditStats(TypedDict):
+    hit_rate: float
+    """The share of all calls that were hits, or in shadow mode would have been."""
+    audited: int
+    """The hits that were checked against the database."""
+    mismatches: int
+    """Those of them that turned out to be wrong."""
+    unjudged: int
+    """Further hits that were checked, but for which another result would have proved nothing."""
+    would_save: float
+    """In shadow mode, the seconds that serving the hits would have saved."""
+
+
+class Auditor:
+    """That of one cache. In shadow mode every hit is checked, and the caller gets the database's answer."""
+
+    def __init__(self, name: str, store: Store[Any, Any], *, share: float = 0, shadow: bool = False) -> None:
+        if not isinstance(share, int | float) or not 0 <= share <= 1:
+            raise InputError(f"audit is the share of hits to check, from 0 to 1, not {share!r}.")
+        if not isinstance(shadow, bool):
+            raise InputError(f"shadow must be True or False, not {shadow!r}.")
+        self._name = name
+        self._store = store
+        self.shadow = shadow
+        self.share = 1 if shadow else share
+        self._audited = self._mismatches = self._unjudged = 0
+        self._would_save = 0.0
+        self._silence, self._summed_up_at = FIRST_SUMMARY, store.clock()
+
+    def is_due(self) -> bool:
+        return random.random() < self.share
+
+    def count(self, *, is_wrong: bool | None) -> None:
+        """`None` is for a hit that could not be judged."""
+        self._audited += is_wrong is not None
+        self._mismatches += is_wrong is True
+        self._unjudged += is_wrong is None
+
+    def count_saving(self, outer: Load | None, *, ran: float, since: float) -> None:
+        """For a would-be hit that was looked up at `since`, and took `ran` seconds to run after all.
+
+        Call it before comparing the results, which a real hit would not do.
+        """
+        looked_up = time.perf_counter() - since - ran
+        if outer and (audits := [load for load in outer.lineage() if load.is_audit]):
+            # Nobody would have asked for it, and the function that did counts the whole of its own time.
+            audits[-1].overhead += looked_up
+        else:
+            self._would_save += ran - looked_up
+        if (now := self._store.clock()) >= self._summed_up_at + self._silence:
+            self._silence, self._summed_up_at = min(2 * self._silence, LONGEST_SILENCE), now
+            logger.warning("%s", self._summary())
+
+    def stats(self) -> AuditStats:
+        hits = self._store.hits
+        return AuditStats(
+            hit_rate=hits / max(1, hits + self._store.misses),
+            audited=self._audited,
+            mismatches=self._mismatches,
+            unjudged=self._unjudged,
+            would_save=self._would_save,
+        )
+
+    def _summary(self) -> str:
+        stats, calls = self.stats(), self._store.hits + self._store.misses
+        return (
+            f"Shadow mode: {stats['hit_rate']:.0%} of {calls:,} {self._name} in this process would have hit, "
+            f"saving {stats['would_save']:,.1f} s. Wrong: {stats['mismatches']:,} of {stats['audited']:,} "
+            f"checked. Not judged: {stats['unjudged']:,}."
+        )
+
+    def extend_to(self, feed: Feed) -> None:
+        """If this is in shadow mode, so are the listener's functions and pages, until `withdraw_from`."""
+        if self.shadow:
+            _shadowing.setdefault(feed, WeakSet()).add(self)
+            feed.freshness.changed(None)  # what they have stored so far would be served
+
+    def withdraw_from(self, feed: Feed) -> None:
+        if self in _shadowing.get(feed, ()):
+            _shadowing[feed].discard(self)
+            feed.freshness.changed(None)
+
+
+def is_shadowed(feed: Feed) -> bool:
+    return bool(_shadowing.get(feed))
