@@ -11,13 +11,23 @@ import concurrent.futures
 import selectors
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+
+# time.monotonic stands still while Linux is suspended, which would stretch a lease. And freezegun moves it,
+# and swaps it in every module that names it, so that a timer which was set meanwhile would never go off.
+system_clock: Callable[[], float] = (
+    partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+    if hasattr(time, "CLOCK_BOOTTIME")
+    else partial(time.monotonic)
+)
 
 # For whatever the listener's thread shares with callers. Nothing may wait while it holds one.
 OsLock = _thread.RLock
@@ -85,6 +95,9 @@ def new_selector() -> selectors.BaseSelector:
 
 class EventLoop(asyncio.SelectorEventLoop):
     """Gives each blocking call, such as a DNS look-up, a real thread. Under gevent, an executor has none."""
+
+    def time(self) -> float:
+        return system_clock()
 
     def run_in_executor(self, executor: Any, func: Callable[[*Ts], T], *args: *Ts) -> asyncio.Future[T]:
         outcome: asyncio.Future[T] = self.create_future()

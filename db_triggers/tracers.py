@@ -84,3 +84,5 @@ _MARKERS = (
     ("opentelemetry.instrumentation.dbapi", _mark_opentelemetry),
     ("sentry_sdk", _mark_sentry),
 )
+# Every hit asks this first, as it runs no Python code.
+none_is_loaded = partial(sys.modules.keys().isdisjoint, [name for name, _ in _MARKERS])

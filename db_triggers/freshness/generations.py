@@ -6,11 +6,9 @@ what was read at generation g still holds if nothing that it depends on changed 
 
 import itertools
 import math
-import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 
 from db_triggers import fork
 from db_triggers.freshness.activity import Activity
@@ -22,17 +20,13 @@ from db_triggers.freshness.server import SERVER_COLUMNS, Server
 from db_triggers.freshness.tables import UNCHECKED, TableState
 from db_triggers.freshness.witness import Witness
 from db_triggers.names import TableName
-from db_triggers.threads import OsLock
+from db_triggers.threads import OsLock, system_clock
 from db_triggers.watches.catalog import Verdict, demanding
 from db_triggers.watches.watch import Watch
 
 __all__ = ["SERVER_COLUMNS", "UNCHECKED", "Freshness", "Server", "TableState", "Witness", "flush_all"]
 
 Clock = Callable[[], float]
-# time.monotonic stands still while Linux is suspended, which would stretch a lease.
-system_clock: Clock = (
-    partial(time.clock_gettime, time.CLOCK_BOOTTIME) if hasattr(time, "CLOCK_BOOTTIME") else time.monotonic
-)
 
 # Gives the next moment: a number from one counter, so that moments order the events of all threads.
 tick = itertools.count(1).__next__

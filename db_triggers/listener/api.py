@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -16,6 +15,7 @@ from db_triggers.freshness.generations import Freshness, TableState
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.listener.pacing import CLOSED
 from db_triggers.listener.thread import ListenerThread
+from db_triggers.threads import system_clock
 from db_triggers.watches.watch import Watch
 
 
@@ -88,7 +88,7 @@ class Listener:
                 self.feed.rest()
 
     async def _await_connection(self, timeout: float, waiter: Waiter) -> None:
-        loop, freshness, deadline = self.feed.open(), self.feed.freshness, time.monotonic() + timeout
+        loop, freshness, deadline = self.feed.open(), self.feed.freshness, system_clock() + timeout
         while loop is not None:  # or else caching is turned off
             attempted = loop.attempted
             if loop is not self.feed.reconnect_loop:
@@ -97,13 +97,13 @@ class Listener:
             if loop.connections and error is None:
                 await waiting.warm_up(self.feed, freshness.tables, waiter)
                 while freshness.doubted and (signal := self.feed.request_round()):
-                    if not await waiter.wait(signal, deadline - time.monotonic()):
+                    if not await waiter.wait(signal, deadline - system_clock()):
                         break
                 if loop.error is None:
                     return
                 continue
             hopeless = isinstance(error, InputError | MisconfiguredError)
-            if hopeless or not await waiter.wait(attempted, deadline - time.monotonic()):
+            if hopeless or not await waiter.wait(attempted, deadline - system_clock()):
                 error = loop.error or UnavailableError(
                     f"The database did not answer the listener within {timeout:g} s. Check its URL."
                 )

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import selectors
 import threading
-import time
 import weakref
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -17,7 +16,7 @@ from db_triggers.freshness.rounds import Signal
 from db_triggers.listener import chores
 from db_triggers.listener.pacing import CLOSED
 from db_triggers.listener.reconnecting import ReconnectLoop, TableWarning
-from db_triggers.threads import EventLoop, OsThread, new_selector
+from db_triggers.threads import EventLoop, OsThread, new_selector, system_clock
 
 # How long calls wait for a listener that is starting or waking, so that they can use the cache.
 WARM_UP = 2.0
@@ -30,7 +29,7 @@ _instances: weakref.WeakValueDictionary[int, "ListenerThread"] = weakref.WeakVal
 class _Thread:
     def __init__(self, reconnect_loop: ReconnectLoop, freshness: Freshness) -> None:
         self.reconnect_loop = reconnect_loop
-        self.warm_until = time.monotonic() + WARM_UP
+        self.warm_until = system_clock() + WARM_UP
         self._freshness = freshness
         self._selector: selectors.BaseSelector | None = None
         self._task: asyncio.Task[None] | None = None
@@ -132,7 +131,7 @@ class ListenerThread:
             return None
         attempted = thread.reconnect_loop.attempted
         if thread.reconnect_loop.attempts == 0:
-            return attempted, max(0.0, thread.warm_until - time.monotonic())
+            return attempted, max(0.0, thread.warm_until - system_clock())
         freshness = self.freshness
         if not freshness.leased():
             patience = freshness.wake(min(WARM_UP, freshness.max_staleness))

@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from psycopg.postgres import types as builtin_types
-from psycopg2 import extensions
+from psycopg2 import extensions, extras
 
 from db_triggers.freshness import waiting
 from db_triggers.routes import Route
@@ -44,9 +44,12 @@ _SENDING = ("execute", "executemany", "callproc", "copy_from", "copy_to", "copy_
 _CASTS: list[tuple[Any, str]] = [
     (bool, "bool"),
     (UUID, "uuid"),
+    (extras.Inet, "inet"),
     (datetime.timedelta, "interval"),
     (bytes | bytearray | memoryview | extensions.Binary, "bytea"),
 ]
+# Stands for the oid of an extension's type, which the driver too names in the statement.
+_HSTORE = -1
 # The driver gives a notice as one text, in the language of the server's messages.
 _NOTICE = re.compile(r"[^:\n]*:\s+(?P<message>[^\n]*)\n[^:\n]*:\s+(?P<detail>.*)", re.DOTALL)
 _UTILITY_TREE = re.compile(r"\(\s*\{QUERY\s+:commandType\s+[56]\b")
@@ -203,13 +206,21 @@ class _Wire(Wire):
 def _literal_type(value: object) -> int:
     if value is None:
         return 0
-    adapter = type(unwrapped(extensions.adapt(value)))
+    adapter = type(adapted := unwrapped(extensions.adapt(value)))
     if adapter is extensions.AsIs or not adapter.__module__.startswith(("psycopg2", "django.db.backends.")):
         raise UnknownAdapterError
     if isinstance(value, tuple):  # a list of values in the statement, which no parameter can stand for
         raise UnknownAdapterError
+    if isinstance(adapted, extras.HstoreAdapter):
+        return _HSTORE
+    if isinstance(adapted, extras.RangeAdapter) and adapted.name:  # one of numbers has no name, and no type
+        if (info := builtin_types.get(adapted.name)) is None:
+            raise UnknownAdapterError
+        return info.oid
     if isinstance(value, list):
         elements = [_literal_type(element) or builtin_types["text"].oid for element in value]
+        if _HSTORE in elements:
+            raise UnknownAdapterError
         return builtin_types[max(elements)].array_oid if elements else 0
     if number := number_type(value):
         return number
@@ -224,6 +235,8 @@ def _literal_type(value: object) -> int:
 def _type_name(oid: int) -> str:
     if not oid:
         return "pg_catalog.unknown"
+    if oid == _HSTORE:
+        return "hstore"
     info = builtin_types[oid]
     return f'pg_catalog."{info.name}"' + "[]" * (oid == info.array_oid)
 

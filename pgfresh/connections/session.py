@@ -4,7 +4,6 @@ import asyncio
 import math
 import sys
 import threading
-import time
 import types
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from contextvars import ContextVar
@@ -15,6 +14,7 @@ from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import Server, Witness, tick
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName
+from db_triggers.threads import system_clock
 from pgfresh.connections import settings
 from pgfresh.connections.state import State, read_state, report_server
 from pgfresh.connections.wire import Effect, Status, Wire
@@ -112,7 +112,7 @@ class Session:
         # Whether the transaction ran anything that is not known to be harmless.
         self.tainted = self._may_have_written = wire.status() is not Status.IDLE
         self._traffic = wire.traffic(), wire.status()
-        self._sent_at = time.monotonic()
+        self._sent_at = system_clock()
         self._idle_limits = math.inf, math.inf
         self._number = tick()
         self._common_conversions = 0
@@ -134,7 +134,7 @@ class Session:
         return self.wire.KNOWN and self.wire.status() is Status.IDLE
 
     def may_have_timed_out(self) -> bool:
-        return time.monotonic() - self._sent_at > (1 - SILENT_SHARE) * self._idle_limits[0]
+        return system_clock() - self._sent_at > (1 - SILENT_SHARE) * self._idle_limits[0]
 
     def is_callers(self) -> bool:
         """Whether this thread or task is the one that last ran a statement on it."""
@@ -239,7 +239,7 @@ class Session:
         """Vouches for what was sent since the last `notice_other_traffic`."""
         traffic = self.wire.traffic(), self.wire.status()
         if traffic != self._traffic:
-            self._traffic, self._sent_at = traffic, time.monotonic()
+            self._traffic, self._sent_at = traffic, system_clock()
 
     def _left_transaction(self) -> None:
         if self._may_have_written and self.followed:
@@ -263,7 +263,7 @@ class Session:
         if (self.wire.traffic(), self.wire.status()) != self._traffic:
             return None
         limit = self._idle_limits[self._traffic[1] is Status.OPEN]
-        if time.monotonic() - self._sent_at > min(SILENT_SHARE * limit, MAX_SILENCE):
+        if system_clock() - self._sent_at > min(SILENT_SHARE * limit, MAX_SILENCE):
             return None
         if len(state.settings) != len(settings.names) or (tables and not state.oids.keys() >= set(tables)):
             return None

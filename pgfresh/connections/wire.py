@@ -14,7 +14,7 @@ from db_triggers.freshness.rounds import Waiter
 from db_triggers.routes import Route
 from pgfresh.interruptions import suppress_own
 
-INT8, INT4, NUMERIC = 20, 23, 1700
+INT8, INT4, TEXT, NUMERIC = 20, 23, 25, 1700
 # What may come before a statement's first word. Datadog puts a comment there.
 START = r"\s*+(?:/\*(?>[\s\S]*?\*/)\s*+)*+"
 WRITE = re.compile(START + r"(?:insert|update|delete|merge)\b", re.IGNORECASE)

@@ -1,7 +1,5 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
-import inspect
-import time
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +12,7 @@ from db_triggers.freshness.generations import TableState, tick
 from db_triggers.freshness.waiting import Feed
 from db_triggers.listener import chores
 from db_triggers.names import TableName
+from db_triggers.threads import system_clock
 from db_triggers.watches.watch import Watch
 from pgfresh.core import hit, patience, refusals
 from pgfresh.core.audits import Auditor
@@ -27,6 +26,7 @@ from pgfresh.core.store import Entry, Store
 from pgfresh.core.traces import size_of_steps
 from pgfresh.values.comparing import are_same
 from pgfresh.values.copies import Keeper, UncopyableError, share
+from pgfresh.values.kinds import is_pending
 
 V = TypeVar("V")
 
@@ -221,7 +221,7 @@ class Memo(Generic[V]):
             if served := await self._serve(leader.entry, call, load):
                 return served.read()
             if leader.failure:
-                now = time.monotonic()
+                now = system_clock()
                 failing_since = now if failing_since is None else failing_since
                 if now - failing_since <= FAILURE_PATIENCE:
                     continue
@@ -263,10 +263,10 @@ class Memo(Generic[V]):
         if outdated:
             outdated.blame()
 
-        began = time.perf_counter()
+        began = system_clock()
         try:
             value = await run_as(load, call.load)
-            (call.pace or self._pace).note(time.perf_counter() - began)
+            (call.pace or self._pace).note(system_clock() - began)
         except Exception as error:
             if load.joined:  # an error may hold data, so it is shared only where a result would have been
                 await self._approve(call, load, quietly=True)
@@ -276,7 +276,7 @@ class Memo(Generic[V]):
             added = self._hold([table for table in list(load.tables) if table not in self.tables])
             refusal = self.refusal(added) if added else None
             self.store.count_miss(bypassed=refusal.label if refusal else None)
-        if inspect.isawaitable(value):
+        if is_pending(value):
             load.refuse(_AWAITABLE)
         if await self._approve(call, load):
             try:

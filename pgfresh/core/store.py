@@ -9,8 +9,8 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from db_triggers import fork
 from db_triggers.errors import InputError
-from db_triggers.freshness.generations import Clock, system_clock
-from db_triggers.threads import OsLock
+from db_triggers.freshness.generations import Clock
+from db_triggers.threads import OsLock, system_clock
 from pgfresh.core.reports import Tally
 from pgfresh.core.stamp import UNSTAMPED, Stamp
 from pgfresh.core.traces import Read, Trace, has_changed

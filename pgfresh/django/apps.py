@@ -15,7 +15,7 @@ from django.utils import timezone, translation
 
 from pgfresh.connections.usage import ambient
 from pgfresh.core.blocks import fresh
-from pgfresh.django import connecting, databases, hooks, migrating
+from pgfresh.django import connecting, databases, hooks, iterators, migrating
 from pgfresh.django.checks import check_deployment, check_project
 
 
@@ -44,6 +44,7 @@ def _wrap_django() -> None:
     connecting.observe_psycopg2()
     _make_requests_units()
     hooks.note_routes()
+    iterators.mark_their_queries()
 
 
 def _make_requests_units() -> None:

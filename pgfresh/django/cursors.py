@@ -6,6 +6,7 @@ Django's own wrapper stays on top, so its query log and `execute_wrapper` see a 
 
 import logging
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +22,18 @@ from pgfresh.queries.execution import Execution
 
 logger = logging.getLogger("pgfresh.queries")
 
-SERVER_SIDE = Refusal("it uses a server-side cursor", "Leave out iterator() if the result is small.")
+SERVER_SIDE = Refusal(
+    "it uses iterator() or a server-side cursor", "Leave out iterator() if the result is small."
+)
 DRIVER_FEATURE = Refusal("it is not sent as plain text and parameters")
 # The other methods that send a statement, in either driver.
 _SENDING = ("executemany", "callproc", "copy", "stream", "copy_from", "copy_to", "copy_expert")
 # What a `Replay` answers in the cursor's place.
 _READING = ("fetchone", "fetchmany", "fetchall", "__iter__", "__next__")
 _DESCRIBING = ("description", "rowcount", "rownumber")
+
+# Set while `iterator()` sends its query, which DISABLE_SERVER_SIDE_CURSORS makes look like any other.
+iterating = ContextVar("pgfresh_iterating", default=False)
 
 _Driver: Any = Any if TYPE_CHECKING else object
 
@@ -44,7 +50,7 @@ class CachingCursor(_Driver):  # type: ignore[misc]
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Any:
         cache, session = self.pgfresh_cache, self.pgfresh_session
         send, self.pgfresh_replay = partial(super().execute, query, *args, **kwargs), None
-        if session.never or getattr(self, "name", None):
+        if session.never or getattr(self, "name", None) or iterating.get():
             return pass_on(cache, session, send, query, session.never or SERVER_SIDE)
         if self.closed:
             return pass_on(cache, session, send, query, UNUSABLE)

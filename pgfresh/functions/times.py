@@ -19,6 +19,7 @@ from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.store import Store
 from pgfresh.core.traces import Step
+from pgfresh.values.kinds import leaves
 
 _UNDECIDED = Refusal("a time among its parameters has yet to be seen twice", passing=True)
 _MOVES = Refusal(
@@ -105,10 +106,9 @@ def _items(step: Step) -> Iterator[tuple[Any, Any]]:
 
 def _times_in(step: Step, now: float) -> Iterator[tuple[Any, Any]]:
     for name, value in _items(step):
-        if isinstance(value, list | tuple):
-            yield from ((None, each) for each in value if _is_time(each, now))
-        elif _is_time(value, now):
-            yield name, value
+        yield from (
+            (name if each is value else None, each) for each in leaves([value]) if _is_time(each, now)
+        )
     yield from ((None, text) for text in _literals(step.sql) if _is_time(text, now))
 
 

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
-from db_triggers import fork
+from db_triggers import fork, tracers
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
-from db_triggers.tracers import mark_hit
 from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
@@ -25,9 +24,10 @@ from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.discovery.lexing import without_comments
 from pgfresh.queries.execution import Execution, Fetched
-from pgfresh.queries.parameters import MISMATCH, Bound, has_moment
+from pgfresh.queries.parameters import MISMATCH, Bound
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
+from pgfresh.queries.shapes import has_moment
 from pgfresh.queries.statements import Spelling, Statement, Statements, effect_of
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
@@ -236,7 +236,8 @@ class QueryCache:
             entry = self.store.glance(query.key)
             actual = await audits.check(self.auditor, self._feed, run, statement, query, entry)
             return actual and Replay(run.cursor, *actual)
-        mark_hit()
+        if not tracers.none_is_loaded():
+            tracers.mark_hit()
         run.was_hit = True
         return Replay(run.cursor, plan.description, rows, entry)
 

@@ -1,33 +1,20 @@
 """A statement's placeholders and values: what goes into the key, and what discovery is shown. No I/O."""
 
-import datetime
-import enum
-import ipaddress
 import re
-import time
 from collections.abc import Hashable, Mapping, Sequence
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from pgfresh.connections.wire import Binding
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.queries import literals
 from pgfresh.queries.discovery.lexing import placeholders_in
 from pgfresh.queries.lists import Folded, fold
+from pgfresh.queries.shapes import EXACT, describe, unusable
 
-MAX_DEPTH = 32
-YEAR = 366 * 86400
 MISMATCH = Refusal("its parameters do not match its placeholders")
 
 _PERCENT = re.compile(r"%(?:\((?P<name>[^)]+)\))?(?P<format>.?)", re.DOTALL)
-# Equal values of these types are sent alike.
-_EXACT = frozenset({str, bool, type(None), bytes, UUID, datetime.date, datetime.timedelta})
-_ADDRESSES = (ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network)
-
-
-def _unusable(reason: str) -> RefusedError:
-    return RefusedError(Refusal(reason))
 
 
 class Listed(tuple[object, ...]):
@@ -65,6 +52,7 @@ class Template(NamedTuple):
     sources: tuple[str | int, ...] | None
     """`None` if the caller's values are already in order."""
     folded: Folded | None = None
+    lookalikes: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def parse(cls, sql: str, binding: Binding, *, has_values: bool) -> "Template":
@@ -79,22 +67,28 @@ class Template(NamedTuple):
             if match["format"] == "%" and name is None:
                 return "%"
             if match["format"] != "s":
-                raise _unusable("it has a placeholder other than %s")
+                raise unusable("it has a placeholder other than %s")
             if binding is Binding.SERVER and name in sources:  # psycopg sends a repeated name once
                 return f"${sources.index(name) + 1}"
             sources.append(len(sources) if name is None else name)
             return f"${len(sources)}"
 
         numbered = _PERCENT.sub(number, sql)
+        if binding is Binding.SERVER:
+            return cls(numbered, tuple(sources), fold(numbered))
         # A literal that lands inside a string or a name becomes part of it, which a parameter would not.
-        if binding is Binding.CLIENT and placeholders_in(numbered) != len(sources):
-            raise _unusable("it has a placeholder inside a string, a name or a comment")
-        return cls(numbered, tuple(sources), fold(numbered))
+        if placeholders_in(numbered) != len(sources):
+            raise unusable("it has a placeholder inside a string, a name or a comment")
+        numbered = literals.with_casts(numbered)
+        return cls(numbered, tuple(sources), fold(numbered), literals.lookalikes(numbered))
 
     def bind(self, given: Any) -> tuple[str, tuple[Hashable, ...], Sequence[object], Hashable]:
         """The fields of a `Bound`. A hit has no time to make one."""
         values = self.values(given)
-        shapes, tokens = describe(values)
+        shapes, tokens = _describe_all(values)
+        if self.lookalikes and (twins := self._twins(shapes, tokens)):
+            merged, kept = _merged(self.sql, len(values), twins)
+            return merged.bind([values[index] for index in kept])
         if (folded := self.folded) is None:
             return self.sql, shapes, values, tokens
         if len(values) < folded.arity:
@@ -112,6 +106,16 @@ class Template(NamedTuple):
                 return self.sql, shapes, values, tokens
         return folded.sql, tuple(fewer_shapes), fewer_values, (folded.layout, tokens)
 
+    def _twins(self, shapes: Sequence[Hashable], tokens: Sequence[Hashable]) -> tuple[tuple[int, int], ...]:
+        """Each parameter that has the value of an earlier lookalike, with that one."""
+        twins: dict[int, int] = {}
+        for group in self.lookalikes:
+            earliest: dict[Hashable, int] = {}
+            for index in group:
+                if (first := earliest.setdefault((shapes[index], tokens[index]), index)) != index:
+                    twins.setdefault(index, first)
+        return tuple(twins.items())
+
     def values(self, given: Any) -> Sequence[object]:
         """A mistake is left for the driver to report."""
         if self.sources is None:
@@ -128,6 +132,35 @@ class Template(NamedTuple):
         raise RefusedError(MISMATCH)
 
 
+def _describe_all(values: Sequence[Any]) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
+    """Their shapes, and their tokens. Most values of most hits are described with no call."""
+    shapes: list[Hashable] = []
+    tokens: list[Hashable] = []
+    shape: Any
+    for value in values:
+        kind, token = type(value), value
+        if kind in EXACT:
+            shape = kind
+        elif kind is int and -(2**31) <= value < 2**31:
+            shape = 16 if -(2**15) <= value < 2**15 else 32
+        else:
+            shape, token = describe(value)
+        shapes.append(shape)
+        tokens.append(token)
+    return tuple(shapes), tuple(tokens)
+
+
+@lru_cache(maxsize=64)
+def _merged(sql: str, count: int, twins: tuple[tuple[int, int], ...]) -> tuple[Template, list[int]]:
+    """The statement with one parameter for each set of twins, and which of the values it still takes."""
+    earlier, numbers, kept = dict(twins), list[int](), list[int]()
+    for index in range(count):
+        numbers.append(numbers[earlier[index]] if index in earlier else len(kept))
+        if index not in earlier:
+            kept.append(index)
+    return Template.parse(literals.renumbered(sql, numbers), Binding.NUMBERED, has_values=True), kept
+
+
 @lru_cache(maxsize=256)
 def _shape_of_list(shapes: frozenset[Hashable]) -> Hashable:
     """`None` if it mixes types. NULL and the widths of integers do not count as that."""
@@ -139,94 +172,3 @@ def _of_any_width(shape: Hashable) -> Hashable:
     if isinstance(shape, tuple):
         return tuple(map(_of_any_width, shape))
     return int if shape in (16, 32, 64) else shape
-
-
-def describe(values: Sequence[Any], depth: int = 0) -> tuple[tuple[Hashable, ...], tuple[Hashable, ...]]:
-    """The values' shapes, which decide their SQL types, and tokens that tell apart values of one shape."""
-    shapes: list[Hashable] = []
-    tokens: list[Hashable] = []
-    shape: Any
-    token: Any
-    for value in values:
-        kind = type(value)
-        if kind in _EXACT:
-            shape, token = kind, value
-        elif kind is int and -(2**31) <= value < 2**31:  # most values of most hits, so with no call
-            shape, token = 16 if -(2**15) <= value < 2**15 else 32, value
-        elif kind is int:
-            shape, token = _width(value), value
-        else:
-            shape, token = _describe_other(value, depth)
-        shapes.append(shape)
-        tokens.append(token)
-    return tuple(shapes), tuple(tokens)
-
-
-def _width(number: int | Decimal) -> int:
-    """The bits of the narrowest integer type that holds it, or 0."""
-    if -(2**15) <= number < 2**15:
-        return 16
-    return 32 if -(2**31) <= number < 2**31 else 64 if -(2**63) <= number < 2**63 else 0
-
-
-def _describe_other(value: Any, depth: int) -> tuple[Any, Any]:
-    kind = type(value)
-    if depth > MAX_DEPTH:
-        raise _unusable("it has a parameter that is nested too deeply")
-    if kind is list or kind is tuple:
-        shapes, tokens = describe(value, depth + 1)
-        return (kind, frozenset(shapes)), (shapes, tokens)
-    if kind is datetime.datetime or kind is datetime.time:
-        return (kind, value.tzinfo is None), value.isoformat()
-    if kind is Decimal:  # 1.0 equals 1.00, but does not print alike
-        return (kind, _width(value) if value.as_tuple().exponent == 0 else None), str(value)
-    if kind is float or isinstance(value, _ADDRESSES):
-        return kind, repr(value)
-    if kind is bytearray or kind is memoryview:
-        return kind, bytes(value)
-    if isinstance(value, enum.Enum):
-        return kind, value
-    if isinstance(value, int | str | UUID) and not getattr(value, "__dict__", None):
-        plain = str.__str__(value) if isinstance(value, str) else int(value)
-        return (kind, isinstance(value, int) and _width(value)), plain
-    if kind.__module__.startswith(("psycopg.", "psycopg2.", "django.db.backends.")):
-        if kind.__name__ in ("Json", "Jsonb"):
-            return kind, _json(value)
-        if kind.__name__ == "Binary":
-            return kind, bytes(value.obj if hasattr(value, "obj") else value.adapted)
-    raise _unusable(f"it has a parameter of type {kind.__name__}")
-
-
-def _json(wrapper: Any) -> Hashable:
-    """The text that will be sent or, if the connection chooses how to write it, the document itself."""
-    try:
-        if hasattr(wrapper, "adapted"):
-            return str(wrapper.dumps(wrapper.adapted))
-        return wrapper.dumps(wrapper.obj) if wrapper.dumps else _document(wrapper.obj, 0)
-    except (TypeError, ValueError, RecursionError):
-        raise _unusable("it has a parameter that is not valid JSON") from None
-
-
-def _document(part: object, depth: int) -> Hashable:
-    if depth > MAX_DEPTH:
-        raise _unusable("it has a parameter that is nested too deeply")
-    if type(part) is dict:
-        return dict, tuple(_document(item, depth + 1) for item in part.items())
-    if type(part) is list or type(part) is tuple:
-        return list, tuple(_document(item, depth + 1) for item in part)
-    return describe([part], depth)
-
-
-def has_moment(values: Sequence[object]) -> bool:
-    """Whether one of them may come from the clock, in which case no later run will have the same."""
-    return any(
-        (type(value) is datetime.datetime and value.microsecond)
-        or (type(value) is float and abs(value - time.time()) < YEAR)
-        for value in values
-    )
-
-
-def pin_value(value: object) -> object:
-    """The number inside one of psycopg's wrappers, in which Django sends integers."""
-    wrapped = isinstance(value, int) and type(value).__module__.startswith("psycopg")
-    return int(value) if wrapped else value  # type: ignore[call-overload]

@@ -14,7 +14,7 @@ from db_triggers.watches.catalog import Verdict
 from pgfresh.connections import settings
 from pgfresh.connections.session import READ_COMMITTED, Session
 from pgfresh.connections.state import State
-from pgfresh.connections.wire import Effect, Status, UnknownAdapterError, Wire, sqlstate
+from pgfresh.connections.wire import TEXT, Binding, Effect, Status, UnknownAdapterError, Wire, sqlstate
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import (
     FIXED_SNAPSHOT,
@@ -28,7 +28,7 @@ from pgfresh.core.refusals import (
     without_lease,
 )
 from pgfresh.interruptions import raise_if_foreign
-from pgfresh.queries import allowances, refusals
+from pgfresh.queries import allowances, literals, refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, Versions, discover, tree_settings
 from pgfresh.queries.discovery.catalog import Relation, versions_query
 from pgfresh.queries.execution import Execution
@@ -156,6 +156,9 @@ class Planner:
         statement.being_examined, traffic = True, wire.traffic()
         try:
             types = wire.types(run.cursor, bound.samples())
+            if wire.binding(run.cursor) is Binding.CLIENT:
+                texts = literals.text_by_default(bound.sql)
+                types = [oid or TEXT * (index in texts) for index, oid in enumerate(types)]
             plan = await self._make(partial(self._attempt, run.session, state, statement, bound, types), wire)
         except UnknownAdapterError:
             plan = self._new(refusals.OWN_ADAPTER)

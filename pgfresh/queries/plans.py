@@ -12,8 +12,9 @@ from pgfresh.core.loads import Pins
 from pgfresh.core.refusals import Refusal
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Param, Reads, Uncacheable
-from pgfresh.queries.parameters import Listed, pin_value
+from pgfresh.queries.parameters import Listed
 from pgfresh.queries.premises import Definitions
+from pgfresh.queries.shapes import pin_value
 
 # Past this many values, checking each costs more than a whole-table dependency loses.
 MAX_PINNED_VALUES = 100

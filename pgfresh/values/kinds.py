@@ -5,6 +5,7 @@ Optional libraries are known by name, so that none is imported for an applicatio
 
 import datetime
 import enum
+import inspect
 import ipaddress
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -32,6 +33,9 @@ _ATOM_FAMILIES = (
     asyncpg.Range,
 )
 _COPY_HOOKS = {"__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__deepcopy__"}
+_RANGES = frozenset({"psycopg.Range", "psycopg2.Range", "asyncpg.Range"})
+# Awaiting one of these gives nothing that it does not hold already, or runs a query anew each time.
+_FINISHED = frozenset({"tortoise.Model", "tortoise.ReverseRelation"})
 _HEAP_TYPE = 1 << 9
 
 
@@ -112,6 +116,34 @@ def _fixed_parts(kind: type) -> Callable[[Any], Iterable[Any]] | None:
     return None
 
 
+def is_range(value: object) -> bool:
+    """Whether it is one of a driver's, with `lower` and `upper`."""
+    return not _RANGES.isdisjoint(ancestry(type(value)))
+
+
+def leaves(values: Iterable[Any]) -> Iterator[Any]:
+    """The single values in a statement's parameters, with those inside arrays, ranges and documents."""
+    for value in values:
+        kind = type(value)
+        if kind in ATOMS:
+            yield value
+        elif is_range(value):
+            yield from (value.lower, value.upper)
+        elif issubclass(kind, dict):
+            yield from leaves(value.values())
+        elif issubclass(kind, list | tuple | set | frozenset) or "psycopg.Multirange" in ancestry(kind):
+            yield from leaves(value)
+        elif kind.__name__ in ("Json", "Jsonb"):
+            yield from leaves([getattr(value, "obj", None), getattr(value, "adapted", None)])
+        else:
+            yield value
+
+
+def is_pending(value: object) -> bool:
+    """Whether it has yet to be awaited. Some ORMs' loaded objects can be awaited too."""
+    return inspect.isawaitable(value) and _FINISHED.isdisjoint(ancestry(type(value)))
+
+
 def refuse_lazy(value: Any) -> None:
     """Raises for what can be read only once, or runs its query only when it is read."""
     kind = type(value)
@@ -124,7 +156,8 @@ def refuse_lazy(value: Any) -> None:
 def _is_lazy(kind: type) -> bool:
     is_cursor = hasattr(kind, "fetchone")
     is_query = not ancestry(kind).isdisjoint({"sqlalchemy.Query", "sqlalchemy.WriteOnlyCollection"})
-    return is_cursor or is_query or issubclass(kind, Iterator | AsyncIterator | Awaitable)
+    is_awaitable = issubclass(kind, Awaitable) and _FINISHED.isdisjoint(ancestry(kind))
+    return is_cursor or is_query or is_awaitable or issubclass(kind, Iterator | AsyncIterator)
 
 
 def _is_query_set(kind: type) -> bool:

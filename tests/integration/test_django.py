@@ -14,7 +14,7 @@ from tests.support.standby import standby
 from tests.support.urls import with_parts
 
 PROJECT = Path(__file__).parents[1] / "support" / "django_project"
-USAGE = ["queries", "connections", "requests", "functions"]
+USAGE = ["queries", "parameters", "connections", "requests", "functions"]
 
 
 def files(*modules):

@@ -26,6 +26,8 @@ class Proxy:
         """Seconds by which each statement is held up."""
         self.records, self.requests = False, []
         """While `records` is set, every message to the server is kept."""
+        self.errors = []
+        """Each error that the server has sent."""
         self._dsn = dsn
         self._holding = False
         self._held = []
@@ -157,6 +159,8 @@ class Proxy:
         return True
 
     def _admit_reply(self, message, writer):
+        if message.startswith(b"E"):
+            self.errors.append(message)
         if self.makes_up_key and message.startswith(_BACKEND_KEY):
             writer.write(message[:5] + (1).to_bytes(4) + message[9:])
             return False

@@ -56,7 +56,7 @@ def without_comments(sql: str) -> str:
         bare = tagged["text"].rstrip(_BLANKS) + tagged["end"]
         return sql if bare == sql else bare
     parts, position = [], 0
-    for kind, start, end in _spans(sql):
+    for kind, start, end in spans(sql):
         if kind == "unclosed":
             return sql
         text = sql[start:end]
@@ -106,7 +106,7 @@ def identifier(text: str) -> str:
 
 
 def _tokens(sql: str) -> Iterator[tuple[str, str]]:
-    for kind, start, end in _spans(sql):
+    for kind, start, end in spans(sql):
         if kind == "dollar":
             quote = sql.index("$", start + 1) + 1 - start
             yield "string", f"'{sql[start + quote : end - quote]}'"
@@ -114,7 +114,7 @@ def _tokens(sql: str) -> Iterator[tuple[str, str]]:
             yield kind, sql[start:end]
 
 
-def _spans(sql: str) -> Iterator[tuple[str, int, int]]:
+def spans(sql: str) -> Iterator[tuple[str, int, int]]:
     """Each token's kind, start and end."""
     position = 0
     while match := _TOKEN.match(sql, position):

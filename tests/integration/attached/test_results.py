@@ -261,7 +261,7 @@ def test_a_statement_is_examined_for_only_so_many_kinds_of_parameters(app, monke
 def test_what_is_known_of_statements_counts_towards_max_bytes(app):
     app.attach(max_bytes=2**20)
     for n in range(12):
-        app.warm(f"SELECT {n} FROM shops -- {40_000 * 'x'}")
+        app.warm(f"SELECT {n} FROM shops {40_000 * ' '}")
     assert 200_000 < app.cache.stats()["bytes"] <= 2**20
     assert len(app.cache.report()) < 4
 

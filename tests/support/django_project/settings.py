@@ -31,6 +31,7 @@ if "OTHER_URL" in os.environ:
         "other": database("OTHER_URL"),
         "lite": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
         "checked": database(CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True),
+        "unstreamed": database(DISABLE_SERVER_SIDE_CURSORS=True),
         "manual": database(AUTOCOMMIT=False),
         "tenants": database(ENGINE="tenants"),
     }

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
+from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.core.management import call_command
 from django.db import InterfaceError, ProgrammingError, connection, connections, transaction
@@ -193,13 +194,33 @@ def test_django_logs_and_wraps_a_hit_like_any_query(alias, warm):
     assert "= 'Ahmad'" in expected[0][0]
 
 
+@pytest.mark.parametrize("alias", SAME_DATABASE)
+def test_the_rows_of_an_iterator_are_never_kept(warm, alias):
+    names, cache = (
+        Maker.objects.using(alias).order_by("-name").values("name"),
+        pgfresh.django.get_cache(alias),
+    )
+
+    async def read_async():
+        return [row async for row in names.aiterator()]
+
+    cache.clear()
+    for _ in range(4):
+        assert (
+            list(names.iterator()) == async_to_sync(read_async)() == [{"name": "Twinings"}, {"name": "Ahmad"}]
+        )
+    assert cache.stats()["size"] == 0
+    assert [warm(lambda: price(alias), alias) for _ in names.iterator()] == [450, 450]
+    assert list(names.none().iterator()) == []
+
+
 def test_the_log_gives_each_reads_outcome(warm, caplog):
     with caplog.at_level(logging.DEBUG, "pgfresh.queries"):
         warm(lambda: Maker.objects.filter(name__contains="secret").count())
         assert len(list(Maker.objects.iterator())) == 2
     outcomes = [record.message.partition(":")[0] for record in caplog.records]
     assert outcomes[0].startswith("uncached, as it has run only once")
-    assert outcomes[-3:] == ["miss", "hit", "uncached, as it uses a server-side cursor"]
+    assert outcomes[-3:] == ["miss", "hit", "uncached, as it uses iterator() or a server-side cursor"]
     assert "secret" not in caplog.text
 
 
