@@ -107,9 +107,10 @@ class _Wire(Wire):
         return self._loaders.count
 
     def binding(self, cursor: Any) -> Binding:
-        cursor = unwrapped(cursor)
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.
-        kind: Any = type(cursor) if isinstance(cursor, psycopg.Cursor) else self._connection.cursor_factory
+        # A tracer's proxy shows it as `__class__`.
+        is_shown = isinstance(cursor, psycopg.Cursor)
+        kind: Any = cursor.__class__ if is_shown else self._connection.cursor_factory
         return _binding_of(kind)
 
     def types(self, cursor: Any, values: Sequence[object]) -> list[int]:

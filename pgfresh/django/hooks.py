@@ -89,7 +89,8 @@ class WrapperHooks:
 
     def _create_cursor(self, create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         session, cursor, cache = self.session(), create(*args, **kwargs), self._database.cache
-        if session and hasattr(bare := unwrapped(cursor), "__dict__"):
+        bare = cursor if type(cursor) is cursor.__class__ else unwrapped(cursor)  # a proxy poses as it
+        if session and hasattr(bare, "__dict__"):
             cursors.follow(bare, cache, session, (self._wrapper.timezone, session.variant()))
         elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
             cursors.pass_on(cache, session, lambda: None, None, cursors.SERVER_SIDE)
