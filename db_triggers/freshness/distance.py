@@ -31,6 +31,10 @@ class Distance:
         self._confirmations = min(self._confirmations + 1, BACKOFF) if self._seconds > QUICK else 0
         self._calls_left, self._until = BACKOFF**self._confirmations // 4, now + MEMORY
 
+    @property
+    def is_far(self) -> bool:
+        return self._confirmations > 0
+
     def delay(self, now: float) -> float:
         """The seconds that a slow catch-up takes, or 0 if it is quick or due to be tried again."""
         self._calls_left -= 1

@@ -30,6 +30,7 @@ class TableState:
         self.verdict = UNCHECKED  # a new object whenever the catalog entry has changed
         self.fingerprint: bytes | None = None
         self.in_doubt = False  # until it is examined, its entries are neither served nor outdated
+        self.has_warning = False  # whether its verdict's problem has been logged
         self.changed_at = 0
         self.flushed_at = 0  # the last change that may have touched any scope
         self.assumed_at = 0  # the last change that was not a reported write

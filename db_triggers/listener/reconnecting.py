@@ -117,8 +117,10 @@ class ReconnectLoop:
     def _report(self, table: TableState) -> None:
         problem = table.verdict.problem
         if problem != self._reported.get(table):
+            table.has_warning = False
             if problem is None:
                 logger.info("Caching over %s again.", table.name)
             elif warning := self._warning(table):
                 logger.warning("Not caching over %s: %s", table.name, warning)
+                table.has_warning = True
         self._reported[table] = problem

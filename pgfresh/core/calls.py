@@ -47,6 +47,8 @@ class Call(Generic[V]):
     """That of its own statement, where a cache has many."""
     tally: Tally | None = None
     """Likewise."""
+    subject: Hashable = None
+    """What it asks for, if `key` also has the state of its session."""
     due: float | None = None
     """The moment after which a hit's catch-up must have begun, if not the one that its context sets."""
     revalidate: Callable[[Entry[V], Load], Awaitable[bool]] | None = None

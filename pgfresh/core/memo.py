@@ -17,6 +17,7 @@ from db_triggers.watches.watch import Watch
 from pgfresh.core import hit, patience, refusals
 from pgfresh.core.audits import Auditor
 from pgfresh.core.calls import Call, run_as
+from pgfresh.core.droughts import Drought
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.core.reports import Kind, Report, Tally
@@ -84,6 +85,7 @@ class Memo(Generic[V]):
         self.sightings = patience.Sightings(feed.freshness)
         self.tally = Tally(name, kind)
         self._shadow = auditor and Shadow(auditor, keeper, same, self._approve)
+        self.drought = Drought(name, store, feed.freshness)
         self._pace = patience.Pace()
         self._keeper = keeper
         self._sizer = sizer
@@ -115,10 +117,12 @@ class Memo(Generic[V]):
         return None if await self._admit(call) else await self._serve(self.store.find(call.key), call, load)
 
     async def fetch(self, call: Call[V]) -> V:
-        load = self._arrive(call)
+        load, subject = self._arrive(call), call.subject or call.key
         try:
             refusal = await self._admit(call)
-            return await (self._bypass(call, load, refusal) if refusal else self._serve_or_load(call, load))
+            value = await (self._bypass(call, load, refusal) if refusal else self._serve_or_load(call, load))
+            self.drought.note_load(subject, call.key, load, self.tables)
+            return value
         except BaseException as error:
             load.cancelled = not isinstance(error, Exception)  # a cancelled task, or a greenlet's timeout
             # An outer function may catch this, or its timeout, and return a fallback not worth keeping.

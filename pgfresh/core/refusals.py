@@ -37,6 +37,10 @@ def warn_once(message: str) -> None:
         logger.warning("%s", message)
 
 
+def has_warned_of(name: str) -> bool:
+    return any(message.startswith(f"Not caching {name}:") for message in _warned.copy())
+
+
 def without_lease(freshness: Freshness) -> Refusal:
     return PAUSED if freshness.paused and not freshness.outage else LISTENER_DOWN
 
@@ -52,7 +56,10 @@ WRITTEN = Refusal(
     "its transaction has written", "Read before writing, or after the commit.", "transaction", passing=True
 )
 FIXED_SNAPSHOT = Refusal(
-    "its transaction is REPEATABLE READ or SERIALIZABLE", label="transaction", passing=True
+    "its transaction is REPEATABLE READ or SERIALIZABLE",
+    "Use READ COMMITTED where it is enough.",
+    "transaction",
+    passing=True,
 )
 UNUSABLE = Refusal(
     "its connection is closed, busy or in a failed transaction", label="transaction", passing=True

@@ -22,10 +22,7 @@ from pgfresh.queries.execution import Execution
 
 logger = logging.getLogger("pgfresh.queries")
 
-SERVER_SIDE = Refusal(
-    "it uses iterator() or a server-side cursor", "Leave out iterator() if the result is small."
-)
-DRIVER_FEATURE = Refusal("it is not sent as plain text and parameters")
+DRIVER_FEATURE = Refusal("it is not sent as plain text and parameters", "Pass a str, as from as_string().")
 # The other methods that send a statement, in either driver.
 _SENDING = ("executemany", "callproc", "copy", "stream", "copy_from", "copy_to", "copy_expert")
 # What a `Replay` answers in the cursor's place.
@@ -51,7 +48,7 @@ class CachingCursor(_Driver):  # type: ignore[misc]
         cache, session = self.pgfresh_cache, self.pgfresh_session
         send, self.pgfresh_replay = partial(super().execute, query, *args, **kwargs), None
         if session.never or getattr(self, "name", None) or iterating.get():
-            return pass_on(cache, session, send, query, session.never or SERVER_SIDE)
+            return pass_on(cache, session, send, query, session.never or refusals.SERVER_SIDE)
         if self.closed:
             return pass_on(cache, session, send, query, UNUSABLE)
         if kwargs or len(args) > 1 or type(query) is not str:
@@ -98,6 +95,8 @@ def pass_on(
     """Runs what the cache is not even asked about."""
     logger.debug("uncached, as %s: %s", refusal.reason, sql if isinstance(sql, str) else "(not text)")
     with session.turn:
+        if not session.never:
+            cache.note_uncached(Execution(session, send, sql), refusal)
         if load := enclosing_load():
             learning.tell_refusal(load, refusal)
             if session.never:  # naming a function's tables does not vouch for a replica's rows

@@ -18,7 +18,7 @@ from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
 from pgfresh.django.sessions import DjangoSession, is_standby
-from pgfresh.queries import learning
+from pgfresh.queries import learning, refusals
 
 UNFOLLOWED = Refusal("it runs on a database whose queries pgfresh does not follow")
 
@@ -93,7 +93,7 @@ class WrapperHooks:
         if session and hasattr(bare, "__dict__"):
             cursors.follow(bare, cache, session, (self._wrapper.timezone, session.variant()))
         elif session:  # psycopg's own server-side cursor, whose traffic the session notices afterwards
-            cursors.pass_on(cache, session, lambda: None, None, cursors.SERVER_SIDE)
+            cursors.pass_on(cache, session, lambda: None, None, refusals.SERVER_SIDE)
         elif outer := enclosing_load():
             learning.tell_refusal(outer, UNFOLLOWED)
             wrapper = self._wrapper

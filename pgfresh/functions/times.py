@@ -21,7 +21,16 @@ from pgfresh.core.store import Store
 from pgfresh.core.traces import Step
 from pgfresh.values.kinds import leaves
 
-_UNDECIDED = Refusal("a time among its parameters has yet to be seen twice", passing=True)
+_UNDECIDED = Refusal(
+    "a time among its statements' parameters has yet to be seen twice with the same arguments",
+    "If it passes the present to another cached function, have that one read the clock itself.",
+    passing=True,
+)
+_UNMOVED = Refusal(
+    "a time among its statements' parameters may be the present, and has yet to move",
+    "That ends as the clock ticks.",
+    passing=True,
+)
 _MOVES = Refusal(
     "a statement of its has a time that moves with each call, and is not the present",
     "Work it out in SQL, as in now() - interval '7 days'.",
@@ -83,7 +92,7 @@ class Times:
                 else:
                     load.refuse(_MOVES)
             elif each.clock:  # one in whole seconds may not have had time to move
-                load.refuse(_UNDECIDED)
+                load.refuse(_UNMOVED)
             else:
                 times[position] = before
                 if (unproven := before.since + 1 - now) > 0 and _may_tick(each.value, began, now):

@@ -113,7 +113,7 @@ class QueryCache:
         self._planner = Planner(self._feed, self.statements, pure, self._unwatched)
         # The key holds the session's state, which is all that row security can depend on.
         self._memo = Memo(
-            self.store, self._feed, (), name="a query", varies=True, keeper=isolate, sizer=_size
+            self.store, self._feed, (), name="any query", varies=True, keeper=isolate, sizer=_size
         )
         self.auditor.extend_to(self._feed)
 
@@ -145,6 +145,11 @@ class QueryCache:
         """The caller undertakes to pass on every statement of the origin's connections."""
         origin.witnesses, origin.feed = self._planner.witnesses, self._feed
 
+    def note_uncached(self, run: Execution, refusal: Refusal) -> None:
+        """For what goes to `pass_through`, and may be a read that the application expects to hit."""
+        if "select" in (text := str(run.sql)).lower():
+            self._memo.drought.note_refusal((text, run.mark()), refusal, run.session.began)
+
     async def pass_through(self, run: Execution, effect: Effect = Effect.UNKNOWN) -> Any:
         """For whatever is never cached, such as a write, a batch or a server-side cursor."""
         run.session.before_statement()
@@ -164,6 +169,8 @@ class QueryCache:
         if spelling is None and type(sql) is str and (bare := without_comments(sql)) is not sql:
             spelling = self.statements.find(sql := bare)
         if spelling is None and (effect := effect_of(sql)) is not None:
+            if effect is Effect.UNKNOWN:
+                self.note_uncached(run, refusals.NOT_A_READ)
             await self.pass_through(run, effect)
             return None
         session.before_statement()
@@ -298,6 +305,7 @@ class QueryCache:
         self.store.count_miss(bypassed=refusal.label)
         if statement:
             statement.tally.count_refusal(refusal)
+        loading.note_refusal(self._memo.drought, run, statement, refusal)
         logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
         if query is None or not traced:
             await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)

@@ -36,6 +36,14 @@ class Execution:
     """In shadow mode, when the cache was asked for it."""
     was_hit: bool = False
 
+    def mark(self) -> int:
+        """The same for equal parameters, and seldom for others."""
+        given = self.parameters
+        try:
+            return hash(tuple(given.values() if isinstance(given, dict) else given or ()))
+        except (TypeError, ValueError):
+            return 0
+
     async def run(self, effect: Effect) -> Any:
         return self.session.run(self.send, effect)
 

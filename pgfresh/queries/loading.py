@@ -8,8 +8,10 @@ from weakref import ref
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.wire import Status
 from pgfresh.core.calls import Call
+from pgfresh.core.droughts import Drought
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
+from pgfresh.core.refusals import Refusal
 from pgfresh.core.traces import Read, Reply
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.execution import Execution, Fetched
@@ -54,7 +56,17 @@ async def fetch(
     joins = wire.status() is Status.IDLE and not query.state.has_timeout
     call = Call(query.key, load, wire.waiter, is_statement=True, joins=joins, pace=statement.pace, due=due)
     call.tally, call.joins = statement.tally, call.joins and not run.started  # shadow mode shares no load
+    call.subject = statement, query.key[-1]
     return await memo.fetch(call), fetched
+
+
+def note_refusal(drought: Drought, run: Execution, statement: Statement | None, refusal: Refusal) -> None:
+    if statement is None:
+        drought.note_refusal(None, refusals.NEW_TEXTS, run.session.began)
+    elif refusal is not refusals.NO_TABLE:  # such as a health check's SELECT 1
+        subject = statement if refusal is refusals.MOVING_TIME else (statement, run.mark())
+        tables = statement.refused_by.verdicts if statement.refused_by else ()
+        drought.note_refusal(subject, refusal, run.session.began, tables)
 
 
 async def look_up(

@@ -17,7 +17,10 @@ WRAPPED = Refusal(
     "Give the engine the driver's own connections.",
 )
 OLD_STRINGS = Refusal("its session has standard_conforming_strings off")
-SELDOM_HITS = Refusal("it seldom hits, so it is not tried for a while")
+SELDOM_HITS = Refusal(
+    "it seldom hits, so it is not tried for a while", "The report names the table that is written most."
+)
+NEW_TEXTS = Refusal("no statement's text comes twice", "Send values as parameters, and not in the text.")
 MANY_SHAPES = Refusal("its parameters come in too many combinations of types and sizes")
 CLOCK_PARAMETER = Refusal("it has a parameter that may say now, today, tomorrow or yesterday")
 MOVING_TIME = Refusal(
@@ -28,6 +31,9 @@ MANY_ROWS = Refusal("it returns too many rows")
 NO_TABLE = Refusal("it reads no table")
 OWN_ADAPTER = Refusal("it has a parameter that the application adapts in a way of its own")
 NOT_A_READ = Refusal("it is not a single SELECT")
+SERVER_SIDE = Refusal(
+    "it uses iterator() or a server-side cursor", "Read it in the ordinary way if the result is small."
+)
 
 
 def install_command(table: TableName) -> str:

@@ -20,6 +20,7 @@ from pgfresh.connections.engines import AS_TRACED, origin_of, session_of
 from pgfresh.connections.session import Session, complete
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
+from pgfresh.queries import refusals
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.execution import Execution
 
@@ -138,6 +139,7 @@ class EngineHooks:
             if many or context.is_crud or context.isddl:
                 complete(self._cache.pass_through(run, Effect.WRITE))
             elif cursor is not context.cursor or _is_server_side(cursor):
+                self._cache.note_uncached(run, refusals.SERVER_SIDE)
                 complete(self._cache.pass_through(run))
             elif replay := complete(self._cache.answer(run)):
                 context.cursor = replay
