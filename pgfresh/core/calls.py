@@ -58,7 +58,7 @@ class Call(Generic[V]):
 async def run_as(load: Load, function: Callable[[Load], Awaitable[V]]) -> V:
     """Whatever the function reads meanwhile counts towards the load."""
     outer = hit.current()
-    token = hit.context.set(hit.Context(load, outer.unit, outer.uncached))
+    token = hit.context.set(type(outer)(load, outer.unit, outer.uncached))
     try:
         return await function(load)
     finally:

@@ -108,7 +108,7 @@ class Context:
         else:
             with _process.lock:
                 _process.seen = max(_process.seen, unit.began)
-        return Context(self.load, unit, self.uncached)
+        return type(self)(self.load, unit, self.uncached)
 
     def due(self, feed: Feed, units: bool = True, transaction: int = 0) -> float:
         """The moment after which a catch-up must have begun.

@@ -1,6 +1,5 @@
 """The one lookup behind every cache that follows the database: serve, join a load, or load."""
 
-import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,10 +13,11 @@ from db_triggers.listener import chores
 from db_triggers.names import TableName
 from db_triggers.threads import system_clock
 from db_triggers.watches.watch import Watch
-from pgfresh.core import hit, patience, refusals
+from pgfresh.core import hit, journal, patience, refusals, reports
 from pgfresh.core.audits import Auditor
 from pgfresh.core.calls import Call, run_as
 from pgfresh.core.droughts import Drought
+from pgfresh.core.holds import Holds
 from pgfresh.core.loads import Load, Naming, flights, refusal_for
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.core.reports import Kind, Report, Tally
@@ -43,8 +43,6 @@ _NO_TABLE = Refusal(
     "it names no table, and read none on an attached engine",
     "Attach its engine. Or name its tables, if its result depends on nothing else.",
 )
-
-_reported = weakref.WeakValueDictionary[int, "Memo[Any]"]()
 
 
 class Memo(Generic[V]):
@@ -90,13 +88,11 @@ class Memo(Generic[V]):
         self._keeper = keeper
         self._sizer = sizer
         self._unscoped = unscoped
-        # Tables that loads added, and until when. Holding them keeps them tracked between one load and
-        # the next, even if no entry depends on them yet.
-        self._added: dict[TableState, float] = {}
+        self._holds = Holds()
         self._latest = UNSTAMPED
         feed.freshness.activity.follow(store)
         if auditor:
-            _reported[id(self)] = self
+            reports.register(feed, self.report)
         if sizer:
             chores.register(feed.freshness, self._sweep)
 
@@ -132,6 +128,8 @@ class Memo(Generic[V]):
         finally:
             if load.refusal and not call.is_statement:
                 (call.tally or self.tally).count_refusal(load.refusal)
+            if observed := journal.current():
+                observed.note_end(load)
             load.end()
 
     def _arrive(self, call: Call[V]) -> Load:
@@ -250,7 +248,12 @@ class Memo(Generic[V]):
     async def _bypass(self, call: Call[V], load: Load, refusal: Refusal) -> V:
         self.store.count_miss(bypassed=refusal.label)
         load.refuse(refusal)
+        self._note_run(call, load)
         return await run_as(load, call.load)
+
+    def _note_run(self, call: Call[V], load: Load) -> None:
+        if observed := journal.current():
+            observed.note_run(call.tally or self.tally, load, self.store.glance(call.key))
 
     async def _lead(self, call: Call[V], load: Load, outdated: Entry[V] | None) -> V:
         clears = self.store.clears
@@ -266,6 +269,7 @@ class Memo(Generic[V]):
                 return await self._give(call, load, entry)
         if outdated:
             outdated.blame()
+        self._note_run(call, load)
 
         began = system_clock()
         try:
@@ -277,7 +281,8 @@ class Memo(Generic[V]):
                 load.failure = error, error.__traceback__
             raise
         finally:
-            added = self._hold([table for table in list(load.tables) if table not in self.tables])
+            added = [table for table in list(load.tables) if table not in self.tables]
+            self._holds.keep(added, self.store.clock(), self.store.ttl)
             refusal = self.refusal(added) if added else None
             self.store.count_miss(bypassed=refusal.label if refusal else None)
         if is_pending(value):
@@ -332,21 +337,7 @@ class Memo(Generic[V]):
         return entry
 
     def _sweep(self) -> Iterator[None]:
-        return self.store.sweep(Entry.is_dead)
-
-    def _hold(self, tables: list[TableState]) -> list[TableState]:
-        now, ttl = self.store.clock(), self.store.ttl
-        # For twice as long as an entry lives, so that most loads find nothing to do.
-        if any(self._added.get(table, now) < now + ttl for table in tables):
-            held = {table: until for table, until in self._added.items() if until > now}
-            self._added = held | dict.fromkeys(tables, now + 2 * ttl)
-        return tables
-
-
-def reports(feed: Feed) -> list[Report]:
-    """Those of the listener's functions and pages that have been called."""
-    memos = [memo for reference in _reported.valuerefs() if (memo := reference()) and memo.feed is feed]
-    return [report for memo in memos if (report := memo.report()).calls]
+        return self.store.sweep(lambda entry: not journal.is_in_use() and entry.is_dead())
 
 
 def _delay(entry: Entry[Any], load: Load) -> float:

@@ -1,10 +1,12 @@
 """What is kept about one statement, function or page, to say why it misses. No I/O."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakMethod, ref
 
+from db_triggers.freshness.waiting import Feed
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.stamp import Dependency
 
@@ -67,3 +69,17 @@ class Tally:
             outdated_by=table or None,
             outdated=outdated,
         )
+
+
+_functions: dict[WeakMethod[Callable[[], Report]], ref[Feed]] = {}
+
+
+def register(feed: Feed, method: Callable[[], Report]) -> None:
+    """For as long as the method's object lives."""
+    _functions[WeakMethod(method, _functions.pop)] = ref(feed)
+
+
+def of_functions(feed: Feed) -> list[Report]:
+    """Those of the listener's that have been called."""
+    methods = [reference() for reference, owner in _functions.copy().items() if owner() is feed]
+    return [report for method in methods if method and (report := method()).calls]

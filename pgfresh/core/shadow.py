@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
+from pgfresh.core import journal
 from pgfresh.core.audits import Auditor, is_shadowed
 from pgfresh.core.calls import Call, run_as
 from pgfresh.core.loads import Load
@@ -44,6 +45,7 @@ class Shadow:
         """In place of a hit. The entry stays, so that it is checked for as long as it would be served."""
         load.is_audit, load.steps, is_wrong, began = True, [], None, time.perf_counter()
         load.expire_by(entry.expires)
+        event = (observed := journal.current()) and entry.tally and observed.note(entry.tally, "would hit")
         try:
             value = await run_as(load, call.load)
             pace.note(ran := time.perf_counter() - began - load.overhead)
@@ -52,6 +54,8 @@ class Shadow:
                 is_wrong = await self._judge(entry, value, call.waiter)
         finally:
             self.auditor.count(is_wrong=is_wrong)
+        if event:
+            journal.tell_verdict(event, is_wrong, ran)
         if is_wrong:
             entry.expires = -math.inf
             logger.error(

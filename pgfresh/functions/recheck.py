@@ -10,7 +10,7 @@ from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.guard import Guard
 from pgfresh.connections.handles import Repeat
-from pgfresh.core import hit
+from pgfresh.core import hit, journal
 from pgfresh.core.loads import Load
 from pgfresh.core.store import Entry
 from pgfresh.core.traces import Read, Step, Trace, has_changed
@@ -30,6 +30,7 @@ async def recheck(results: Results, guard: Guard, waiter: Waiter, entry: Entry[A
     if trace is None or has_changed(trace.rest) or not results.may_recheck():
         return False
     before, load.is_recheck = load.untraced.copy(), True
+    event = (observed := journal.current()) and observed.note_recheck(entry, load)
     try:
         async with AsyncExitStack() as connections:
             renewed = await _Recheck(load, guard, waiter, connections).run(trace, entry)
@@ -39,6 +40,8 @@ async def recheck(results: Results, guard: Guard, waiter: Waiter, entry: Entry[A
         renewed = None
     load.is_recheck = False
     results.count_recheck(saved=renewed is not None)
+    if event:
+        event.reason += " Its statements gave the same rows." if renewed else " Its result may have changed."
     if renewed is None:
         entry.trace = None
     load.retrace(renewed or Trace(rest=before))

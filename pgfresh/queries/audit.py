@@ -13,6 +13,7 @@ from typing import Any
 from db_triggers.freshness import waiting
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.session import Session
+from pgfresh.core import journal
 from pgfresh.core.audits import Auditor
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.store import Entry
@@ -47,6 +48,8 @@ async def check(
             entry.expires = -math.inf
             logger.error("The audit found a cached result that the database does not give: %s", run.sql)
     auditor.count(is_wrong=is_wrong)
+    if observed := journal.current():
+        journal.tell_verdict(observed.last_hit(statement.tally), is_wrong, ran)
     return actual
 
 

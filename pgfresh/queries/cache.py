@@ -12,12 +12,12 @@ from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
 from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
-from pgfresh.core import hit
+from pgfresh.core import hit, journal
 from pgfresh.core.audits import Auditor, AuditStats
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Memo, reports
+from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
-from pgfresh.core.reports import Report
+from pgfresh.core.reports import Report, Tally, of_functions
 from pgfresh.core.store import Entry, SizedStats, Store
 from pgfresh.queries import audit as audits
 from pgfresh.queries import learning, loading, refusals
@@ -123,7 +123,7 @@ class QueryCache:
 
     def report(self, limit: int = 20) -> list[Report]:
         """The busiest of its statements and of its listener's functions and pages, and why each misses."""
-        found = self.statements.reports() + reports(self._feed)
+        found = self.statements.reports() + of_functions(self._feed)
         return sorted(found, key=lambda report: report.calls, reverse=True)[:limit]
 
     def clear(self) -> None:
@@ -149,6 +149,8 @@ class QueryCache:
         """For what goes to `pass_through`, and may be a read that the application expects to hit."""
         if "select" in (text := str(run.sql)).lower():
             self._memo.drought.note_refusal((text, run.mark()), refusal, run.session.began)
+            if observed := journal.current():
+                observed.note_uncached(Tally(text, "query"), refusal)
 
     async def pass_through(self, run: Execution, effect: Effect = Effect.UNKNOWN) -> Any:
         """For whatever is never cached, such as a write, a batch or a server-side cursor."""
@@ -306,6 +308,8 @@ class QueryCache:
         if statement:
             statement.tally.count_refusal(refusal)
         loading.note_refusal(self._memo.drought, run, statement, refusal)
+        if observed := journal.current():
+            observed.note_uncached(statement.tally if statement else Tally(run.sql, "query"), refusal)
         logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
         if query is None or not traced:
             await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)
