@@ -89,6 +89,31 @@ def test_a_role_reads_the_log_only_while_it_may_read_all_that_is_logged(server, 
                 db.execute(f"TABLE pgfresh_log.{part}")
 
 
+def test_a_role_that_reads_all_data_is_not_shown_the_keys_of_rows_that_a_policy_hides(server, new_database):
+    with connect(url := new_database()) as db, Listener(url) as listener:
+        db.execute("CREATE ROLE analyst LOGIN PASSWORD 'analyst' IN ROLE pg_read_all_data")
+        analyst_url = with_parts(url, user="analyst", password="analyst")
+        stock(db, via="log", scope="id")
+        assert b"COPY public.products" in run(server, "pg_dump", analyst_url)
+
+        db.execute("ALTER TABLE products ENABLE ROW LEVEL SECURITY")
+        assert "changes ENABLE ROW LEVEL SECURITY" in next(doctor.check_log(db)).detail
+        installation.install(db, WATCH)
+        price = reader(listener, db, vary=lambda: None)
+        assert warm(price) == 10
+        db.execute("UPDATE products SET price = 11")
+        listener.catch_up()
+        assert price() == 11
+        with connect(analyst_url) as analyst:
+            assert value(analyst, "SELECT count(*) FROM pgfresh_log.changes") == 0
+        assert value(db, "SELECT count(*) FROM pgfresh_log.changes") == 2
+
+        db.execute("ALTER TABLE products DISABLE ROW LEVEL SECURITY")
+        installation.install(db, WATCH)
+        assert b"COPY public.products" in run(server, "pg_dump", analyst_url)
+        db.execute("DROP ROLE analyst")
+
+
 @pytest.mark.parametrize("log_there", [False, True], ids=["no log", "another role's log"])
 def test_one_schema_restores_takes_writes_and_is_cached_once_installed_again(server, new_database, log_there):
     with connect(url := new_database()) as db:

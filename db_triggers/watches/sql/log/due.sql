@@ -34,7 +34,23 @@ WITH storage AS (
     WHERE NOT EXISTS (SELECT FROM logged c WHERE NOT pg_catalog.pg_has_role(o.relowner, c.relowner, 'USAGE'))
     UNION TABLE reader
     EXCEPT TABLE onlooker
+), bound (role) AS (
+    -- The roles that row security on the log would keep out.
+    SELECT r.oid FROM pg_catalog.pg_roles r, storage s
+    WHERE s.relname = 'changes' AND r.rolname !~ '^pg_' AND NOT r.rolbypassrls
+      AND NOT pg_catalog.pg_has_role(r.oid, s.relowner, 'USAGE')
+), shield (is_due) AS (
+    -- No REVOKE stops a member of pg_read_all_data, but row security does. It also stops pg_dump, so if one of
+    -- the backup roles would be kept out, it is left off for as long as there is no such member to keep out.
+    SELECT EXISTS (SELECT FROM logged WHERE relrowsecurity) AND (
+        NOT EXISTS (TABLE backup INTERSECT TABLE bound) OR EXISTS (
+            SELECT FROM bound b, logged c
+            WHERE c.relrowsecurity AND pg_catalog.pg_has_role(b.role, 'pg_read_all_data', 'USAGE')
+              AND NOT pg_catalog.pg_has_role(b.role, c.relowner, 'USAGE')))
 )
+SELECT concat('ALTER TABLE pgfresh_log.changes ', CASE WHEN is_due THEN 'ENABLE' ELSE 'DISABLE' END, ' ROW LEVEL SECURITY')
+FROM storage, shield WHERE relname = 'changes' AND relrowsecurity <> is_due
+UNION
 SELECT concat('REVOKE SELECT ON ALL ', kind, ' IN SCHEMA pgfresh_log FROM ', role::regrole, ' CASCADE')
 FROM onlooker, unnest('{TABLES, SEQUENCES}'::text[]) AS kind
 UNION
