@@ -24,6 +24,7 @@ def main() -> int:
             *([name] for name in ("catch_up", "fleet", "log_size", "bulk", "open_transaction")),
             ["many_tables"],
             ["rechecks"],
+            ["replicas"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import islice
@@ -31,6 +31,8 @@ from benchmarks.chaos_worker import IDLE_SECONDS, KEYS, Cache, Orders, nap_file
 from benchmarks.common import Report, execute
 from retrieval.apps.local_postgres import LocalServer, throwaway_server
 
+Fault = Callable[[Stage], None]
+
 
 def run(
     server: LocalServer,
@@ -42,6 +44,8 @@ def run(
     seed: int,
     cache: Cache,
     release: Path | None = None,
+    among: Sequence[Fault] = FAULTS,
+    routes: Sequence[Route] = tuple(Route),
 ) -> tuple[Findings, Counter[str]]:
     """Gives what the check found, and how often each fault struck."""
     for first, table in enumerate(TABLES):
@@ -60,8 +64,7 @@ def run(
         with ExitStack() as stack:
             cluster, readers = Cluster(server, folder, stack), []
             for n in range(processes):
-                # Queries on a standby are never cached.
-                route = Route(n % (Route.STANDBY if transparent else len(Route)))
+                route = routes[n % len(routes)]
                 # A strict read catches up for its whole process, which would hide faults from plain reads.
                 manner = {"route": route, "is_async": n % 2 == 1 and not transparent, "strict": n % 4 >= 2}
                 link = cluster.link(pooled=route == Route.POOLER)
@@ -84,7 +87,7 @@ def run(
                 for worker in workers:
                     worker.require_alive()
 
-            for fault in islice(_shuffled_again_and_again(chance), faults):
+            for fault in islice(_shuffled_again_and_again(among, chance), faults):
                 recover()
                 with _napping(chance.sample(readers, len(readers) // 3), folder, chance, bound):
                     fault(stage)
@@ -117,9 +120,9 @@ def _napping(workers: list[Worker], folder: Path, chance: random.Random, bound: 
             wake()
 
 
-def _shuffled_again_and_again(chance: random.Random) -> Iterator[Callable[[Stage], None]]:
+def _shuffled_again_and_again(faults: Sequence[Fault], chance: random.Random) -> Iterator[Fault]:
     while True:
-        yield from chance.sample(FAULTS, len(FAULTS))
+        yield from chance.sample(faults, len(faults))
 
 
 def main() -> int:

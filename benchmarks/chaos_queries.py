@@ -17,7 +17,7 @@ from sqlalchemy.exc import InternalError, OperationalError
 
 import pgfresh.sqlalchemy
 from benchmarks.chaos_cluster import address
-from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Log, Route, table_of
+from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, table_of
 from pgfresh import Listener, Watch, cached
 
 LOCKED = 4
@@ -65,7 +65,11 @@ def attached_engine(folder: Path, server: str, listener: Listener, *, strict: bo
     def connect() -> psycopg.Connection[Any]:
         return psycopg.connect(address(folder, server), prepare_threshold=None, cursor_factory=_Cursor)
 
-    engine = create_engine("postgresql+psycopg://", creator=connect, pool_size=1, max_overflow=1)
+    # Those who read from a standby would otherwise stay on it after its promotion.
+    lifetime = 5 if server == "standby" else -1
+    engine = create_engine(
+        "postgresql+psycopg://", creator=connect, pool_size=1, max_overflow=1, pool_recycle=lifetime
+    )
     pgfresh.sqlalchemy.attach(engine, listener=listener, strict=strict)
     return engine
 
@@ -104,6 +108,7 @@ class Actor:
     ) -> None:
         self._engine, self._folder, self._log = engine, folder, log
         self._functions = functions
+        self._on_standby = route == Route.STANDBY
         self._event = partial(Event, route=route)
         self._random = random.Random(seed)
         # The table that notifies is never cached, unless a fault has switched it to the log.
@@ -127,10 +132,16 @@ class Actor:
             self._read_an_order_then_its_customer: 4,
             self._call_functions: 4,
             self._serve_a_tenant: 2,
-            self._write_with_a_savepoint: 1,
-            self._write_a_customer_then_an_order: 1,
-            self._write_under_a_lock: 1,
         }
+        if self._on_standby:
+            weights[self._ask_the_standby_itself] = 4
+        else:
+            writing = (
+                self._write_with_a_savepoint,
+                self._write_a_customer_then_an_order,
+                self._write_under_a_lock,
+            )
+            weights |= dict.fromkeys(writing, 1)
         [scenario] = self._random.choices(list(weights), list(weights.values()))
         self._began = time.monotonic()
         with pgfresh.fresh(), self._engine.connect() as self._connection:
@@ -150,14 +161,24 @@ class Actor:
     def _read_counters(self) -> None:
         for key in self._random.choices(self._keys, k=10):
             _thread.missed = False
-            version = self._ask(VERSION.format(table_of(key)), key=key)
-            self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
+            self._note_read(key, self._ask(VERSION.format(table_of(key)), key=key))
+
+    def _note_read(self, key: int, version: int) -> None:
+        self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
+        self._expect(version >= self._connection.info.get(key, 0), "a read was older than its standby")
+
+    def _ask_the_standby_itself(self) -> None:
+        """No later read over this connection may give less, in this unit or any other."""
+        counters = " UNION ALL ".join(f"SELECT key, version + {EPOCH} FROM {table}" for table in TABLES)
+        self._connection.info.update(self._connection.execute(text(f"{counters} WHERE random() < 2")).all())
+        self._random.choice((self._read_counters, self._call_functions))()
 
     def _call_functions(self) -> None:
         for key in self._random.choices(self._keys, k=5):
             _thread.missed = False
-            version = self._functions.highest_version(self._connection, key)
-            self._log.add(self._event(Kind.STRICT, key, version, self._began, not _thread.missed))
+            self._note_read(key, self._functions.highest_version(self._connection, key))
+        if self._on_standby:  # where a hit may be fresher than the miss that follows it
+            return
         order, customer = self._functions.order_and_customer(self._connection)
         self._expect(customer >= order, "a function went back in time")
         self._expect(
@@ -187,7 +208,7 @@ class Actor:
     def _read_an_order_then_its_customer(self) -> None:
         self._ask(CUSTOMER)
         time.sleep(self._random.choice((0, 0.02)))  # so that writes commit after the unit's catch-up
-        never_cached = self._random.choice(("", " WHERE random() < 2"))
+        never_cached = " WHERE random() < 2" * (self._on_standby or self._random.random() < 0.5)
         customer = self._ask(f"SELECT customer + {EPOCH} FROM orders{never_cached}")
         self._expect(self._ask(CUSTOMER) >= customer, "a unit went back in time")
 

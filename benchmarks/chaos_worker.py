@@ -19,11 +19,14 @@ import psycopg
 
 from benchmarks.chaos_cluster import VERSION, address
 from benchmarks.chaos_history import TABLES, UNCOMMITTED, Event, Kind, Log, Route, note_waking, table_of
+from db_triggers.freshness.replicas import Position
 from db_triggers.listener import pacing, survey
 from pgfresh import Listener, cached
 from pgfresh.core.store import Store
 
-Cache = Literal["pgfresh", "no-heartbeat", "ttl-only", "queries", "queries-not-strict"]
+Cache = Literal[
+    "pgfresh", "no-heartbeat", "ttl-only", "queries", "queries-not-strict", "queries-ignoring-lag"
+]
 
 KEYS = 32
 # Few enough that a lost notification is not soon covered up by the next one for its key.
@@ -202,7 +205,9 @@ def actors(orders: Orders, listener_url: str, log: Log) -> list[Coroutine[Any, A
     from benchmarks import chaos_queries  # SQLAlchemy would slow the start of every other worker
 
     folder, listener = Path(orders.folder), Listener(listener_url, max_staleness=orders.bound)
-    strict = orders.cache == "queries"
+    strict = orders.cache != "queries-not-strict"
+    if orders.cache == "queries-ignoring-lag":
+        Position.reaches = lambda *_: True
     engine = chaos_queries.attached_engine(folder, _SERVERS[orders.route], listener, strict=strict)
     functions = chaos_queries.Functions(listener)
 

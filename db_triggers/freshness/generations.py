@@ -211,6 +211,7 @@ class Freshness:
         for table in self.tables:
             self.judged(table, UNCHECKED, None)
         self.trust(list(self.doubted))
+        self.replicas.forget_primary()
         self.server = server
         self.outage = None
 

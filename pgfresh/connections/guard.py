@@ -169,7 +169,8 @@ class Guard:
             return
         if visit.is_due and (visit.was_idle or not _SETS_UP.match(sql)):
             await visit.look(self._tables, new_snapshot=visit.was_idle or bool(visit.states))
-            await visit.note_position()
+            if load.naming != "learnt":  # the query cache checks each of its statements
+                await visit.note_position()
             visit.is_due = False
         if visit.states and (self._usage.keyed or self._connection is not None):
             load.note_inputs([Standpoint.of(session.origin, visit.states[0], translation)])
@@ -252,7 +253,8 @@ class Guard:
     async def _look_last(self, load: Load, session: Session) -> None:
         visit = self._visits.setdefault(session, Visit(session, self._usage.feed))
         last = await visit.look(self._tables, new_snapshot=True)
-        await visit.note_position()
+        if self._tables:
+            await visit.note_position()
         first = visit.states[0]
         if session.origin and len(visit.states) == 1:  # no statement showed, so this is all that we have
             session.origin.handed_out(last)

@@ -267,6 +267,10 @@ class Session:
             return None
         if len(state.settings) != len(settings.names) or (tables and not state.oids.keys() >= set(tables)):
             return None
+        # No listener would hear that a standby was promoted, or has reloaded its configuration.
+        feed = state.standby and self.origin and self.origin.feed
+        if feed and system_clock() - state.read_time > feed.freshness.max_staleness:
+            return None
         if state.pooled and self.followed:
             # Outside a transaction any of the pooler's sessions may answer, so one that did lately will do.
             unit = hit.current().open_unit()
@@ -299,8 +303,8 @@ class Session:
         self._identified, self._idle_limits = True, state.idle_limits
         if origin and not state.standby:
             origin.server = state.server
-            if origin.feed:
-                report_server(state, origin.feed)
+        if origin and origin.feed:
+            report_server(state, origin.feed)
         return state
 
     def refusal(self, state: State, *, new_snapshot: bool = False) -> Refusal | None:

@@ -6,13 +6,17 @@ import os
 import socket
 import sys
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from db_triggers import routes
-from db_triggers.freshness.generations import SERVER_COLUMNS, Server, tick
+from db_triggers.freshness.generations import SERVER_COLUMNS, Freshness, Server, tick
+from db_triggers.freshness.replicas import REPLAYED, Position
+from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
 from db_triggers.names import TableName, literal
+from db_triggers.threads import system_clock
 from pgfresh.connections import settings
 from pgfresh.connections.wire import Status, Wire, sqlstate
 
@@ -33,6 +37,7 @@ _TEMPORARY_NAMES = """
     WHERE typnamespace OPERATOR(pg_catalog.=) pg_catalog.pg_my_temp_schema() ORDER BY 1
 """
 _UNKNOWN_SETTING = "42704"
+_NOT_OFFERED = ("0A", "42")  # classes of SQLSTATE: not supported, not defined or not allowed
 
 # For each address that was asked, whether Pgpool-II answers there.
 _balancers: dict[object, bool] = {}
@@ -53,6 +58,8 @@ class State(NamedTuple):
     written: bool
     server: Server
     standby: bool
+    position: Position | None
+    """How far a standby had replayed at least, if it tells."""
     pooled: bool
     """Behind a pooler, the next transaction may run in another session."""
     balanced: bool
@@ -64,7 +71,16 @@ class State(NamedTuple):
     runs_plpgsql: bool
     in_transaction: bool
     read_at: int
+    read_time: float
     epoch: Hashable
+
+    def is_heard_by(self, freshness: Freshness) -> bool:
+        """Whether it is in the listener's database, on that server or on a standby of it."""
+        ours = freshness.server
+        if self.position is None or ours is None:
+            return self.server == ours and not self.standby
+        follows = freshness.replicas.follows_primary(self.position)
+        return bool(follows) and self.server.database == ours.database
 
     def is_set_like(self, other: "State") -> bool:
         """On whatever server, and taking a setting that was undone for one that was never made."""
@@ -79,7 +95,7 @@ class State(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _query(custom: tuple[str, ...], tables: tuple[TableName, ...]) -> str:
+def _query(custom: tuple[str, ...], tables: tuple[TableName, ...], with_position: bool) -> str:
     def values(names: Sequence[str]) -> str:
         calls = ", ".join(f"pg_catalog.current_setting({literal(name)}, true)" for name in names)
         return f"ARRAY[{calls}]::pg_catalog.text[]"
@@ -98,15 +114,14 @@ def _query(custom: tuple[str, ...], tables: tuple[TableName, ...]) -> str:
         pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL,
         pg_catalog.pg_my_temp_schema()::pg_catalog.int8,
         EXISTS (SELECT FROM pg_catalog.pg_stat_get_wal_senders()), pg_catalog.inet_client_port(),
+        {REPLAYED if with_position else "NULL"},
         pg_catalog.pg_backend_pid(), pg_catalog.pg_is_in_recovery(), {SERVER_COLUMNS})::pg_catalog.text"""
 
 
 async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable) -> State:
     read_at, in_transaction, custom = tick(), wire.status() is Status.OPEN, tuple(sorted(settings.names))
-    [(answer,)] = await wire.rows(_query(custom, tables))
-    *configured, written, temporary, replicated, port, pid, standby, database, instance = json.loads(
-        answer or ""
-    )
+    read_time, answer = system_clock(), await _ask(wire, custom, tables)
+    *configured, written, temporary, replicated, port, replayed, pid, standby, database, instance = answer
     meaning, *names, looks, values, oids, isolation, timeouts, idle_limits, runs_plpgsql = configured
     # A temporary table hides a real one of the same name.
     hidden = await wire.rows(_TEMPORARY_NAMES) if temporary else []
@@ -123,14 +138,36 @@ async def read_state(wire: Wire, tables: tuple[TableName, ...], epoch: Hashable)
         server=Server(database, instance),
         standby=standby,
         pooled=wire.KNOWN and pid != wire.backend_pid() and wire.route() not in routes.unpooled,
+        position=Position.parse(replayed) if standby and replayed else None,
         balanced=replicated and wire.KNOWN and await _is_pgpool(wire, port),
         has_timeout=timeouts != ["0", "0"],
         idle_limits=(idle_limits[0] or math.inf, idle_limits[1] or math.inf),
         runs_plpgsql=runs_plpgsql,
         in_transaction=in_transaction,
         read_at=read_at,
+        read_time=read_time,
         epoch=epoch,
     )
+
+
+async def _ask(wire: Wire, custom: tuple[str, ...], tables: tuple[TableName, ...]) -> list[Any]:
+    """Some services refuse to give a standby's position, and that must not fail the caller's transaction."""
+
+    async def ask(with_position: bool) -> list[Any]:
+        [(answer,)] = await wire.rows(_query(custom, tables, with_position))
+        return list(json.loads(answer or ""))
+
+    *_, standby, _, _ = answer = await ask(bool(wire.tells_position))
+    if standby and wire.tells_position is None:
+        try:
+            async with wire.scratch() if wire.status() is Status.OPEN else nullcontext():
+                answer = await ask(True)
+            wire.tells_position = True
+        except Exception as error:
+            if not (sqlstate(error) or "").startswith(_NOT_OFFERED):
+                raise
+            wire.tells_position = False
+    return answer
 
 
 async def _is_pgpool(wire: Wire, port_at_server: int | None) -> bool:
@@ -155,7 +192,16 @@ async def _is_pgpool(wire: Wire, port_at_server: int | None) -> bool:
     return _balancers[address]
 
 
+async def learn_primary(state: State, feed: Feed, waiter: Waiter) -> None:
+    """The listener reads its own cluster and timeline only once a standby has been reported."""
+    is_unknown = state.position and feed.freshness.replicas.follows_primary(state.position) is None
+    if is_unknown and (signal := feed.request_round()):
+        await waiter.wait(signal, feed.freshness.max_staleness)
+
+
 def report_server(state: State, feed: Feed) -> None:
     """A primary that is not the listener's may mean a failover that the listener has not noticed."""
+    if state.position:
+        feed.freshness.replicas.observe(state.server.instance, state.position)
     if not state.standby and feed.freshness.reconnects_for(state.server):
         feed.request_round()

@@ -175,14 +175,16 @@ class Usage:
         for session, state in states.items():
             if not (self.raw or (standpoint := Standpoint.of(session.origin, state)).is_initial()):
                 parts.add(standpoint)
-            if not state.standby and self._is_elsewhere(session.origin, state.server):
+            if self._is_elsewhere(session.origin, state.server, state):
                 parts.add(state.server)
         return _WITH_STATE, key, frozenset(parts)
 
-    def _is_elsewhere(self, origin: Origin | None, primary: Server | None) -> bool:
-        """Whether that server may have taken the listener's place, so that no entry is meant for it."""
-        ours = ((origin and origin.feed) or self.feed).freshness.server
-        return bool(primary and ours and primary != ours and primary.database == ours.database)
+    def _is_elsewhere(self, origin: Origin | None, server: Server | None, state: State | None = None) -> bool:
+        """Whether it only has a database of the same name as the listener's, so that no entry is for it."""
+        freshness = ((origin and origin.feed) or self.feed).freshness
+        ours = freshness.server
+        is_namesake = bool(server and ours and server != ours and server.database == ours.database)
+        return is_namesake and not (state and state.is_heard_by(freshness))
 
 
 def _callers_orm_sessions() -> list[Handle]:

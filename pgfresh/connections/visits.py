@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from db_triggers.errors import first_line
 from db_triggers.freshness.generations import TableState
-from db_triggers.freshness.replicas import REPLAYED, Position
+from db_triggers.freshness.replicas import Position
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.handles import Translation
 from pgfresh.connections.session import Session
-from pgfresh.connections.state import State, report_server
+from pgfresh.connections.state import State, learn_primary, report_server
 from pgfresh.connections.wire import Status
 from pgfresh.core import refusals
 from pgfresh.core.loads import Load
@@ -23,10 +23,6 @@ NOT_YET = Refusal("this load has shown something that its key or its checks lack
 _OTHER_TABLES = Refusal(
     "its search_path or schema_translate_map finds other tables than the listener's",
     "Name no table and let them be learnt, or name each with its schema.",
-)
-_LAGGING = Refusal(
-    "it read from a standby that is not known to have replayed the latest change",
-    "Its results are stored whenever it is.",
 )
 
 
@@ -45,7 +41,8 @@ class Visit:
         self._bypasses = session.bypasses
         self._feed = feed
         self._seen_earlier = feed.freshness.replicas.replayed
-        self._positions: list[Position] = []
+        self._positions: list[Position | None] = []
+        self._has_just_asked = False
 
     def was_bypassed(self) -> bool:
         return self.session.bypasses != self._bypasses
@@ -60,9 +57,12 @@ class Visit:
         state = session.known_state(names)
         if session.wire.status() is Status.UNUSABLE or not (state or may_ask):
             raise RefusedError(refusals.UNUSABLE)
+        self._has_just_asked = state is None
         with asking():
             state = state or await session.read_state(names)
-        report_server(state, (session.origin and session.origin.feed) or self._feed)
+        report_server(state, feed := (session.origin and session.origin.feed) or self._feed)
+        if may_ask:
+            await learn_primary(state, feed, session.wire.waiter)
         if session.origin and session.untouched:
             session.origin.handed_out(state)
         self.states.append(state)
@@ -71,12 +71,12 @@ class Visit:
         return state
 
     async def note_position(self) -> None:
-        """On a standby, notes how far it has replayed."""
+        """On a standby, notes how far it has replayed. Call it right after `look`."""
         if (state := self.states[-1]).standby:
             with asking():
-                [(answer,)] = await self.session.wire.rows(f"SELECT {REPLAYED}")
-            self.session.overlook_traffic()
-            self._positions.append(self._feed.freshness.replicas.observe(state.server.instance, answer or ""))
+                state = state if self._has_just_asked else await self.session.read_state()
+            report_server(state, self._feed)
+            self._positions.append(state.position if state.server == self.states[0].server else None)
 
     def judge(self, load: Load, tables: Sequence[TableState]) -> None:
         """For a session in the listener's database, after the load."""
@@ -90,6 +90,7 @@ class Visit:
         ):
             raise RefusedError(_OTHER_TABLES)
         if self.states[0].standby:
+            load.note_standby()
             self._judge_standby(load, tables)
 
     def _judge_standby(self, load: Load, tables: Sequence[TableState]) -> None:
@@ -99,14 +100,16 @@ class Visit:
             freshness.last_change(d.table, d.scope) for d in list(load.dependencies) if d.table in tables
         ]
         needed = freshness.replicas.needed(max(changes, default=0))
-        if needed and any(position.cluster != needed.cluster for position in self._positions):
-            raise RefusedError(refusals.OTHER_SERVER)
+        if (first := self.states[0].position) is None:
+            raise RefusedError(refusals.NO_POSITION)
+        if freshness.replicas.follows_primary(first) is False:
+            raise RefusedError(refusals.OTHER_PRIMARY)
         earlier = self._seen_earlier.get(self.states[0].server.instance)
         # If no statement showed, the position was not read just before the first.
         positions = [earlier, *self._positions] if self.is_due else [*self._positions]
         if not (needed and positions and all(each and each.reaches(needed) for each in positions)):
             self._feed.request_round()  # which reads the position that the standby has to reach
-            raise RefusedError(_LAGGING if earlier else NOT_YET)  # the first sight of one proves nothing
+            raise RefusedError(refusals.LAGGING if earlier else NOT_YET)  # its first sight proves nothing
 
 
 def judge_translation(translation: Translation, tables: Collection[TableState]) -> None:

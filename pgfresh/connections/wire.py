@@ -62,6 +62,8 @@ class Wire:
     """If not, its status and its traffic are guesses at the worst, and it can do nothing but give rows."""
     OWES_TRANSACTIONS: ClassVar[bool] = False
     waiter: Waiter
+    tells_position: bool | None = None
+    """Whether its standby says how far it has replayed. `None` until one has been asked."""
 
     def status(self) -> Status:
         raise NotImplementedError

@@ -88,7 +88,7 @@ class Load:
         self.inputs: set[Hashable] = set()
         self.dependencies: dict[Dependency, int] = {}  # each with the generation at which it was read
         self._generation = feed.freshness.generation
-        self.had_hits = False
+        self.had_hits = self.read_standby = False
         self.is_statement = False
         """If so, a step in its caller's trace answers for what it reads."""
         self.steps: list[Step] = []
@@ -194,6 +194,10 @@ class Load:
             if varied and not load.varies:
                 load.refuse(Refusal(f"it calls {varied.function}, which has vary=", "It needs vary= too."))
 
+    def note_standby(self) -> None:
+        for load in self.lineage():
+            load.read_standby = True
+
     def expire_by(self, expires: float) -> None:
         for load in self.lineage():
             load.expires = min(load.expires, expires)
@@ -267,6 +271,8 @@ class Load:
             return False  # now() is when the transaction began
         if leader.entry and leader.entry.stamp.is_withheld:
             return False
+        if leader.read_standby:
+            return False  # which may have lacked a commit from before this call
         fresh_enough = leader.due >= self.due and not self.strict
         return leader.began > self.arrived and (fresh_enough or not leader.had_hits)
 

@@ -64,7 +64,20 @@ FIXED_SNAPSHOT = Refusal(
 UNUSABLE = Refusal(
     "its connection is closed, busy or in a failed transaction", label="transaction", passing=True
 )
-STANDBY = Refusal("it runs on a standby", label="transaction")
+NO_POSITION = Refusal(
+    "it runs on a standby that does not tell how far it has replayed",
+    "Its role must be able to call pg_last_wal_replay_lsn() and the pg_control_*() functions.",
+    "transaction",
+)
+OTHER_PRIMARY = Refusal(
+    "it runs on a standby of another server, database or timeline than the listener's",
+    "Give it the listener of its primary. In Django, name that alias in PGFRESH['REPLICAS'].",
+    "transaction",
+)
+LAGGING = Refusal(
+    "it read from a standby that is not known to have replayed the latest change",
+    "Its results are stored whenever it is.",
+)
 OTHER_SERVER = Refusal(
     "it runs on another server or database than the listener's",
     "Give the listener the URL of this database's primary.",

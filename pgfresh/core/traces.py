@@ -19,6 +19,11 @@ def has_changed(read: Read) -> bool:
     return not all(each.unchanged_since(generation) for each, generation in read.items())
 
 
+def as_outdated(read: Read) -> Read:
+    """For rows that may be older than a change which has been heard already."""
+    return dict.fromkeys(read, -1)
+
+
 class Reply(NamedTuple):
     digest: bytes
     """Of the columns' names and the rows. Order and types count."""

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.session import complete
-from pgfresh.connections.wire import Effect
 from pgfresh.core.hit import enclosing_load
-from pgfresh.core.refusals import STANDBY, UNUSABLE, Refusal
+from pgfresh.core.refusals import UNUSABLE, Refusal
 from pgfresh.django.sessions import DjangoSession
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.cache import QueryCache, Replay
@@ -99,12 +98,11 @@ def pass_on(
             cache.note_uncached(Execution(session, send, sql), refusal)
         if load := enclosing_load():
             learning.tell_refusal(load, refusal)
-            if session.never:  # naming a function's tables does not vouch for a replica's rows
+            if session.never:  # naming a function's tables does not vouch for a migration's rows
                 load.spoil()
             session.before_statement()
             complete(notice_statement(load, session, str(sql)))
-        effect = Effect.READ if session.never is STANDBY else Effect.UNKNOWN
-        return complete(cache.pass_through(Execution(session, send), effect))
+        return complete(cache.pass_through(Execution(session, send)))
 
 
 def follow(cursor: Any, cache: QueryCache, session: DjangoSession, variant: Hashable) -> None:

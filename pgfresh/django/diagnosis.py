@@ -30,6 +30,14 @@ def is_replica(connection: Any) -> bool:
         return bool(cursor.fetchone()[0])
 
 
+def describe_replica(alias: str) -> str:
+    if primary := database_named(alias).primary:
+        return f"It is a replica, and uses the watches and the listener of {primary.alias!r}."
+    if alias in current_options().listeners:
+        return "It is a replica, and uses the watches of the primary in PGFRESH['LISTENERS']."
+    return "It is a replica, and no alias seems to be its primary. Name one in PGFRESH['REPLICAS']."
+
+
 def model_statuses(connection: Any) -> list[ModelStatus]:
     tables = model_tables(connection.alias, current_options())
     return sorted(map(_status, tables, watches.installer(connection).inspect([t.name for t in tables])))

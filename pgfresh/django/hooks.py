@@ -3,7 +3,7 @@
 The hooks are attributes of the object, so they come before the methods of any backend's subclass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -37,9 +37,14 @@ def note_routes() -> None:
     """A router may choose each tenant's database, so its answers are part of a function's key."""
     route = router.db_for_read
 
+    def destination(model: type) -> Hashable:
+        """A router may pick one of several replicas at random, which is no reason for another result."""
+        alias = route(model)
+        return database_named(alias).likeness() if alias in connections.settings else alias
+
     def db_for_read(model: type, **hints: Any) -> Any:
         if router.routers and (load := enclosing_load()):
-            load.note_inputs([Answer(route, model, route(model))])
+            load.note_inputs([Answer(destination, model, destination(model))])
         return route(model, **hints)
 
     router.db_for_read = db_for_read
@@ -79,6 +84,8 @@ class WrapperHooks:
                 alias, kind = self._wrapper.alias, type(connection).__name__
                 warn_once(f"Not caching the queries of {alias!r}: a {kind} is not psycopg's connection.")
                 return None
+            if is_standby(connection):
+                self._database.find_primary()
             session = DjangoSession(connection, wire, self._database.origin)
             factory = unwrapped(connection.cursor_factory)
             if not factory.__dictoffset__:  # psycopg's classes have no room for our state

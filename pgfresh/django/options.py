@@ -25,6 +25,7 @@ class Options:
     scopes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     databases: Sequence[str] | None = None
     listeners: Mapping[str, str | Callable[[], str]] = field(default_factory=dict)
+    replicas: Mapping[str, str] = field(default_factory=dict)
     max_staleness: float = 1.0
     strict: bool = True
     audit: float = 0.0
@@ -60,6 +61,10 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
         _mapping_to(lambda url: isinstance(url, str) or callable(url)),
         'a URL for each alias, such as {"default": "postgresql://host/shop"}',
     ),
+    "REPLICAS": (
+        _mapping_to(lambda alias: isinstance(alias, str)),
+        'the primary of each replica, such as {"replica": "default"}',
+    ),
     "STRICT": (lambda value: isinstance(value, bool), "True or False"),
     "AUDIT": (lambda value: _number(value) and 0 <= value <= 1, "a share of hits, from 0 to 1"),
     "SHADOW": (lambda value: isinstance(value, bool), "True or False"),
@@ -85,10 +90,13 @@ def read_options() -> Options:
             raise InputError(f"PGFRESH[{key!r}] must be {expected}.")
 
     options = Options(**{key.lower(): value for key, value in given.items()})
-    for alias in (*(options.databases or ()), *options.listeners):
+    replicated = (*options.replicas, *options.replicas.values())
+    for alias in (*(options.databases or ()), *options.listeners, *replicated):
         if alias not in settings.DATABASES:
             known = ", ".join(settings.DATABASES)
             raise InputError(f"PGFRESH names the database {alias!r}, but DATABASES has only {known}.")
+    for alias in options.replicas.keys() & options.replicas.values():
+        raise InputError(f"PGFRESH['REPLICAS'] has {alias!r} as both a replica and a primary.")
     for url in options.listeners.values():
         if isinstance(url, str):
             Dsn.parse(url)

@@ -15,7 +15,7 @@ from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.handles import Repeat
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Wire
-from pgfresh.core.refusals import STANDBY, Refusal
+from pgfresh.core.refusals import Refusal
 
 MIGRATING = Refusal("it runs during migrate")
 
@@ -24,7 +24,7 @@ _NEUTRAL = ("django.", "pgfresh.", "ddtrace.", "opentelemetry.", "sentry_sdk.")
 
 
 def is_standby(connection: Any) -> bool:
-    """The server announces this at login, so a replica is known with no round trip and no listener."""
+    """The server announces this at login, so a replica is known with no round trip."""
     return bool(connection.info.parameter_status("in_hot_standby") == "on")
 
 
@@ -34,7 +34,7 @@ class DjangoSession(Session):
         self.connection = connection
         self.turn = threading.RLock()
         """Threads may share a connection. One's write must not land in another's discovery."""
-        self.never: Refusal | None = STANDBY if is_standby(connection) else None
+        self.never: Refusal | None = None
         """Why nothing at all is cached on this connection."""
         self._came_with_its_own_loaders = False
 

@@ -54,7 +54,7 @@ async def _until_in_doubt(observer: Load, memo: Memo[Any], clears: int) -> None:
     while True:
         generation, now = freshness.generation, freshness.clock()
         if observer.outdated():
-            await asyncio.sleep(0)  # a hit never suspends
+            await asyncio.sleep(PAUSE * observer.read_standby)  # a hit never suspends, and a standby may lag
             return
         if now >= next_look:
             has_ended = now >= observer.expires or memo.store.clears != clears

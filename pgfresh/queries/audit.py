@@ -35,7 +35,7 @@ async def check(
 ) -> Fetched | None:
     """Gives what the database said."""
     began = time.perf_counter()
-    sure, actual = await run.run_in(query.state), await run.fetch()
+    sure, actual = await run.run_in(query), await run.fetch()
     statement.pace.note(ran := time.perf_counter() - began)
     if auditor.shadow:
         auditor.count_saving(enclosing_load(), ran=ran, since=run.started)

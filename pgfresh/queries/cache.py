@@ -236,7 +236,7 @@ class QueryCache:
                 return fetched[0] and Replay(run.cursor, *fetched[0])
         # A catch-up may have brought news of a view or a grant.
         if rows is None or not (plan.held_at == self._feed.freshness.generation or plan.holds()):
-            if traced and (outer := context.open_load()) and rows is not None:
+            if traced and (outer := context.open_load()):
                 outer.spoil()
             return await self._pass_on(run, statement, refusals.BEING_EXAMINED)
         statement.count_hit()
@@ -258,12 +258,10 @@ class QueryCache:
         """
         session, wire, freshness = run.session, run.session.wire, self._feed.freshness
         statement, state = spelling.statement, session.known_state()
-        usual = (
-            state
-            and state.server == freshness.server
-            and state.standard_strings
-            and not session.refusal(state)
+        is_ours = state and (
+            state.is_heard_by(freshness) if state.standby else state.server == freshness.server
         )
+        usual = state and is_ours and state.standard_strings and not session.refusal(state)
         if state is None or not usual or self._clock() >= freshness.lease:
             state = await self._planner.state_of(session, statement, excuse)
 
@@ -314,8 +312,7 @@ class QueryCache:
         if query is None or not traced:
             await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)
             return None
-        if not await run.run_in(query.state) and (outer := hit.enclosing_load()):
-            outer.spoil()
+        await run.run_in(query)
         fetched = await run.fetch()
         return fetched and Replay(run.cursor, *fetched)
 

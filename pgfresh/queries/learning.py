@@ -11,7 +11,7 @@ from db_triggers.freshness.waiting import Feed
 from pgfresh.core.loads import Load, row_security_refusal
 from pgfresh.core.refusals import WRITTEN, Refusal, RefusedError, warn_once
 from pgfresh.core.stamp import Dependency
-from pgfresh.core.traces import LookUp, Read, Reply, Step
+from pgfresh.core.traces import LookUp, Read, Reply, Step, as_outdated
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads
 from pgfresh.queries.discovery.lexing import without_comments
@@ -57,6 +57,8 @@ def tell_reads(outer: Load, feed: Feed, query: Query) -> Read | None:
 def tell_reply(
     outer: Load, run: Execution, query: Query, read: Read, fetched: Fetched | None, look_up: LookUp
 ) -> None:
+    if run.lagged:  # the result may be kept, for a recheck to vouch for once the standby has caught up
+        outer.depend_on(read := as_outdated(read), traced=True)
     found, parameters = fetched and digest(fetched), _copy(run.parameters)
     if fetched and found and parameters is not NotImplemented:
         reply = Reply(found, fetched.entry.loaded if fetched.entry else tick(), read)

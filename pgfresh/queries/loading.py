@@ -11,8 +11,8 @@ from pgfresh.core.calls import Call
 from pgfresh.core.droughts import Drought
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
-from pgfresh.core.refusals import Refusal
-from pgfresh.core.traces import Read, Reply
+from pgfresh.core.refusals import LAGGING, Refusal
+from pgfresh.core.traces import Read, Reply, as_outdated
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.plans import Plan, Query
@@ -35,14 +35,16 @@ async def fetch(
         for table, pins in query.plan.reads(query.values):
             load.read(table, pins)
         try:
-            sure = await run.run_in(query.state)
+            sure = await run.run_in(query)
         except Exception:  # the error may be this connection's own, so those who wait must not get it
             load.spoil()
             raise
-        if not sure:
-            load.spoil()
+        if run.lagged:
+            load.depend_on(as_outdated(load.dependencies))
+            statement.tally.refusal = LAGGING
         fetched.append(result := await run.fetch())
-        cost = cost_of_miss(futile=wasteful or not (sure and result), pooled=query.state.pooled)
+        futile = wasteful or not result or not (sure or run.lagged)  # a lag passes sooner than a rest would
+        cost = cost_of_miss(futile=futile, pooled=query.state.pooled)
         statement.count_miss(cost, memo.store.clock())
         logger.debug("miss: %s", run.sql)
         if result is None:

@@ -13,14 +13,15 @@ from db_triggers.names import TableName
 from db_triggers.watches.catalog import Verdict
 from pgfresh.connections import settings
 from pgfresh.connections.session import READ_COMMITTED, Session
-from pgfresh.connections.state import State
-from pgfresh.connections.wire import TEXT, Binding, Effect, Status, UnknownAdapterError, Wire, sqlstate
+from pgfresh.connections.state import State, learn_primary
+from pgfresh.connections.wire import TEXT, Binding, Status, UnknownAdapterError, Wire, sqlstate
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import (
     FIXED_SNAPSHOT,
     LOAD_BALANCED,
+    NO_POSITION,
+    OTHER_PRIMARY,
     OTHER_SERVER,
-    STANDBY,
     UNUSABLE,
     WRITTEN,
     Refusal,
@@ -31,7 +32,7 @@ from pgfresh.interruptions import raise_if_foreign
 from pgfresh.queries import allowances, literals, refusals
 from pgfresh.queries.discovery import Reads, Uncacheable, Versions, discover, tree_settings
 from pgfresh.queries.discovery.catalog import Relation, versions_query
-from pgfresh.queries.execution import Execution
+from pgfresh.queries.execution import Execution, read_state_before_statement
 from pgfresh.queries.parameters import Bound
 from pgfresh.queries.plans import Plan
 from pgfresh.queries.premises import CatalogWitness, Definitions
@@ -97,9 +98,9 @@ class Planner:
                 raise RefusedError(refusal)
             if not statement.was_examined:
                 self._require_allowances(statement, self._usual_trips + STATE_TRIPS)
-            state = await self._read_state(session)
+            state = await read_state_before_statement(session)
 
-        elsewhere = STANDBY if state.standby else OTHER_SERVER if state.server != freshness.server else None
+        elsewhere = await self._elsewhere(state, session.wire)
         if (
             refusal := session.refusal(state)
             or elsewhere
@@ -110,27 +111,23 @@ class Planner:
             raise RefusedError(refusal)
         return state
 
+    async def _elsewhere(self, state: State, wire: Wire) -> Refusal | None:
+        freshness = self._freshness
+        await learn_primary(state, self._feed, wire.waiter)
+        if state.position and freshness.replicas.follows_primary(state.position) is None:
+            raise RefusedError(without_lease(freshness))
+        if state.is_heard_by(freshness):
+            return None
+        return OTHER_PRIMARY if state.position else NO_POSITION if state.standby else OTHER_SERVER
+
     async def with_settings(self, session: Session, state: State, names: frozenset[str]) -> State:
         if names <= state.settings.keys():
             return state
         settings.names.update(names)
-        fuller = await self._read_state(session)
+        fuller = await read_state_before_statement(session)
         if not state.resembles(fuller) or session.refusal(fuller):
             raise RefusedError(refusals.BEING_EXAMINED)
         return fuller
-
-    async def _read_state(self, session: Session) -> State:
-        status, traffic = session.wire.status(), session.wire.traffic()
-        try:
-            return await session.read_state()
-        except Exception as error:
-            if session.wire.status() is not status:
-                # Our query met what the statement would have, which now could report only the aftermath.
-                session.run(partial(session.wire.fail, error), Effect.UNKNOWN)
-            raise_if_foreign(error)
-            raise RefusedError(UNUSABLE) from None
-        finally:
-            allowances.spend(session.wire.traffic() - traffic)
 
     # Statements
 
@@ -225,9 +222,10 @@ class Planner:
         tables = {freshness.track(relation.table): relation for relation in found.relations}
         verdicts = {table: before.get(table, UNCHECKED) for table in tables}
         is_sure = premise is not None
-        if is_sure and any(verdicts[t] is UNCHECKED or verdicts[t] is not t.verdict for t in tables):
+        is_new = any(verdicts[t] is UNCHECKED or verdicts[t] is not t.verdict for t in tables)
+        if is_sure and (is_new or (state.standby and tables)):
             # A verdict is replaced if its relation changes later. One from after discovery could have missed
-            # a change in between, so the listener is asked whether there was any.
+            # a change in between, so the listener is asked whether there was any. A standby shows the past.
             await self._await_listener(wire)
             verdicts = {table: table.verdict for table in tables}
             is_sure = all(each is not UNCHECKED for each in verdicts.values())

@@ -52,6 +52,9 @@ class Plan:
         self._expires = expires
         self._freshness = freshness
         self._tables = {table.name: table for table in verdicts}
+        self._defined_at = max((table.flushed_at for table in verdicts), default=0)
+        if premise:
+            self._defined_at = max(self._defined_at, freshness.last_change(premise.catalog.anything, None))
         self.unheard = self._refusal(unwatched, by_log=False)
         """Why even `@cached` cannot follow this statement."""
         self.refusal = self._refusal(unwatched, by_log=True)
@@ -80,6 +83,15 @@ class Plan:
                 self._tables[occurrence.table],
                 {column: found for column, found in pins.items() if 0 < len(found) <= MAX_PINNED_VALUES},
             )
+
+    def last_change(self, values: Sequence[object]) -> int:
+        """The generation of the latest change to its rows, or to the definitions that it was found with."""
+        reads = self.reads(values) if isinstance(self.finding, Reads) else ()
+        latest = self._defined_at
+        for table, pins in reads:
+            scopes: Sequence[str | None] = table.scopes_of(pins) or (None,)
+            latest = max(latest, *(self._freshness.last_change(table, scope) for scope in scopes))
+        return latest
 
     def _refusal(self, unwatched: Callable[[TableName], Refusal], *, by_log: bool) -> Refusal | None:
         if isinstance(self.finding, Refusal):

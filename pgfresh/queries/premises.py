@@ -24,6 +24,8 @@ class CatalogWitness(Witness):
     def __init__(self, sql: str) -> None:
         super().__init__(sql)
         self.versions = Versions()
+        self.anything = Premise()
+        """Its `changed_at` is the generation of the latest change to the catalog."""
         self._premises = WeakValueDictionary[int, Definitions]()
 
     @classmethod
@@ -38,7 +40,7 @@ class CatalogWitness(Witness):
         if not (changes := self.versions.changes_since(earlier)):
             return ()
         premises = [reference() for reference in self._premises.valuerefs()]  # other threads may add to it
-        return [premise for premise in premises if premise and changes.affect(premise.names)]
+        return [self.anything, *(each for each in premises if each and changes.affect(each.names))]
 
     def premise(self, names: Names, before: Versions, during: Versions) -> Definitions | None:
         """For a discovery that began at `before`, and saw `during`. `None` if it may be outdated."""

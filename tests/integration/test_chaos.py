@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import chaos
-from benchmarks.chaos_faults import FAULTS
+from benchmarks.chaos_faults import FAULTS, lag_the_standby, promote_the_standby
 from benchmarks.chaos_history import UNCOMMITTED, Event, Kind, Route, check
 
 BOUND = 0.3
@@ -38,6 +38,22 @@ def test_no_history_tells_an_attached_engine_from_the_database(own_server):
 
 def test_without_its_catch_ups_one_does(own_server):
     assert histories(own_server, "queries-not-strict").stale_strict
+
+
+def on_the_standby(server, cache, *faults):
+    options = {"faults": len(faults), "among": faults, "routes": [Route.STANDBY], "bound": 0.5, "seed": 1}
+    return chaos.run(server, processes=1, reads=2_000, cache=cache, **options)[0]
+
+
+def test_none_tells_it_from_a_standby_that_lags_and_is_promoted(own_server):
+    found = on_the_standby(own_server, "queries", lag_the_standby, promote_the_standby)
+
+    assert (found.stale_strict, found.violations.total()) == (0, 0)
+    assert found.hits[Route.STANDBY, "logged"] > 100
+
+
+def test_a_cache_that_ignores_the_lag_is_caught(own_server):
+    assert on_the_standby(own_server, "queries-ignoring-lag", *2 * [lag_the_standby]).stale_strict
 
 
 def test_a_cache_with_only_a_ttl_is_caught(own_server):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from retrieval.apps.local_postgres import throwaway_server
 from tests.support.pgbouncer import pgbouncer
 from tests.support.remote import PYTEST, environment, names_in, remote
 from tests.support.standby import standby
@@ -57,13 +58,19 @@ def test_scopes(shared, name):
     shared("scopes", ASSETS="on")(name)
 
 
-@pytest.mark.parametrize("name", names_in(*files("replicas")))
-def test_replicas(own_server, name):
+@pytest.fixture(scope="module")
+def replicated(postgres_version):
     with (
-        standby(own_server) as replica,
-        project("replicas", DATABASE_URL=own_server.url, REPLICA_URL=replica.url) as run,
+        throwaway_server(version=postgres_version, tcp=True) as primary,
+        standby(primary) as replica,
+        project("replicas", DATABASE_URL=primary.url, REPLICA_URL=replica.url) as run,
     ):
-        run(name)
+        yield run
+
+
+@pytest.mark.parametrize("name", names_in(*files("replicas")))
+def test_replicas(replicated, name):
+    replicated(name)
 
 
 @pytest.mark.parametrize("mode", ["transaction", "session"])

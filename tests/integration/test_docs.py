@@ -125,6 +125,7 @@ def reader(page, kb_dsn, sql, tmp_path, monkeypatch):
     names = {"sql": sql, "dsn": kb_dsn, "engine": engine, "cache": cache, "listener": cache.listener}
     names |= {"price": price, "stock": stock, "Base": declarative_base(), "user_agrees": bool}
     names |= {"extract": extract, "text": "Sixteen weeks", "model": str}
+    names["replica_url"] = engine.url
     if page.stem == "frameworks":
         names["llm"] = import_module("llama_index.core.llms").MockLLM()
     yield names

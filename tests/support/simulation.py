@@ -204,7 +204,7 @@ class Database:
 
     async def ask(self, queries):
         assert queries == [replicas.WRITTEN]
-        return await self._reply([f"1 1 {self._wal.written * RECORD} 8192 {2**24}"])
+        return await self._reply([f"1 1 {self._wal.written * RECORD} 1 8192 {2**24}"])
 
     async def arm(self, coverage, pulse):
         return pulse.tripwire
@@ -294,12 +294,12 @@ class _Wire(Wire):
 
     async def rows(self, sql):
         connection = self._connection
-        if replicas.REPLAYED in sql:
-            return [(f"1 1 {connection.wal.replayed * RECORD}",)]
+        replayed = f"1 1 {connection.wal.replayed * RECORD} 0" if replicas.REPLAYED in sql else None
         levels = [self.isolation() or "read committed", "read committed"]
         configured = [["on"], "role", "role", ["public"], [], [None] * len(settings.names), [], levels, []]
         configured += [[0, 0], True]
-        return [(json.dumps([*configured, connection.written, 0, False, 1, 1, connection.standby, *SERVER]),)]
+        configured += [connection.written, 0, False, 1, replayed, 1, connection.standby]
+        return [(json.dumps([*configured, *SERVER]),)]
 
 
 HANDLES = {"Connection": lambda connection: handles.Handle([connection.session])}

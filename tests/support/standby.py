@@ -44,6 +44,8 @@ class Standby:
 
     def catch_up(self):
         """Wait until all that the primary has committed is visible here."""
+        # This commit flushes the asynchronous ones before it, such as that of a listener's probe.
+        _value(self.primary.url, "SELECT pg_logical_emit_message(true, 'flush', '')")
         position = _value(self.primary.url, "SELECT pg_current_wal_flush_lsn()")
         wait_until(lambda: _value(self.url, "SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", [position]))
 

@@ -115,5 +115,6 @@ def test_a_standby_of_another_cluster_is_never_trusted(lagging, own_server, capl
     with connect(own_server.url) as primary, connect(lagging.url) as db, Listener(own_server.url) as listener:
         stock(primary)
         price = cached(listener, "public.products", connection="db", strict=True)(lambda db: value(db))
+        assert warm(price, primary) == 10
         assert not any(is_hit(price, db) for _ in range(5))
     assert "another server" in logged(caplog)[-1]

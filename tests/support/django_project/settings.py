@@ -44,7 +44,11 @@ if "OTHER_URL" in os.environ:
             "plain": database(options={"cursor_factory": ClientCursor}),
         }
 if "REPLICA_URL" in os.environ:
-    DATABASES["replica"] = database("REPLICA_URL")
+    DATABASES |= {
+        "replica": database("REPLICA_URL"),
+        "mirror": database("REPLICA_URL", TEST={"MIRROR": "default"}),
+        "elsewhere": database("REPLICA_URL", {"options": "-c search_path=other"}),
+    }
 if "POOLED_URL" in os.environ:
     DATABASES["assuming"] = database("POOLED_URL", {"assume_role": os.environ["ROLE"]})
 

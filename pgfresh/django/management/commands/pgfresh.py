@@ -108,7 +108,7 @@ def _reason_to_skip(action: str, connection: Any) -> str | None:
     if action != "uninstall" and not database_named(connection.alias).enabled:
         return "PGFRESH['DATABASES'] leaves it out."
     if diagnosis.is_replica(connection):
-        return "It is a replica, whose queries run uncached."
+        return diagnosis.describe_replica(connection.alias)
     return None
 
 
