@@ -33,15 +33,18 @@ def notice() -> None:
     Call it before taking a lock that the listener shares, or waiting for a thread. A plain hit need not:
     the parent's lease is good until it runs out, and anything stricter needs a catch-up.
     """
+    if (pid := os.getpid()) != _pid:
+        with _noticing.setdefault(pid, OsLock()):
+            if pid != _pid:
+                _in_child()
+
+
+def _in_child() -> None:
     global _pid, is_child
-    if (pid := os.getpid()) == _pid:
-        return
-    with _noticing.setdefault(pid, OsLock()):
-        if pid != _pid:
-            is_child = True
-            for instance, function in list(_hooks.items()):
-                function(instance)
-            _pid = pid
+    is_child = True
+    for instance, function in list(_hooks.items()):
+        function(instance)
+    _pid = os.getpid()
 
 
 def is_unsafe_to_start_threads() -> bool:
@@ -70,4 +73,4 @@ def abandon(owner: object, descriptors: Iterable[int]) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=notice)
+    os.register_at_fork(after_in_child=_in_child)  # in a new namespace, it may have its parent's pid

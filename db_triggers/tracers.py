@@ -6,7 +6,7 @@ None of them is imported here. Each is looked for among the modules that the app
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from asyncpg.protocol.protocol import BaseProtocol
@@ -15,7 +15,7 @@ HIT = "pgfresh.hit"
 """The attribute of a query's span which says that it was answered from memory."""
 
 
-@cache
+@lru_cache(maxsize=256)  # some tracers make a class for each connection
 def is_proxy(kind: type) -> bool:
     """Whether it is one of wrapt's, in which tracers wrap connections and cursors."""
     return any(base.__name__ in ("ObjectProxy", "BaseObjectProxy") for base in kind.__mro__)

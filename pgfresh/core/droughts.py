@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from db_triggers import fork
 from db_triggers.freshness.generations import Freshness, TableState
 from db_triggers.listener.pacing import CLOSED
+from db_triggers.listener.thread import TURNED_OFF
 from pgfresh.core import hit, refusals
 from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal
@@ -21,6 +22,10 @@ MAX_REMEMBERED = 2000
 
 _HELP = "See docs/how-to/cache/why-not-cached.md."
 _CLOSED = Refusal("its listener is closed", "Call its start().")
+_GOES_ROUND = Refusal(
+    "it, or a call inside it, always goes round the cache",
+    "Look for a bypass= that is true, uncached(), an argument with no key, or a database that is left out.",
+)
 _SPOILED = Refusal(
     "it caught an error of the database's or of a cached call's, or read something that cannot be followed"
 )
@@ -69,8 +74,11 @@ class Drought:
         """`subject` is what the caller asked for. `key` adds the state of its sessions."""
         if self._is_over():
             return
-        cause = self._unless_known(load.refusal, [*named, *load.tables]) if load.refusal else None
-        if load.refusal and cause is None:
+        refusal, is_on = load.refusal, self._freshness.outage != TURNED_OFF and not self._freshness.paused
+        if refusal is refusals.REQUESTED and load.naming and is_on and not hit.current().uncached:
+            refusal = _GOES_ROUND  # as with a bypass= that is true in every request
+        cause = refusal and self._unless_known(refusal, [*named, *load.tables])
+        if refusal and cause is None:
             return
         if last := self._reads.get(hash(subject)):
             cause = cause or self._cause_of_miss(load, hash(key), last)

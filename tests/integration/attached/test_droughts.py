@@ -119,9 +119,14 @@ def test_a_function_that_passes_the_present_to_another(app, caplog):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [({"ttl": 1e-6}, "Raise ttl"), ({"max_entries": 1}, "Raise max_entries")]
+    ("options", "words"),
+    [
+        ({"bypass": lambda: True}, "bypass="),
+        ({"ttl": 1e-6}, "Raise ttl"),
+        ({"max_entries": 1}, "Raise max_entries"),
+    ],
 )
-def test_a_function_whose_results_do_not_last(app, caplog, options, words):
+def test_a_function_whose_options_keep_it_from_hitting(app, caplog, options, words):
     function = cached(app.listener, "products", **options)(lambda number: number)
     for number in range(2 * CALLS):
         function(number % 2)
