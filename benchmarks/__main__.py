@@ -25,6 +25,7 @@ def main() -> int:
             ["many_tables"],
             ["rechecks"],
             ["replicas"],
+            ["shadow"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],

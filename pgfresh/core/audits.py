@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from contextvars import ContextVar
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -18,6 +19,8 @@ FIRST_SUMMARY, LONGEST_SILENCE = 10.0, 600.0
 
 # The query caches that keep the functions and pages of each listener in shadow mode with them.
 _shadowing = WeakKeyDictionary[Feed, WeakSet["Auditor"]]()
+# The moment that was due for this caller after its last would-be hit, and the one that was before it.
+_excused: ContextVar[tuple[float, float]] = ContextVar("pgfresh_excused", default=(0, 0))
 
 
 class AuditStats(TypedDict):
@@ -101,6 +104,20 @@ class Auditor:
         if self in _shadowing.get(feed, ()):
             _shadowing[feed].discard(self)
             feed.freshness.changed(None)
+
+
+def excuse_reply(*, before: float, after: float) -> None:
+    """Running a would-be hit brings a reply from the database, which moves the moment that is due."""
+    _excused.set((after, before))
+
+
+def due_if_served(due: float) -> float:
+    """The moment that would be due had the hits been served. It is only for a hit that will not be.
+
+    Otherwise each would wait for a catch-up of its own, where real hits share one.
+    """
+    after, before = _excused.get()
+    return before if due == after else due
 
 
 def is_shadowed(feed: Feed) -> bool:

@@ -136,7 +136,6 @@ class Memo(Generic[V]):
         fork.notice()
         context = hit.current()
         call.bypass |= context.uncached
-        call.joins &= not (self._shadow and self._shadow.covers([self.feed]))
         load = Load(
             self.feed,
             context.open_load(),
@@ -147,6 +146,8 @@ class Memo(Generic[V]):
         )
         load.strict, load.is_statement = call.strict, call.is_statement
         load.due = load.arrived if call.strict else context.due(self.feed) if call.due is None else call.due
+        if self._shadow:
+            self._shadow.arrive(call, load)
         return load
 
     async def _admit(self, call: Call[V]) -> Refusal | None:

@@ -36,7 +36,7 @@ class Report:
 class Tally:
     """Each entry points to that of its statement, function or page."""
 
-    __slots__ = ("_outdated", "kind", "name", "refusal", "uncached")
+    __slots__ = ("__weakref__", "_outdated", "kind", "name", "refusal", "uncached")
 
     def __init__(self, name: str, kind: Kind) -> None:
         self.name = name

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
-from pgfresh.core import journal
-from pgfresh.core.audits import Auditor, is_shadowed
+from pgfresh.core import hit, journal
+from pgfresh.core.audits import Auditor, due_if_served, excuse_reply, is_shadowed
 from pgfresh.core.calls import Call, run_as
 from pgfresh.core.loads import Load
 from pgfresh.core.patience import Pace
@@ -41,6 +41,10 @@ class Shadow:
         """Whether a result that depends on these listeners is withheld."""
         return self.auditor.shadow or any(map(is_shadowed, feeds))
 
+    def arrive(self, call: Call[Any], load: Load) -> None:
+        if self.covers([load.feed]):
+            call.joins, load.due = False, due_if_served(load.due)
+
     async def run(self, call: Call[V], load: Load, entry: Entry[V], pace: Pace) -> V:
         """In place of a hit. The entry stays, so that it is checked for as long as it would be served."""
         load.is_audit, load.steps, is_wrong, began = True, [], None, time.perf_counter()
@@ -54,6 +58,7 @@ class Shadow:
                 is_wrong = await self._judge(entry, value, call.waiter)
         finally:
             self.auditor.count(is_wrong=is_wrong)
+        excuse_reply(before=load.due, after=hit.current().due(load.feed))
         if event:
             journal.tell_verdict(event, is_wrong, ran)
         if is_wrong:

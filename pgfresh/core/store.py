@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypedDict, TypeVar
+from weakref import ref
 
 from db_triggers import fork
 from db_triggers.errors import InputError
@@ -38,7 +39,7 @@ class SizedStats(Stats):
 
 
 class Entry(Generic[V]):
-    __slots__ = ("copy", "digest", "expires", "loaded", "size", "stamp", "tally", "trace", "used", "value")
+    __slots__ = ("_tally", "copy", "digest", "expires", "loaded", "size", "stamp", "trace", "used", "value")
 
     def __init__(
         self, value: V, expires: float, stamp: Stamp = UNSTAMPED, copy: Callable[[V], V] | None = None
@@ -52,7 +53,16 @@ class Entry(Generic[V]):
         self.loaded = 0  # the moment at which its load ended, for the rule of units
         self.trace: Trace | None = None
         self.digest: bytes | None = None  # of a query's rows, once a trace has needed it
-        self.tally: Tally | None = None
+        self._tally: ref[Tally] | None = None
+
+    @property
+    def tally(self) -> Tally | None:
+        """It is held weakly, since it has a statement's text, which the entry's size does not count."""
+        return self._tally() if self._tally else None
+
+    @tally.setter
+    def tally(self, tally: Tally | None) -> None:
+        self._tally = ref(tally) if tally else None
 
     def is_dead(self, read: Read | None = None) -> bool:
         """Whether it is outdated, with no trace that could yet show it to be right. If so, notes by what."""

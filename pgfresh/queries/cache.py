@@ -13,7 +13,7 @@ from db_triggers.names import TableName
 from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit, journal
-from pgfresh.core.audits import Auditor, AuditStats
+from pgfresh.core.audits import Auditor, AuditStats, due_if_served, excuse_reply
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
@@ -193,6 +193,8 @@ class QueryCache:
             return await self._pass_on(run, statement, refusals.SELDOM_HITS)
         excuse = REQUESTED if context.uncached else refusals.SELDOM_HITS if resting else None
         due = context.due(self._feed, self._strict, session.began)
+        if run.started:
+            due = due_if_served(due)
         try:
             query = await self._identify(run, spelling, excuse)
         except RefusedError as error:
@@ -244,6 +246,7 @@ class QueryCache:
         if self.auditor.share and self.auditor.is_due():
             entry = self.store.glance(query.key)
             actual = await audits.check(self.auditor, self._feed, run, statement, query, entry)
+            excuse_reply(before=due, after=context.due(self._feed, self._strict, run.session.began))
             return actual and Replay(run.cursor, *actual)
         if not tracers.none_is_loaded():
             tracers.mark_hit()

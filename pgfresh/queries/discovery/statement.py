@@ -11,7 +11,7 @@ from pgfresh.core.refusals import RefusedError
 from pgfresh.queries.discovery import arbitrary, clock, functions, lexing, nodes
 from pgfresh.queries.discovery.catalog import Catalog, Function, Relation, Surroundings, Type
 from pgfresh.queries.discovery.channel import SILENT_LEVELS, Channel, Printer
-from pgfresh.queries.discovery.findings import Occurrence, Reads, Uncacheable
+from pgfresh.queries.discovery.findings import Fixed, Occurrence, Reads, Uncacheable
 from pgfresh.queries.discovery.pins import find_pins
 from pgfresh.queries.discovery.survey import Survey, relations_in
 from pgfresh.queries.discovery.terms import Pin, Terms
@@ -124,6 +124,8 @@ def _judge(sql: str, query: Node, survey: Survey, *, utf8: bool) -> Reads | Unca
         *((oid, {}) for oid in dict.fromkeys(relations_in(survey.borrowed) + survey.declared_relations)),
     ]
     fixed, limit = arbitrary.what_is_fixed(query, survey.own, survey.borrowed, catalog, terms)
+    if approximate and any(node.kind == "QUERY" and node.has("limitCount") for node in survey.own):
+        fixed = Fixed.NOTHING  # the nearest rows that an index finds depend on the plan
     return Reads(
         occurrences=tuple(
             _occurrence(catalog.relations[oid], pinned)

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session, joinedload
 
 import pgfresh
 import pgfresh.sqlalchemy
+from db_triggers.freshness import waiting
 from pgfresh import InputError, Listener, cached
 from pgfresh.core import audits
 from tests.support.attached import Product, closing_engine, engine_for, on_each_driver
@@ -173,6 +174,17 @@ def test_it_reaches_functions_until_it_is_detached_but_no_other_engine(app):
         shadowed.detach()
     warm(read)
     assert verdicts(read) == (2, 0, 0)
+
+
+def test_would_be_hits_share_one_catch_up_as_real_ones_do(app, monkeypatch):
+    app.attach(shadow=True)
+    read, catch_up, made = cached(app.listener)(lambda: app.value(id=2)), waiting.catch_up, []
+    app.warm()
+    warm(read)
+    monkeypatch.setattr(waiting, "catch_up", lambda *arguments: made.append(1) or catch_up(*arguments))
+    with pgfresh.fresh():
+        assert [(app.value(), read()) for _ in range(3)] == [(10, 20)] * 3
+    assert (len(made), verdicts(read)) == (1, (5, 0, 0))
 
 
 def test_a_mistaken_option(app):
