@@ -12,7 +12,7 @@ from db_triggers.listener.link import DirectLink
 from db_triggers.listener.opening import open_link
 from db_triggers.names import TableName
 from db_triggers.watches import catalog, log_ddl, pausing
-from db_triggers.watches.installation import Connection, inspect
+from db_triggers.watches.installation import Connection, Installer, inspect
 from db_triggers.watches.watch import Watch, install_command
 
 PROBES = 5
@@ -48,7 +48,7 @@ def check_server(connection: Connection, listener: Dsn) -> Iterator[Check]:
     else:
         yield Check("standby", "failed", "This is a standby. Set LISTENER_DATABASE_URL to its primary.")
     yield from delivery
-    for role in pausing.paused_by(connection):
+    for role in pausing.paused_by(Installer.over_psycopg(connection)):
         yield Check("pause", "warning", f"The cache was paused by {role}. To end that, run: pgfresh resume")
 
     queue = f"The notification queue is {usage:.2%} full."

@@ -60,9 +60,9 @@ class Outcome(NamedTuple):
     message: str
 
 
-def paused_by(connection: Connection) -> list[str]:
+def paused_by(installer: Installer) -> list[str]:
     """The roles whose pauses are in force."""
-    return sorted({role for _, role, _ in connection.execute(_MARKS_OVER_WATCHES.encode())})
+    return sorted({role for _, role, _ in installer.execute(_MARKS_OVER_WATCHES)})
 
 
 def pause(connection: Connection) -> Outcome:

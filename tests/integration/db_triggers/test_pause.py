@@ -97,7 +97,7 @@ def test_another_role_can_neither_pause_nor_resume(db, stranger, listener, via):
     pausing.pause(db)
     with pytest.raises(PgfreshError, match=f"still paused by {db.info.user}"):
         pausing.resume(stranger)
-    assert pausing.paused_by(db) == [db.info.user]
+    assert pausing.paused_by(installation.Installer.over_psycopg(db)) == [db.info.user]
     assert not is_hit(read)
 
 

@@ -64,6 +64,8 @@ class Command(BaseCommand):  # type: ignore[misc]
             with open_psycopg(dsn_of(connection)) as own:
                 self._show([((pausing.pause if action == "pause" else pausing.resume)(own).message,)])
         elif action == "status":
+            if pausing.paused_by(watches.installer(connection)):
+                self._show([("The cache is paused. To end that, run: manage.py pgfresh resume",)])
             self._show(
                 [(each.state, each.label, each.detail) for each in diagnosis.model_statuses(connection)]
             )

@@ -240,6 +240,7 @@ def test_the_printed_sql_changes_nothing_and_does_what_the_command_would(sql):
 def test_pause_and_resume(warm):
     warm(Maker.objects.count)
     assert "Paused." in manage("pgfresh", "pause", database="default")
+    assert "is paused" in manage("pgfresh", "status", database="default")
     hits, cache = pgfresh.django.stats()["hits"], pgfresh.django.get_cache()
     assert {Maker.objects.count() for _ in range(4)} == {2}
     assert cache.stats()["hits"] == hits
