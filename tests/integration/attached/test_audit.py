@@ -98,3 +98,15 @@ def test_an_order_that_rested_on_a_dropped_index_is_not_judged(app):
     app.db.execute("UPDATE products SET price = price WHERE id = %s", [before])
     assert app.value(sql) != before
     assert app.cache.stats()["mismatches"] == 0
+
+
+def test_nor_is_an_order_in_which_unlike_texts_tie(app):
+    app.db.execute(
+        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+    )
+    app.db.execute("UPDATE shops SET name = CASE id WHEN 1 THEN 'north' ELSE 'North' END")
+    app.attach(audit=1)
+    before = app.warm(sql := "SELECT name COLLATE loose FROM shops ORDER BY 1 LIMIT 1")
+    app.db.execute("UPDATE shops SET name = name WHERE name = %s", [before])
+    assert app.value(sql) != before
+    assert counts(app) == (0, 0, 3)

@@ -11,7 +11,6 @@ from tests.support.query_channel import examine
 
 SCHEMA = """
 CREATE EXTENSION citext;
-CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 CREATE TABLE shops (id int PRIMARY KEY, name text NOT NULL, code text UNIQUE, slug varchar NOT NULL UNIQUE);
 CREATE TABLE items (id int PRIMARY KEY, shop int, price numeric, weight float8, label text);
 CREATE TABLE days (shop int, day date, sold int, PRIMARY KEY (shop, day) INCLUDE (sold));
@@ -78,7 +77,6 @@ CASES = {
         SELECT id, generate_series(1, 2) FROM items ORDER BY id LIMIT 3
         SELECT id, name FROM shops UNION ALL SELECT id, label FROM items ORDER BY 1 LIMIT 3
         SELECT label::citext FROM items ORDER BY 1 LIMIT 2
-        SELECT label COLLATE loose FROM items ORDER BY 1 LIMIT 2
     """,
     Fixed.NOTHING: """
         SELECT * FROM (SELECT id FROM items LIMIT 1) x ORDER BY id
