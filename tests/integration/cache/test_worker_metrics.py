@@ -71,7 +71,7 @@ def test_they_add_up(tmp_path, dsn, db, options):
     def serve_some():
         with ThreadPoolExecutor(4) as clients:
             served_by.extend(clients.map(get, 12 * [""]))
-        return len(set(served_by)) == 2
+        return len(set(served_by))
 
     def is_complete():
         found = scrape()
@@ -85,7 +85,7 @@ def test_they_add_up(tmp_path, dsn, db, options):
             [*command, "site_wsgi"], pass_fds=[port.fileno()], stderr=log, cwd=tmp_path, env=env
         ) as server:
             try:
-                wait_until(serve_some, timeout=60)
+                wait_until(lambda: serve_some() == 2, timeout=60)
                 serve_some()
                 found = wait_until(is_complete)
                 assert found["cache_hits_total", "price"] > 0
@@ -96,6 +96,7 @@ def test_they_add_up(tmp_path, dsn, db, options):
                 served_by.append(get())
                 os.kill(int(served_by[-1]), signal.SIGTERM)  # before its next regular write
                 wait_until(lambda: not list(folder.glob(f"gauge_live*_{served_by[-1]}.db")), timeout=30)
+                wait_until(lambda: serve_some() == 3, timeout=60)  # its replacement
                 wait_until(is_complete)
 
                 pausing.pause(db)
