@@ -26,6 +26,7 @@ def main() -> int:
             ["rechecks"],
             ["replicas"],
             ["shadow"],
+            ["drivers"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],

@@ -9,6 +9,7 @@ from pgfresh.core.blocks import fresh, uncached
 from pgfresh.core.stamp import invalidate_cache
 from pgfresh.functions.decorator import cached
 from pgfresh.middleware import ASGIMiddleware, WSGIMiddleware
+from pgfresh.queries.cache import QueryCache
 
 __all__ = [
     "ASGIMiddleware",
@@ -16,6 +17,7 @@ __all__ = [
     "Listener",
     "ListenerStatus",
     "PgfreshError",
+    "QueryCache",
     "TableStatus",
     "UnavailableError",
     "WSGIMiddleware",

@@ -13,7 +13,6 @@ require_extra("sqlalchemy", "pgfresh.sqlalchemy")
 
 from sqlalchemy import Connection, Engine, MetaData
 
-from db_triggers.dsn import DsnSource
 from db_triggers.errors import InputError, PgfreshError
 from db_triggers.listener.api import Listener
 from db_triggers.watches import models
@@ -79,9 +78,8 @@ def attach(
 
 
 class _EngineCache(QueryCache):
-    def __init__(self, engine: Engine, listener: Listener | str | DsnSource, **options: Any) -> None:
-        super().__init__(listener if isinstance(listener, Listener) else Listener(listener), **options)
-        self._owns_listener = self.listener is not listener
+    def __init__(self, engine: Engine, listener: Any, **options: Any) -> None:
+        super().__init__(listener, **options)
         self._dialect, self._hooks = engine.dialect, EngineHooks(engine, self)
         self._hooks.install()
         _attached.add(self._dialect)
@@ -91,8 +89,6 @@ class _EngineCache(QueryCache):
         if self._hooks.remove():
             _attached.discard(self._dialect)
             super().detach()
-            if self._owns_listener:
-                self.listener.close()
 
 
 def declare(

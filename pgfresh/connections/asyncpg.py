@@ -14,7 +14,8 @@ from db_triggers.freshness import waiting
 from db_triggers.routes import Route
 from db_triggers.tracers import untraced, unwrapped
 from pgfresh.connections import settings
-from pgfresh.connections.handles import Handle, PoolOrigin, session_of
+from pgfresh.connections.handles import Handle, pooled_session, session_of
+from pgfresh.connections.pools import PlainOrigin, handle_of
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Binding, Notice, Row, Status, Wire, as_text
 
@@ -37,7 +38,7 @@ class _Counts:
 
 _counts = weakref.WeakKeyDictionary[object, _Counts]()
 # A pool has no room for an attribute, nor for a weak reference. Its queue stands for it.
-_pools = weakref.WeakKeyDictionary[object, Origin]()
+_pools = weakref.WeakKeyDictionary[object, PlainOrigin]()
 
 
 def _queries(connection: Any) -> int:
@@ -64,10 +65,10 @@ class _Transaction(Transaction):
 
 
 @cache
-def _observed(base: Any) -> type:
+def observed(base: Any) -> type:
     """A connection class that counts calls."""
 
-    def observed(name: str) -> Callable[..., Any]:
+    def counted(name: str) -> Callable[..., Any]:
         async def send(connection: object, /, *args: Any, **kwargs: Any) -> Any:
             await _open_owed_transaction(connection)
             counts, before = _counts[connection], _queries(connection)
@@ -88,8 +89,8 @@ def _observed(base: Any) -> type:
             made.__class__ = _Transaction
         return made
 
-    methods = {name: observed(name) for name in _SENDING + _CONVERTING if hasattr(base, name)}
-    alike = {"__slots__": (), "__module__": base.__module__}
+    methods = {name: counted(name) for name in _SENDING + _CONVERTING if hasattr(base, name)}
+    alike = {"__slots__": (), "__module__": base.__module__, "pgfresh_counts": True}
     return type(base.__name__, (base,), {**alike, "transaction": transaction, **methods})
 
 
@@ -103,14 +104,18 @@ class _Wire(Wire):
         self._adapter = adapter
         if connection not in _counts:
             _counts[connection] = _Counts()
-            connection.__class__ = _observed(connection.__class__)
+        if not hasattr(connection, "pgfresh_counts"):
+            connection.__class__ = observed(connection.__class__)
         self._counts = _counts[connection]
+        # Our own statements pass beneath a class that a query cache has put on top.
+        self._driver: Any = next(each for each in type(connection).__mro__ if "pgfresh_counts" in vars(each))
+        self._itself = weakref.ref(connection)
 
     def status(self) -> Status:
         # The driver does not tell a failed transaction from none, but the session is unknown after any error.
-        if self._connection.is_closed():
+        if not self._protocol.is_connected():
             return Status.UNUSABLE
-        return Status.OPEN if self._connection.is_in_transaction() else Status.IDLE
+        return Status.OPEN if self._protocol.is_in_transaction() else Status.IDLE
 
     def autocommit(self) -> bool:
         return self._adapter is None or bool(self._adapter.autocommit)
@@ -129,7 +134,8 @@ class _Wire(Wire):
         return int(self._connection._transport.get_extra_info("socket").fileno())  # noqa: SLF001
 
     def traffic(self) -> int:
-        return int(self._protocol.queries_count) + self._counts.calls
+        queries: int = self._protocol.queries_count
+        return queries + self._counts.calls
 
     def conversions(self) -> int:
         return self._counts.codecs
@@ -146,7 +152,7 @@ class _Wire(Wire):
         try:
             with untraced(self._connection):
                 # Unnamed, as a named statement would stay behind on a pooler's shared connection.
-                statement = await self._connection.prepare(sql, name="")
+                statement = await self._driver.prepare(self._itself(), sql, name="")
                 return [as_text(record) for record in await statement.fetch()]
         finally:
             self._counts.owing = owing
@@ -170,7 +176,7 @@ class _Wire(Wire):
 
     async def run(self, sql: str) -> None:
         with untraced(self._connection):
-            await self._connection.execute(sql)
+            await self._driver.execute(self._itself(), sql)
 
     async def rows_after(self, command: str, sql: str) -> list[Row]:
         await self.run(command)
@@ -186,7 +192,7 @@ class _Wire(Wire):
         self._connection.add_log_listener(note)
         try:
             with untraced(self._connection):
-                await self._connection.prepare(sql, name="")
+                await self._driver.prepare(self._itself(), sql, name="")
             await asyncio.sleep(0)  # the driver passes notices on in the loop's next turn
         finally:
             self._connection.remove_log_listener(note)
@@ -205,15 +211,19 @@ def make_wire(connection: Any, adapter: Any = None) -> Wire:
 def _connection(connection: Any) -> Handle:
     if getattr(connection, "_con", connection) is None:  # given back to its pool, as the driver will say
         return Handle(unsent=True)
-    session = session_of(_real(connection), make_wire)
-    return Handle([session], variant=session.variant())
+    real = _real(connection)
+    return handle_of(session_of(real, make_wire), real._protocol.get_record_class())  # noqa: SLF001
+
+
+def origin_of(pool: Any) -> PlainOrigin:
+    queue, has_hook = pool._queue, pool._setup is not None  # noqa: SLF001
+    return _pools.get(queue) or _pools.setdefault(queue, PlainOrigin(has_hook=has_hook))
 
 
 def _pool(pool: Any) -> Handle:
-    queue, has_hook = pool._queue, pool._setup is not None  # noqa: SLF001
-    if queue is None:  # not yet open, as the driver will say
+    if pool._queue is None:  # noqa: SLF001 - not yet open, as the driver will say
         return Handle(unsent=True)
-    origin = _pools.get(queue) or _pools.setdefault(queue, PoolOrigin(has_hook=has_hook))
+    origin = origin_of(pool)
     late = origin.sets_state_late()
     return Handle(origins=[origin], late=late, is_pool=True, borrow=partial(_borrow, pool, origin))
 
@@ -221,7 +231,7 @@ def _pool(pool: Any) -> Handle:
 @asynccontextmanager
 async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     async with pool.acquire() as connection:
-        yield [Session(make_wire(connection), origin)]
+        yield [pooled_session(connection, make_wire(connection), origin)]
 
 
 HANDLES = {"Connection": _connection, "PoolConnectionProxy": _connection, "Pool": _pool}

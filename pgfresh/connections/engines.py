@@ -14,7 +14,6 @@ from sqlalchemy.util import greenlet_spawn
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import tick
 from db_triggers.freshness.rounds import Waiter
-from pgfresh.connections import settings
 from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.handles import NO_TRANSLATION, Repeat, Translation, wire_for
 from pgfresh.connections.identity_maps import describe_callers, held_by, note_use
@@ -177,6 +176,7 @@ def session_of(pooled: Any, dialect: Any) -> EngineSession | None:
         wire = wire_for(pooled.driver_connection, adapter) or _UnknownWire(adapter, is_async=dialect.is_async)
         info[SESSION] = EngineSession(wire, origin_of(dialect))
         info[SESSION].untouched = wire.status() is Status.IDLE
+        info[SESSION].was_set_up()
     session: EngineSession = info[SESSION]
     return session
 
@@ -233,11 +233,7 @@ def _executing(_cursor: object, sql: str, *parameters_and_context: Any) -> None:
     connection, origin = context.root_connection, origin_of(context.dialect)
     if (session := session_of(connection.connection, context.dialect)) is None:
         return
-    # A quick look, as every statement comes here.
-    may_set = "set" in sql[:24].lower() or "set_config" in sql or sql.startswith("/*")
-    if may_set and (change := settings.changed_by(sql)):
-        origin.altered.setdefault(session, set()).add(sql)
-        origin.uneven |= change == "session"
+    session.note_change(sql)
     if session.untouched and session.wire.KNOWN and session.has_other_traffic():
         origin.uneven |= has_hooks(connection.dispatch.before_cursor_execute)
     session.before_statement()
@@ -278,7 +274,7 @@ async def lend_connection(
             connection.exec_driver_sql(sql, parameters, options).close()
 
     try:
-        yield lambda sql, parameters: run(partial(repeat, sql, parameters))
+        yield lambda sql, parameters, _: run(partial(repeat, sql, parameters))
     finally:
         if not was_begun:
             await run(connection.rollback if connection is bind else connection.close)

@@ -29,8 +29,9 @@ LIBRARIES = {
 Translation = frozenset[tuple[str | None, str | None]]
 NO_TRANSLATION: Translation = frozenset()
 
-# Runs a statement with the driver's own form of parameters, through the query cache.
-Repeat = Callable[[str, Any], Awaitable[object]]
+# Runs a statement with the driver's own form of parameters, through the query cache. The third argument is
+# the variant of its first run.
+Repeat = Callable[[str, Any, Hashable], Awaitable[object]]
 
 # Drivers' connections have no room for attributes of ours.
 _sessions = WeakKeyDictionary[object, Session]()
@@ -73,15 +74,6 @@ class Lender(Protocol):
         """
 
 
-class PoolOrigin(Origin):
-    def __init__(self, *, has_hook: bool) -> None:
-        super().__init__()
-        self._has_hook = has_hook
-
-    def sets_state_late(self, held: Sequence[Session] = ()) -> bool:
-        return self._has_hook or self.uneven
-
-
 @cache
 def _describer(kind: type) -> Callable[[Any], Handle] | None:
     if is_proxy(kind):
@@ -103,7 +95,8 @@ def describe(handle: object) -> Handle:
         return describer(handle)
     raise InputError(
         f"connection= got a {type(handle).__name__}, not a connection, pool or session of asyncpg, psycopg "
-        "or SQLAlchemy. For another library, use ignore=, with a bypass= that is true inside a transaction."
+        "or SQLAlchemy, nor a connection of psycopg2. For anything else, use ignore=, with a bypass= that is "
+        "true inside a transaction."
     )
 
 
@@ -126,8 +119,13 @@ def wire_for(connection: Any, adapter: Any = None) -> Wire | None:
     return None
 
 
+def pooled_session(connection: Any, wire: Wire, origin: Origin) -> Session:
+    session: Session | None = getattr(connection, "pgfresh_plain", None)
+    return session or Session(wire, origin)
+
+
 def session_of(connection: Any, make_wire: Callable[[Any], Wire]) -> Session:
     """For a connection that the application uses directly."""
-    if (session := _sessions.get(connection)) is None:
+    if (session := getattr(connection, "pgfresh_plain", None) or _sessions.get(connection)) is None:
         session = _sessions[connection] = Session(make_wire(connection))
     return session

@@ -17,7 +17,8 @@ from db_triggers.freshness import waiting
 from db_triggers.routes import Route
 from db_triggers.tracers import unwrapped
 from pgfresh.connections import settings
-from pgfresh.connections.handles import Handle, PoolOrigin, session_of
+from pgfresh.connections.handles import Handle, pooled_session, session_of
+from pgfresh.connections.pools import PlainOrigin, handle_of
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.wire import Binding, Notice, Row, Status, UnknownAdapterError, Wire, number_type
 
@@ -54,7 +55,7 @@ class _CountingWait:
 
 
 class _CountingRegister:
-    """Stands in for the method with which a connection's adapters take a loader."""
+    """Stands in for the method with which a connection's adapters take a loader, or a dumper."""
 
     def __init__(self, register: Callable[..., None]) -> None:
         self.count = 0
@@ -77,7 +78,9 @@ class _Wire(Wire):
         adapters = connection.adapters
         if not isinstance(adapters.register_loader, _CountingRegister):
             adapters.register_loader = _CountingRegister(adapters.register_loader)
+            adapters.register_dumper = _CountingRegister(adapters.register_dumper)
         self._loaders: _CountingRegister = adapters.register_loader
+        self._dumpers: _CountingRegister = adapters.register_dumper
 
     def status(self) -> Status:
         if self._pgconn.pipeline_status:
@@ -104,7 +107,7 @@ class _Wire(Wire):
         return self._counter.count
 
     def conversions(self) -> int:
-        return self._loaders.count
+        return self._loaders.count + self._dumpers.count
 
     def binding(self, cursor: Any) -> Binding:
         # SQLAlchemy's stand-in for an async cursor does not show its class, but the connection made it.
@@ -202,15 +205,20 @@ def make_wire(connection: Any, _adapter: object = None) -> Wire:
 
 
 def _connection(connection: Any) -> Handle:
-    session = session_of(connection, make_wire)
-    return Handle([session], variant=(connection.row_factory, session.variant()))
+    return handle_of(session_of(connection, make_wire), connection.row_factory)
+
+
+def origin_of(pool: Any) -> PlainOrigin:
+    if "pgfresh_origin" not in vars(pool):
+        check = getattr(pool, "_check", None)  # it runs at each checkout
+        has_hook = check not in (None, type(pool).check_connection)
+        vars(pool).setdefault("pgfresh_origin", PlainOrigin(has_hook=has_hook))  # its workers connect at once
+    origin: PlainOrigin = pool.pgfresh_origin
+    return origin
 
 
 def _pool(borrow: Callable[[Any, Origin], Any], pool: Any) -> Handle:
-    if "pgfresh_origin" not in vars(pool):
-        check = getattr(pool, "_check", None)  # it runs at each checkout
-        pool.pgfresh_origin = PoolOrigin(has_hook=check not in (None, type(pool).check_connection))
-    origin = pool.pgfresh_origin
+    origin = origin_of(pool)
     late = origin.sets_state_late()
     return Handle(origins=[origin], late=late, is_pool=True, borrow=partial(borrow, pool, origin))
 
@@ -218,13 +226,13 @@ def _pool(borrow: Callable[[Any, Origin], Any], pool: Any) -> Handle:
 @asynccontextmanager
 async def _borrow(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     with pool.connection() as connection:
-        yield [Session(make_wire(connection), origin)]
+        yield [pooled_session(connection, make_wire(connection), origin)]
 
 
 @asynccontextmanager
 async def _borrow_async(pool: Any, origin: Origin) -> AsyncIterator[list[Session]]:
     async with pool.connection() as connection:
-        yield [Session(make_wire(connection), origin)]
+        yield [pooled_session(connection, make_wire(connection), origin)]
 
 
 HANDLES = {

@@ -167,6 +167,13 @@ class Session:
         if (ref(self), self.checkout) not in _in_use.get():
             _in_use.set(tuple((ref(each), each.checkout) for each in [*in_use(), self]))
 
+    def note_change(self, sql: str) -> None:
+        """Tells its origin if the statement plainly changes the state. Every statement comes here."""
+        may_set = "set" in sql[:24].lower() or "set_config" in sql or sql.startswith("/*")
+        if may_set and self.origin and (change := settings.changed_by(sql)):
+            self.origin.altered.setdefault(self, set()).add(sql)
+            self.origin.uneven |= change == "session"
+
     def run(self, statement: Callable[[], T], effect: Effect) -> T:
         try:
             result = statement()

@@ -41,7 +41,8 @@ BYTES_PER_DEPENDENCY = 180
 _AWAITABLE = Refusal("it returned an awaitable, not a result", "Put @cached directly on the async function.")
 _NO_TABLE = Refusal(
     "it names no table, and read none on an attached engine",
-    "Attach its engine. Or name its tables, if its result depends on nothing else.",
+    "Attach its engine, or connect with a QueryCache's class. "
+    "Or name its tables, if its result depends on nothing else.",
 )
 
 

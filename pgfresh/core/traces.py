@@ -50,6 +50,8 @@ class Step:
     look_up: LookUp | None = None
     clocks: Mapping[Any, Callable[[], object]] | None = None
     """Its parameters that are the present time. `None` until its function has decided which are."""
+    variant: Hashable = None
+    """The part of its state that says how the driver was asked, as for all rows or only the first."""
 
     def in_doubt(self) -> bool:
         return not self.is_followed or has_changed(self.reply.read)

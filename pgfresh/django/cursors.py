@@ -16,8 +16,8 @@ from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import UNUSABLE, Refusal
 from pgfresh.django.sessions import DjangoSession
 from pgfresh.queries import learning, refusals
-from pgfresh.queries.cache import QueryCache, Replay
-from pgfresh.queries.execution import Execution
+from pgfresh.queries.cache import QueryCache
+from pgfresh.queries.execution import Execution, Replay
 
 logger = logging.getLogger("pgfresh.queries")
 

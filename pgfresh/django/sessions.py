@@ -82,7 +82,7 @@ class AliasOrigin(Origin):
 
     @asynccontextmanager
     async def lend(self, shares: bool, waiter: Waiter) -> AsyncIterator[Repeat]:
-        async def repeat(sql: str, parameters: Any) -> None:
+        async def repeat(sql: str, parameters: Any, _variant: object) -> None:
             if waiter is waiting.ASYNCIO:
                 await sync_to_async(self._repeat)(sql, parameters)
             else:

@@ -95,7 +95,7 @@ class _Recheck:
             self._repeats[step.origin] = await self._connections.enter_async_context(lent)
         load = self._load
         load.steps.clear()
-        await self._repeats[step.origin](step.sql, at_present(step))
+        await self._repeats[step.origin](step.sql, at_present(step), step.variant)
         if load.spoiled or len(load.steps) != 1:
             return None
         asked = load.steps[0]

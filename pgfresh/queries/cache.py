@@ -2,10 +2,13 @@
 
 import logging
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 from weakref import ref
+
+import asyncpg
+import psycopg
 
 from db_triggers import fork, tracers
 from db_triggers.listener.api import Listener
@@ -18,13 +21,14 @@ from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
 from pgfresh.core.reports import Report, Tally, of_functions
-from pgfresh.core.store import Entry, SizedStats, Store
+from pgfresh.core.store import SizedStats, Store
 from pgfresh.queries import audit as audits
 from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.discovery.lexing import without_comments
-from pgfresh.queries.execution import Execution, Fetched
+from pgfresh.queries.execution import Execution, Replay
 from pgfresh.queries.parameters import MISMATCH, Bound
+from pgfresh.queries.plain.sessions import Origins
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
 from pgfresh.queries.shapes import has_moment
@@ -46,54 +50,22 @@ class QueryStats(SizedStats, AuditStats):
     pass
 
 
-class Replay:
-    """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
-
-    __slots__ = ("_cursor", "_entry", "description", "rowcount", "rownumber", "rows")
-
-    def __init__(
-        self, cursor: Any, description: Any, rows: list[Any], entry: Entry[Any] | None = None
-    ) -> None:
-        self._entry = entry
-        self.description = description
-        self.rows = rows
-        self.rowcount = len(rows)
-        self.rownumber = 0
-        self._cursor = cursor
-
-    def fetched(self) -> Fetched:
-        return Fetched(self.description, self.rows, self._entry)
-
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
-        self.rownumber += len(rows)
-        return rows
-
-    def fetchone(self) -> Any:
-        return next(iter(self.fetchmany(1)), None)
-
-    def fetchall(self) -> list[Any]:
-        return self.fetchmany(self.rowcount + 1)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(iter(self.fetchmany(1)))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cursor, name)
-
-
 class QueryCache:
-    """One database's cached queries in this process. The arguments are those of `sqlalchemy.attach`."""
+    """One database's cached queries in this process. The options are those of `sqlalchemy.attach`.
+
+    With no ORM, have the driver make its connections of `asyncpg_class`, `psycopg_class` or
+    `async_psycopg_class`.
+
+    Args:
+        listener: The primary's URL, a function that gives it, or a listener to share.
+    """
 
     listener: Listener
     """Pass it to `@cached`."""
 
     def __init__(
         self,
-        listener: Listener,
+        listener: Listener | str | Callable[[], str],
         *,
         strict: bool = True,
         audit: float = 0.0,
@@ -102,7 +74,9 @@ class QueryCache:
         ttl: float = DEFAULT_TTL,
         pure: Mapping[str, Iterable[object]] | None = None,
     ) -> None:
-        self.listener, self._feed = listener, listener.feed
+        self.listener = listener if isinstance(listener, Listener) else Listener(listener)
+        self._owns_listener, self._feed = self.listener is not listener, self.listener.feed
+        self._plain = Origins(self)
         self._strict = strict
         self._clock = self._feed.freshness.clock
         self.store: Store[Hashable, Any] = Store(
@@ -117,6 +91,18 @@ class QueryCache:
         )
         self.auditor.extend_to(self._feed)
 
+    @property
+    def asyncpg_class(self) -> "type[asyncpg.Connection[asyncpg.Record]]":
+        return self._plain.connection_class("asyncpg", "CachingConnection")
+
+    @property
+    def psycopg_class(self) -> "type[psycopg.Connection[Any]]":
+        return self._plain.connection_class("psycopg", "CachingConnection")
+
+    @property
+    def async_psycopg_class(self) -> "type[psycopg.AsyncConnection[Any]]":
+        return self._plain.connection_class("psycopg", "AsyncCachingConnection")
+
     def stats(self) -> QueryStats:
         """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache."""
         return QueryStats(**self.store.sized_stats(), **self.auditor.stats())
@@ -130,10 +116,13 @@ class QueryCache:
         self.store.clear()
 
     def detach(self) -> None:
-        """From now on statements go unseen, so what cached functions learnt from them no longer holds."""
+        """Leaves all statements to the database, and closes the listener unless it was passed in."""
+        self._plain.detach()
         self.store.clear()
-        self._feed.freshness.flush()
+        self._feed.freshness.flush()  # what cached functions learnt from statements no longer holds
         self.auditor.withdraw_from(self._feed)
+        if self._owns_listener:
+            self.listener.close()
 
     def _unwatched(self, table: TableName) -> Refusal:
         """What to say of a table with no watch. A framework may know better."""
@@ -278,7 +267,7 @@ class QueryCache:
         if len(values) < plan.arity:
             raise RefusedError(MISMATCH)
 
-        refusal, reads = plan.refusal, plan.finding
+        refusal, reads = plan.refusal or run.refusal, plan.finding
         as_times = reads.clock_parameters if isinstance(reads, Reads) else ()
         if as_times and any(mentions_clock(values[index]) for index in as_times):
             refusal = refusals.CLOCK_PARAMETER

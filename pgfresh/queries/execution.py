@@ -1,6 +1,7 @@
 """Runs an application's statement on the server, and takes its rows."""
 
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
 from pgfresh.connections.wire import Effect
 from pgfresh.core.hit import enclosing_load
-from pgfresh.core.refusals import UNUSABLE, RefusedError
+from pgfresh.core.refusals import UNUSABLE, Refusal, RefusedError
 from pgfresh.core.store import Entry
 from pgfresh.interruptions import raise_if_foreign, suppress_own
 from pgfresh.queries import allowances
@@ -28,6 +29,45 @@ class Fetched(NamedTuple):
     """The one that they came from, if they are a hit."""
 
 
+class Replay:
+    """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
+
+    __slots__ = ("_cursor", "_entry", "description", "rowcount", "rownumber", "rows")
+
+    def __init__(
+        self, cursor: Any, description: Any, rows: list[Any], entry: Entry[Any] | None = None
+    ) -> None:
+        self._entry = entry
+        self.description = description
+        self.rows = rows
+        self.rowcount = len(rows)
+        self.rownumber = 0
+        self._cursor = cursor
+
+    def fetched(self) -> Fetched:
+        return Fetched(self.description, self.rows, self._entry)
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
+        self.rownumber += len(rows)
+        return rows
+
+    def fetchone(self) -> Any:
+        return next(iter(self.fetchmany(1)), None)
+
+    def fetchall(self) -> list[Any]:
+        return self.fetchmany(self.rowcount + 1)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(iter(self.fetchmany(1)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cursor, name)
+
+
 @dataclass(slots=True)
 class Execution:
     """One run of a statement on a DB-API cursor. Another kind of driver overrides `run` and `fetch`."""
@@ -42,6 +82,8 @@ class Execution:
     started: float = 0.0
     """In shadow mode, when the cache was asked for it."""
     was_hit: bool = False
+    refusal: Refusal | None = None
+    """Why its rows cannot be kept, whatever the statement."""
     lagged: bool = False
     """Set once it has run on a standby that may have lacked a change to its rows."""
 
@@ -130,6 +172,23 @@ class Execution:
                     await wire.rollback()
                 session.after_transaction(committed=False)
         return sure
+
+
+class AwaitedExecution(Execution):
+    """For a plain driver, whose `send` may give an awaitable."""
+
+    __slots__ = ("result",)
+
+    async def run(self, effect: Effect) -> None:
+        if type(self.sql) is str:
+            self.session.note_change(self.sql)
+        try:
+            sent = self.send()
+            self.result = await sent if inspect.isawaitable(sent) else sent
+        except BaseException:
+            self.session.ran(Effect.UNKNOWN)
+            raise
+        self.session.ran(effect)
 
 
 def _reaches(state: State, needed: Position) -> bool:

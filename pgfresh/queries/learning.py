@@ -64,8 +64,9 @@ def tell_reply(
         reply = Reply(found, fetched.entry.loaded if fetched.entry else tick(), read)
         state = query.state.meaning, query.state.looks, run.variant, query.settings
         sql = sys.intern(without_comments(run.sql))
+        origin, is_followed = run.session.origin, _is_followed(query)
         outer.add_steps(
-            [Step(sql, parameters, run.session.origin, state, reply, _is_followed(query), look_up)]
+            [Step(sql, parameters, origin, state, reply, is_followed, look_up, variant=run.variant)]
         )
     elif _is_followed(query):
         outer.depend_on(read)

@@ -50,7 +50,9 @@ async def fetch(
         if result is None:
             load.keep, statement.tally.refusal = False, refusals.MANY_ROWS
             return None
-        query.plan.description = result.description
+        query.plan.description = (
+            result.description or query.plan.description
+        )  # a plain driver's rows need none
         return result.rows
 
     # In a transaction we may hold a lock for which another's load is queued, so we never wait for one.

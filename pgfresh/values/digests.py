@@ -5,11 +5,15 @@ import io
 import pickle
 from typing import Any
 
+import asyncpg
+
 from pgfresh.interruptions import raise_if_signalled
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, asyncpg.Record):  # which cannot be pickled
+            return tuple, ([*value.items()],)
         return (bytes, (bytes(value),)) if type(value) is memoryview else NotImplemented
 
 

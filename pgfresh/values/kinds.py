@@ -102,7 +102,7 @@ def all_immutable(values: Iterable[Any]) -> bool:
 def _fixed_parts(kind: type) -> Callable[[Any], Iterable[Any]] | None:
     """For a class whose objects cannot be changed, the function that lists what one holds."""
     names = ancestry(kind)
-    if issubclass(kind, _ATOM_FAMILIES) or "sqlalchemy.ResultMetaData" in names:
+    if issubclass(kind, _ATOM_FAMILIES) or names & {"sqlalchemy.ResultMetaData", "pgfresh.RawRows"}:
         return lambda _: ()
     if issubclass(kind, tuple | frozenset | asyncpg.Record) or "sqlalchemy.Row" in names:
         return None if kind.__dictoffset__ else lambda row: row

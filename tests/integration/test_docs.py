@@ -170,6 +170,13 @@ def test_its_examples_work(page, reader):
         check(*(reader[name] for name in inspect.signature(check).parameters))
 
 
+@after("how-to/cache/drivers.md")
+def _(cache, price, row, menu, menus):
+    assert (price, row, menus) == (450, (450,), [{"tea": 450}] * 3)
+    assert min(cache.stats()["hits"], menu.stats()["hits"]) > 0
+    cache.detach()
+
+
 def in_a_session(engine, call):
     with Session(engine) as session:
         return call(session)

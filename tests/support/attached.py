@@ -12,6 +12,7 @@ from sqlalchemy.util import greenlet_spawn
 
 import pgfresh.sqlalchemy
 from pgfresh import Listener
+from tests.support.plain import PLAIN_DRIVERS, PlainEngine
 from tests.support.proxy import Proxy
 
 DRIVERS = ["psycopg", "psycopg2", "asyncpg", "psycopg_async"]
@@ -41,6 +42,8 @@ class Product(Base):
 
 def engine_for(url, driver="psycopg", **options):
     """The synchronous side of it. That of an async engine works only inside `greenlet_spawn`."""
+    if driver in PLAIN_DRIVERS:
+        return PlainEngine(url, driver, **options)
     url = make_url(url).set(drivername=f"postgresql+{driver}")
     if driver in ("asyncpg", "psycopg_async"):
         return create_async_engine(url, **options).sync_engine
@@ -62,9 +65,14 @@ class App:
         )
         self.listener.start()
         self.proxy.drop_notifications = True
-        self.engine = engine_for(url or self.proxy.url, self.driver, **engine_options or {})
+        url, engine_options = url or self.proxy.url, engine_options or {}
+        if self.driver in PLAIN_DRIVERS:
+            self.cache = pgfresh.QueryCache(self.listener, **options)
+            self.engine = PlainEngine(url, self.driver, self.cache, **engine_options)
+        else:
+            self.engine = engine_for(url, self.driver, **engine_options)
+            self.cache = pgfresh.sqlalchemy.attach(self.engine, listener=self.listener, **options)
         self.engines.append(self.engine)
-        self.cache = pgfresh.sqlalchemy.attach(self.engine, listener=self.listener, **options)
         return self.engine
 
     def rows(self, sql=PRICE, connection=None, **values):
@@ -146,7 +154,7 @@ def closing_engine(engine):
         engine.dispose()
 
 
-def on_each_driver(test):
+def on_each_driver(test, drivers=DRIVERS):
     """Runs a synchronous test that takes `app`: for an async driver, in a greenlet on an event loop."""
 
     def body(**fixtures):
@@ -156,7 +164,7 @@ def on_each_driver(test):
             for engine in fixtures["app"].engines:
                 engine.dispose()
 
-    @pytest.mark.parametrize("driver", DRIVERS)
+    @pytest.mark.parametrize("driver", drivers)
     @functools.wraps(test)
     def run(**fixtures):
         if fixtures["app"].engine.dialect.is_async:
@@ -165,3 +173,7 @@ def on_each_driver(test):
             body(**fixtures)
 
     return run
+
+
+on_each_plain_driver = functools.partial(on_each_driver, drivers=PLAIN_DRIVERS)
+with_and_without_sqlalchemy = functools.partial(on_each_driver, drivers=DRIVERS + PLAIN_DRIVERS)

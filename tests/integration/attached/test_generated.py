@@ -2,8 +2,9 @@
 
 import os
 
-from tests.support.attached import DRIVERS, closing_engine, engine_for, on_each_driver
+from tests.support.attached import DRIVERS, closing_engine, engine_for, with_and_without_sqlalchemy
 from tests.support.differential import differences
+from tests.support.plain import PLAIN_DRIVERS
 from tests.support.query_schema import DECLARED
 
 # For a longer search by hand, with other seeds.
@@ -16,9 +17,11 @@ def found(app, seed, queries, **options):
         return list(differences(app.db, attached, plain, seed, queries=queries, writes=20 * EFFORT))
 
 
-@on_each_driver
+@with_and_without_sqlalchemy
 def test_no_result_differs_from_a_plain_engines(app):
-    assert found(app, seed=10 * EFFORT + DRIVERS.index(app.driver), queries=24 * EFFORT) == []
+    assert (
+        found(app, seed=10 * EFFORT + (DRIVERS + PLAIN_DRIVERS).index(app.driver), queries=24 * EFFORT) == []
+    )
     stats = app.cache.stats()
     if app.driver == "psycopg2" and app.db.info.server_version < 150_000:
         assert "before PostgreSQL 15" in app.cache.report()[0].reason

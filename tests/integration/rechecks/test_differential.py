@@ -13,7 +13,7 @@ from pgfresh.core.loads import Load
 from pgfresh.core.traces import Trace
 from pgfresh.queries import learning
 from pgfresh.values.digests import digest_of
-from tests.support.attached import on_each_driver
+from tests.support.attached import with_and_without_sqlalchemy
 
 NODES = 6
 # Each takes an id, and its first value is the id for the next. So later statements depend on earlier rows.
@@ -122,7 +122,7 @@ class Trial:
         return self
 
 
-@on_each_driver
+@with_and_without_sqlalchemy
 def test_no_result_differs_and_few_calls_run_in_vain(app):
     trial = Trial(app, seed=app.driver).run(2)
     assert trial.in_vain <= 0.05 * trial.unchanged

@@ -11,10 +11,10 @@ from psycopg.types.string import TextLoader
 from pgfresh import fresh
 from pgfresh.connections.handles import describe, wire_for
 from pgfresh.connections.session import Origin, Session
-from pgfresh.connections.wire import Effect, Status, sqlstate
+from pgfresh.connections.wire import Status, sqlstate
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Param, Versions, discover, tree_settings
-from pgfresh.queries.execution import Execution, Fetched
+from pgfresh.queries.execution import AwaitedExecution, Fetched
 
 
 async def done(result):
@@ -47,16 +47,19 @@ class Client:
 
 
 CONNECT = {
-    "psycopg": lambda dsn: psycopg.connect(dsn, autocommit=True),
-    "psycopg async": lambda dsn: psycopg.AsyncConnection.connect(dsn, autocommit=True),
-    "psycopg2": psycopg2.connect,
-    "asyncpg": asyncpg.connect,
+    "psycopg": lambda dsn, _: psycopg.connect(dsn, autocommit=True),
+    "psycopg async": lambda dsn, _: psycopg.AsyncConnection.connect(dsn, autocommit=True),
+    "psycopg2": lambda dsn, _: psycopg2.connect(dsn),
+    "asyncpg": lambda dsn, _: asyncpg.connect(dsn),
+    "psycopg_class": lambda dsn, cache: cache.psycopg_class.connect(dsn, autocommit=True),
+    "async_psycopg_class": lambda dsn, cache: cache.async_psycopg_class.connect(dsn, autocommit=True),
+    "asyncpg_class": lambda dsn, cache: asyncpg.connect(dsn, connection_class=cache.asyncpg_class),
 }
 
 
 @pytest.fixture(params=CONNECT)
 async def client(app, request):
-    connection = await done(CONNECT[request.param](app.dsn))
+    connection = await done(CONNECT[request.param](app.dsn, QueryCache(app.listener)))
     if request.param == "psycopg2":
         connection.autocommit = True
     yield Client(connection)
@@ -123,19 +126,11 @@ async def test_the_state_is_known_until_the_application_sends_something(client):
     assert "has written" in session.refusal(await session.read_state()).reason
 
 
-class Awaited(Execution):
+class Awaited(AwaitedExecution):
     """All that a driver has to add to use the query cache."""
 
-    async def run(self, effect):
-        try:
-            self.rows = await self.send()
-        except BaseException:
-            self.session.ran(Effect.UNKNOWN)
-            raise
-        self.session.ran(effect)
-
     async def fetch(self):
-        return Fetched(None, self.rows)
+        return Fetched(None, self.result)
 
 
 async def test_the_query_cache_serves_it(app, client):
@@ -147,7 +142,7 @@ async def test_the_query_cache_serves_it(app, client):
     async def send(sql, *values):
         run = Awaited(session, lambda: client.rows(sql, *values), sql, values, cursor)
         replay = await cache.answer(run)
-        return replay.rows if replay else run.rows
+        return replay.rows if replay else run.result
 
     async def prices():
         return {

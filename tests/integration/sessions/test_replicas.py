@@ -11,7 +11,7 @@ from sqlalchemy import text
 import pgfresh
 from pgfresh import Listener, cached
 from retrieval.apps.local_postgres import throwaway_server
-from tests.support.attached import PRICE, on_each_driver
+from tests.support.attached import PRICE, with_and_without_sqlalchemy
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import connect, is_hit, stock, value, warm
 from tests.support.standby import standby
@@ -44,7 +44,7 @@ def replay(replica):
     replica.catch_up()
 
 
-@on_each_driver
+@with_and_without_sqlalchemy
 def test_only_rows_whose_changes_it_has_replayed_are_stored(app, replica):
     attach(app, replica, audit=1)
     assert app.warm() == 10
