@@ -18,6 +18,7 @@ from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.handles import NO_TRANSLATION, Repeat, Translation, wire_for
 from pgfresh.connections.identity_maps import describe_callers, held_by, note_use
 from pgfresh.connections.session import Origin, Session, complete
+from pgfresh.connections.statement_hooks import EVENTS, may_send
 from pgfresh.connections.usage import orm_sessions
 from pgfresh.connections.wire import WRITE, Row, Status, Wire, as_text
 from pgfresh.core.hit import enclosing_load
@@ -45,7 +46,7 @@ _FILTERED = Refusal(
     "Give vary= whatever the hook depends on.",
 )
 SET_PER_STATEMENT = Refusal(
-    "a hook of its engine changes the session as each statement is sent",
+    "a hook of its engine may change the session as each statement is sent",
     "Give vary= whatever the hook depends on.",
 )
 
@@ -118,9 +119,12 @@ class EngineOrigin(Origin):
         if isinstance(pool, NullPool):  # each checkout connects anew
             connecting = [pool._creator], pool.dispatch.connect, bind.dialect.dispatch.do_connect  # noqa: SLF001
             self.hooked |= has_hooks(*connecting, besides=_SET_UP)
-        # Most hooks on statements only count or log them. Those of an engine whose sessions differ may not.
-        if self.uneven and has_hooks(dispatch.before_execute, dispatch.before_cursor_execute):
-            self.needs_vary = SET_PER_STATEMENT
+        for name, positions in EVENTS.items():
+            # Most only count or log statements. Those of an engine whose sessions differ may not.
+            hooks = getattr(dispatch, name)
+            is_suspect = self.uneven and has_hooks(hooks)
+            if is_suspect or (hooks and any(may_send(hook, positions, _WATCHERS) for hook in hooks)):
+                self.needs_vary = SET_PER_STATEMENT
 
 
 def origin_of(dialect: Any) -> EngineOrigin:

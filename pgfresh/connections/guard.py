@@ -14,7 +14,7 @@ from pgfresh.connections import settings
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Lender, Repeat, Translation
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.state import State
-from pgfresh.connections.usage import Answer, Standpoint, Usage, parts_of
+from pgfresh.connections.usage import Standpoint, Usage, parts_of, with_answers
 from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
 from pgfresh.connections.wire import START
 from pgfresh.core import refusals
@@ -207,8 +207,7 @@ class Guard:
                 if origin:  # if no statement showed it, an inner function used it, perhaps as the caller's
                     self._used.setdefault(origin, True)
             self._usage.learn(self._used)
-            answers = {each for each in list(load.inputs) if isinstance(each, Answer)}
-            self._usage.asked |= {(each.ask, each.subject) for each in answers}
+            answers = self._usage.learn_answers(list(load.inputs))
         for session, visit in self._visits.items():
             # With vary=, that may be a hook which sets the tenant before each statement.
             is_excused = load.varies and session.origin and session.origin.sets_state_late()
@@ -221,7 +220,7 @@ class Guard:
             await self._rule_out(_WRITERS.format(oids=oids), _WRITER_OPEN)
         if not self._usage.keyed:
             return self.key
-        parts = parts_of(self.key)
+        parts = parts_of(key := with_answers(self.key, answers, load))
         if (
             len(settings.names) != self._settings
             or (read and parts is None)
@@ -231,7 +230,7 @@ class Guard:
         for standpoint in read:
             self._judge_standpoint(standpoint)
         # What used no session is the same for every caller, so a hit need not look at any.
-        return self.key if read or parts or self._origins or self._connection is not None else self._bare_key
+        return key if read or parts or self._origins or self._connection is not None else self._bare_key
 
     async def _look_again(self, load: Load) -> None:
         """Any statement may have written, or changed the state, with no sign of it in its text."""
@@ -326,7 +325,7 @@ class Guard:
 def notice_engines() -> None:
     """Has SQLAlchemy report its statements to `notice_statement`, if the application uses it."""
     if sys.modules.get("sqlalchemy"):
-        import_module("pgfresh.connections.engines").notice_all_engines()
+        import_module("pgfresh.connections.factories").notice_sqlalchemy()
 
 
 async def notice_statement(

@@ -74,7 +74,7 @@ def _connections(session: orm.Session) -> dict[Any, Connection]:
 
 def _session(session: orm.Session) -> Handle:
     """Every hit of a function that is given a session comes here, so it does nothing that can wait."""
-    binds, used = _binds(session), _connections(session)
+    binds, used = binds_of(session), _connections(session)
     origins, translations, late, refusal = [], [], False, needs_vary(session)
     for bind in binds:
         origins.append(origin := origin_of(bind.dialect))
@@ -95,7 +95,7 @@ def _session(session: orm.Session) -> Handle:
     return handle
 
 
-def _binds(session: orm.Session) -> list[Engine | Connection]:
+def binds_of(session: orm.Session) -> list[Engine | Connection]:
     default = _default_bind(session)
     by_table = getattr(session, "binds", None) or getattr(session, "_Session__binds", None)
     if not by_table:
@@ -122,14 +122,14 @@ async def _connected(
 
 @asynccontextmanager
 async def _borrow_from(session: orm.Session) -> AsyncIterator[list[Session]]:
-    binds = [bind for bind in _binds(session) if _is_ours(bind)]
+    binds = [bind for bind in binds_of(session) if _is_ours(bind)]
     async with _connected(session, binds):
         yield _held(binds, _connections(session))
 
 
 @asynccontextmanager
 async def _lend_from(session: orm.Session, origin: Origin, waiter: Waiter) -> AsyncIterator[Repeat]:
-    bind = next(bind for bind in _binds(session) if origin_of(bind.dialect) is origin)
+    bind = next(bind for bind in binds_of(session) if origin_of(bind.dialect) is origin)
     if isinstance(bind, Engine) and bind not in _connections(session) and not has_spare(bind.pool):
         raise RefusedError(UNUSABLE)
     is_callers = session.in_transaction() or (isinstance(bind, Connection) and bind.in_transaction())

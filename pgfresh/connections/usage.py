@@ -1,13 +1,15 @@
 """The part of a cached function's key that stands for the sessions which it may use. No I/O."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import ref
 
 from db_triggers.freshness.generations import Server
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, describe
 from pgfresh.connections.session import Origin, Session, in_use
 from pgfresh.connections.state import State
+from pgfresh.core.loads import Load, flights
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.values.keys import UnkeyableError, freeze_mapped
 
@@ -68,6 +70,17 @@ def parts_of(key: Hashable) -> frozenset[Hashable] | None:
     return key[2] if type(key) is tuple and key and key[0] is _WITH_STATE else None
 
 
+def with_answers(key: Hashable, answers: set[Answer], load: Load) -> Hashable:
+    """The key that a load would have had, had its function known what to ask."""
+    parts = parts_of(key)
+    if parts is None or answers <= parts:
+        return key
+    every = [each for each in parts | answers if isinstance(each, Answer)]
+    flights.land(load)  # those who have joined it did so under a key that lacks the answers
+    is_sound = not load.joined and len({each[:2] for each in every}) == len(every)
+    return (_WITH_STATE, arguments_of(key), parts | answers) if is_sound else key
+
+
 def arguments_of(key: Hashable) -> Hashable:
     return key if parts_of(key) is None else key[1]  # type: ignore[index]
 
@@ -109,6 +122,17 @@ class Usage:
             **known,
             **{origin: shares or known.get(origin, False) for origin, shares in used.items()},
         }
+
+    def learn_answers(self, inputs: Iterable[Hashable]) -> set[Answer]:
+        """Those among a load's inputs, unless they are about something that has not outlived it."""
+
+        def is_gone(subject: Hashable) -> bool:
+            return isinstance(subject, ref) and subject() is None
+
+        answers = {each for each in inputs if isinstance(each, Answer) and not is_gone(each.subject)}
+        known = (each for each in self.asked if not is_gone(each[1]))
+        self.asked = frozenset([*known, *((each.ask, each.subject) for each in answers)])
+        return answers
 
     def describe(self, connection: object) -> Handle:
         given = describe(connection)
