@@ -151,6 +151,10 @@ class Guard:
             raise RefusedError(refusals.UNUSABLE)
         return origin.lend((self._origins or {}).get(origin, False), self._waiter)
 
+    def has_lost_a_transaction(self) -> bool:
+        held = [session for handle in self._handles for session in handle.sessions]
+        return any(each.has_lost_its_transaction(was_open=self.in_transaction) for each in held)
+
     async def notice(self, load: Load, session: Session, sql: str, translation: Translation) -> None:
         if session.origin and session.origin not in self._given.origins:
             self._used.setdefault(session.origin, False)

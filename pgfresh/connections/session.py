@@ -133,6 +133,12 @@ class Session:
     def is_idle(self) -> bool:
         return self.wire.KNOWN and self.wire.status() is Status.IDLE
 
+    def has_lost_its_transaction(self, *, was_open: bool) -> bool:
+        try:
+            return self.wire.status() is Status.UNUSABLE and (was_open or not self.wire.autocommit())
+        except ReferenceError:  # its owner has dropped the connection already
+            return True
+
     def may_have_timed_out(self) -> bool:
         return system_clock() - self._sent_at > (1 - SILENT_SHARE) * self._idle_limits[0]
 

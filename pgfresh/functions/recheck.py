@@ -12,6 +12,7 @@ from pgfresh.connections.guard import Guard
 from pgfresh.connections.handles import Repeat
 from pgfresh.core import hit, journal
 from pgfresh.core.loads import Load
+from pgfresh.core.refusals import RefusedError
 from pgfresh.core.store import Entry
 from pgfresh.core.traces import Read, Step, Trace, has_changed
 from pgfresh.functions.results import Results
@@ -36,6 +37,8 @@ async def recheck(results: Results, guard: Guard, waiter: Waiter, entry: Entry[A
             renewed = await _Recheck(load, guard, waiter, connections).run(trace, entry)
     except Exception as error:  # the function will meet it too, if it is not ours alone
         raise_if_signalled(error)
+        if not isinstance(error, RefusedError) and guard.has_lost_a_transaction():
+            raise  # the function could report only the aftermath, such as a transaction that is invalid
         logger.debug("A recheck of %s failed: %s", load.name, type(error).__name__)
         renewed = None
     load.is_recheck = False

@@ -249,6 +249,24 @@ def test_a_fallback_for_a_statement_that_failed_is_not_stored(app):
     assert ratio() == (10, 1)
 
 
+@on_each_driver
+def test_a_connection_that_is_lost_in_a_recheck_is_reported_as_lost(app):
+    price = cached(app.listener)(lambda connection: app.value(connection=connection))
+    with app.engine.connect() as connection:
+        warm(price, connection)
+        pid = app.value("SELECT pg_backend_pid()", connection)
+        assert is_hit(price, connection)
+        app.db.execute("UPDATE products SET price = 11")
+
+        @event.listens_for(app.engine, "before_cursor_execute", once=True)
+        def meanwhile(*_):
+            app.db.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
+
+        with pytest.raises(exc.DBAPIError) as caught, pgfresh.fresh():
+            price(connection)
+        assert caught.value.connection_invalidated
+
+
 def test_hooks_rewrite_a_statement_once(app):
     @event.listens_for(app.engine, "before_cursor_execute", retval=True)
     def next_product(connection, cursor, sql, parameters, *_):
