@@ -21,7 +21,7 @@ from pgfresh.connections.session import Origin, Session, complete
 from pgfresh.connections.statement_hooks import EVENTS, may_send
 from pgfresh.connections.usage import orm_sessions
 from pgfresh.connections.wire import WRITE, Row, Status, Wire, as_text
-from pgfresh.core.hit import enclosing_load
+from pgfresh.core.hit import enclosing_load, given
 from pgfresh.core.refusals import UNUSABLE, Refusal, RefusedError
 
 T = TypeVar("T")
@@ -232,7 +232,11 @@ def _given_options(bind: Engine | Connection, options: Any) -> None:
 def _executing(_cursor: object, sql: str, *parameters_and_context: Any) -> None:
     """The last event before a statement is sent, so the application's hooks have had their turn."""
     context = parameters_and_context[-1]
-    if context is None or context.dialect.name != "postgresql":
+    if context is None:
+        return
+    if (request := given()) and not (context.is_crud or origin_of(context.dialect).feed):
+        request.miss_something()
+    if context.dialect.name != "postgresql":
         return
     connection, origin = context.root_connection, origin_of(context.dialect)
     if (session := session_of(connection.connection, context.dialect)) is None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast, overload
 
 from db_triggers.errors import InputError
 from pgfresh.core.hit import Context, Unit, context, current
+from pgfresh.core.refusals import REQUESTED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +24,8 @@ class Block:
     def __enter__(self) -> None:
         outer = current()
         inner = outer.with_new_unit() if self._name == "fresh" else replace(outer, uncached=True)
+        if inner.uncached and (load := outer.open_load()) and any(each.is_page for each in load.lineage()):
+            load.refuse(REQUESTED)
         self._entered.append((context.set(inner), None if inner.unit is outer.unit else inner.unit))
 
     def __exit__(self, *_: object) -> None:

@@ -41,6 +41,9 @@ class Call(Generic[V]):
     strict: bool = False
     bypass: bool = False
     is_statement: bool = False
+    is_page: bool = False
+    varies: bool = False
+    """Whether its own key has `vary=`, in a cache where not every key does."""
     joins: bool = True
     """Whether it may wait for another caller's load."""
     pace: patience.Pace | None = None
@@ -58,6 +61,8 @@ class Call(Generic[V]):
 async def run_as(load: Load, function: Callable[[Load], Awaitable[V]]) -> V:
     """Whatever the function reads meanwhile counts towards the load."""
     outer = hit.current()
+    if not (load.is_statement or load.naming == "learnt") and (given := hit.given()):
+        given.miss_something()  # it may use a connection that we cannot see
     token = hit.context.set(type(outer)(load, outer.unit, outer.uncached))
     try:
         return await function(load)

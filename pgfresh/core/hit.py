@@ -20,8 +20,10 @@ from typing import Any
 from db_triggers import fork
 from db_triggers.freshness.generations import tick
 from db_triggers.freshness.waiting import Feed
+from pgfresh.core.given import Given
 from pgfresh.core.loads import Load
 from pgfresh.core.store import Entry, Store
+from pgfresh.core.traces import OF_A_STATEMENT
 
 # The rule is kept as text, because a function call would cost a fifth of a hit. `@cached` writes it into
 # each wrapper, and every other caller uses the function that `compile_rule` makes of it. The prefix keeps a
@@ -47,12 +49,14 @@ _DUE = "(_pg_process.committed if (_pg_context := _pg_get()) is None else _pg_co
 class Unit:
     """A unit of work: a web request, or a `fresh()` block."""
 
-    __slots__ = ("began", "forgone", "has_examined", "open", "parent", "seen", "spare_trips")
+    __slots__ = ("began", "forgone", "given", "has_examined", "open", "parent", "seen", "spare_trips")
 
     def __init__(self, parent: "Unit | None") -> None:
         self.parent = parent
         self.began = self.seen = tick()
         self.open = True
+        self.given: Given | None = parent.given if parent else None
+        """Set for a request whose page may be cached."""
         self.forgone = 0.0
         """Seconds that it has spent on loads, to spare a slow catch-up."""
         self.has_examined = False
@@ -67,6 +71,7 @@ class _Process:
         self.committed = 0
         self.seen = 0  # by any caller: the stand-in for a unit, for those outside one
         self.seen_outside = 0  # by a caller outside any unit, which may be a thread that works for one
+        self.strayed = 0  # a read with no context at all, as in a thread that a view has started
         self.lock = threading.RLock()
         fork.register(self._after_fork)
 
@@ -136,6 +141,8 @@ class Context:
             self.saw(entry.loaded)
         if self.load is not None and (load := self.open_load()):
             load.took(entry)
+        if unit is not None and unit.given and unit.given.is_collecting and entry.trace is not OF_A_STATEMENT:
+            unit.given.note_result(entry)
 
     def saw(self, moment: int) -> None:
         """The caller may now know of anything that was committed before `moment`."""
@@ -160,6 +167,25 @@ def current() -> Context:
 
 def enclosing_load() -> Load | None:
     return current().open_load()
+
+
+def given() -> Given | None:
+    """That of the caller's request."""
+    unit = current().open_unit()
+    return unit.given if unit else None
+
+
+def note_read() -> Given | None:
+    """As `given`, for a caller that reads the database."""
+    if (found := context.get()) is None:
+        _process.strayed = tick()
+        return None
+    return found.unit.given if found.unit else None
+
+
+def has_strayed(since: int) -> bool:
+    """Whether a thread that belongs to no request and no cached function has read the database."""
+    return _process.strayed > since
 
 
 def committed() -> None:

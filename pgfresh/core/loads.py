@@ -37,6 +37,7 @@ class Varied(NamedTuple):
     """The input that a function's `vary=` stands for."""
 
     function: str
+    vary: Callable[[], object]
 
 
 def refusal_for(table: TableState, *, varies: bool) -> Refusal | None:
@@ -95,6 +96,10 @@ class Load:
         self.untraced: dict[Dependency, int] = {}
 
         self.spoiled = False
+        self.is_page = False
+        """If so, its key covers the request, and its view's report gives the reasons."""
+        self.is_nearly_stored = False
+        """Though it is spoiled, the next load may not be. Those who wait for it then stay together."""
         self.refusal: Refusal | None = None  # the first, also of a call inside it
         self.keep = True
         """The function that loads may clear this, for a sound result that is not worth storing."""
@@ -191,7 +196,7 @@ class Load:
         varied = next((each for each in inputs if isinstance(each, Varied)), None)
         for load in self.lineage():
             load.inputs.update(inputs)
-            if varied and not load.varies:
+            if varied and not (load.varies or load.is_page):
                 load.refuse(Refusal(f"it calls {varied.function}, which has vary=", "It needs vary= too."))
 
     def note_standby(self) -> None:
@@ -209,7 +214,7 @@ class Load:
 
     def refuse(self, refusal: Refusal) -> None:
         """Spoils it, and warns if this is the first reason to."""
-        if not self.spoiled:
+        if not (self.spoiled or self.is_page):
             refusal.warn(self.name)
         for load in self.lineage():
             load.refusal = load.refusal or refusal

@@ -141,11 +141,11 @@ class Memo(Generic[V]):
             self.feed,
             context.open_load(),
             name=self.name,
-            varies=self.varies,
+            varies=self.varies or call.varies,
             naming=self.naming,
             guard=call.guard,
         )
-        load.strict, load.is_statement = call.strict, call.is_statement
+        load.strict, load.is_statement, load.is_page = call.strict, call.is_statement, call.is_page
         load.due = load.arrived if call.strict else context.due(self.feed) if call.due is None else call.due
         if self._shadow:
             self._shadow.arrive(call, load)
@@ -236,7 +236,7 @@ class Memo(Generic[V]):
                     error, traceback = leader.failure
                     raise error.with_traceback(traceback)
             elif not leader.cancelled:
-                joins = MAX_JOINS if leader.spoiled else joins + 1
+                joins = MAX_JOINS if leader.spoiled and not leader.is_nearly_stored else joins + 1
 
     def _stored_since(self, key: Hashable, seen: Entry[V] | None) -> bool:
         return self.store.find(key) not in (None, seen)

@@ -97,15 +97,15 @@ class Store(Generic[K, V]):
         self.ttl = ttl
         self.clock = clock
         self.clears = 0
-        self.beside: Store[Any, Any] | None = None
-        """Another store, whose bytes count towards the `max_bytes` of this one."""
+        self.beside: list[Store[Any, Any]] = []
+        """Other stores, whose bytes count towards the `max_bytes` of this one."""
         self._entries: dict[K, Entry[V]] = {}
         # A hit has no time for a lock or a method call, so it uses these two directly. It marks its entry
         # with the next tick, which both counts the hit and records the order of use.
         self.glance: Callable[[Any], Entry[V] | None] = self._entries.get
         self.ticks = itertools.count()
         self._ticks_without_a_hit = 0
-        self._by_use: list[tuple[int, K]] = []  # a heap, which learns of hits only when it evicts
+        self._by_use: list[tuple[Any, K]] = []  # a heap, which learns of hits only when it evicts
         self._lock = OsLock()  # re-entrant, as dropping an entry may run a finaliser that uses the cache
         self.misses = self.evictions = self._bytes = 0
         self._bypasses: Counter[str] = Counter()
@@ -157,12 +157,12 @@ class Store(Generic[K, V]):
             entry.used = self._tick_without_a_hit()
             replaced, self._entries[key] = self._entries.get(key), entry
             self._bytes += entry.size - (replaced.size if replaced else 0)
-            heapq.heappush(self._by_use, (entry.used, key))
+            self._enrol(key, entry, replaced)
             self.trim()
 
     @property
     def bytes(self) -> int:
-        return self._bytes + (self.beside.bytes if self.beside else 0)
+        return self._bytes + sum(each.bytes for each in self.beside)
 
     def trim(self) -> None:
         with self._lock:
@@ -230,14 +230,25 @@ class Store(Generic[K, V]):
 
     def _compact(self) -> None:
         if len(self._by_use) > 2 * len(self._entries):  # mostly replaced and removed entries
-            self._by_use = sorted((kept.used, key) for key, kept in self._entries.items())
+            self._by_use = sorted((self._rank(kept), key) for key, kept in self._entries.items())
 
-    def _evict_if_oldest(self, used: int, key: K) -> None:
+    def _enrol(self, key: K, entry: Entry[V], replaced: Entry[V] | None) -> None:
+        """Makes a new entry one that can be evicted."""
+        heapq.heappush(self._by_use, (self._rank(entry), key))
+
+    def _rank(self, entry: Entry[V]) -> Any:
+        """The lowest is evicted first. No two are equal, and an entry's never falls."""
+        return entry.used
+
+    def _evict(self, key: K) -> None:
+        self._remove(key)
+        self.evictions += 1
+
+    def _evict_if_oldest(self, rank: object, key: K) -> None:
         entry = self._entries.get(key)
         if entry is None:
             return
-        if entry.used == used:
-            self._remove(key)
-            self.evictions += 1
+        if self._rank(entry) == rank:
+            self._evict(key)
         else:
-            heapq.heappush(self._by_use, (entry.used, key))
+            heapq.heappush(self._by_use, (self._rank(entry), key))

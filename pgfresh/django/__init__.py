@@ -4,9 +4,11 @@ from django.db import DEFAULT_DB_ALIAS
 
 from pgfresh.django.databases import database_named
 from pgfresh.django.functions import cached
+from pgfresh.django.pages.decorators import cached_view, uncached_view
+from pgfresh.django.pages.middleware import PageCacheMiddleware
 from pgfresh.queries.cache import QueryCache, QueryStats
 
-__all__ = ["cached", "get_cache", "stats"]
+__all__ = ["PageCacheMiddleware", "cached", "cached_view", "get_cache", "stats", "uncached_view"]
 
 
 def get_cache(using: str = DEFAULT_DB_ALIAS) -> QueryCache:

@@ -14,9 +14,11 @@ from django.db.models.signals import post_migrate, pre_migrate
 from django.utils import timezone, translation
 
 from pgfresh.connections.usage import ambient
-from pgfresh.core.blocks import fresh
 from pgfresh.django import connecting, databases, hooks, iterators, migrating
 from pgfresh.django.checks import check_deployment, check_project
+from pgfresh.django.pages import handlers
+from pgfresh.django.pages.caches import watch_caches
+from pgfresh.django.pages.exchange import validate
 
 
 class PgfreshConfig(AppConfig):  # type: ignore[misc]
@@ -28,6 +30,7 @@ class PgfreshConfig(AppConfig):  # type: ignore[misc]
         checks.register(check_project, self.label)
         checks.register(check_deployment, self.label, deploy=True)
         setting_changed.connect(databases.on_setting_changed)
+        setting_changed.connect(handlers.forget_views)
         pre_migrate.connect(migrating.before, sender=self)
         post_migrate.connect(migrating.after, sender=self)
         connection_created.connect(hooks.on_connection)
@@ -44,6 +47,7 @@ def _wrap_django() -> None:
     connecting.observe_psycopg2()
     _make_requests_units()
     hooks.note_routes()
+    watch_caches()
     iterators.mark_their_queries()
 
 
@@ -54,12 +58,12 @@ def _make_requests_units() -> None:
 
     @wraps(respond)
     def get_response(handler: object, request: object) -> Any:
-        with fresh():
-            return respond(handler, request)
+        with handlers.unit_for(handler, request) as inputs:
+            return validate(inputs, respond(handler, request))
 
     @wraps(respond_async)
     async def get_response_async(handler: object, request: object) -> Any:
-        with fresh():
-            return await respond_async(handler, request)
+        with handlers.unit_for(handler, request) as inputs:
+            return validate(inputs, await respond_async(handler, request))
 
     BaseHandler.get_response, BaseHandler.get_response_async = get_response, get_response_async

@@ -1,18 +1,29 @@
 """Django's system checks. They read only the settings; `manage.py pgfresh doctor` asks the database."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.db import connections
+from django.utils.module_loading import import_string
 
 from db_triggers.errors import InputError
 from pgfresh.django.options import Options, read_options
 from pgfresh.django.tables import scope_mistakes, unknown_labels
 
 _OTHER_CACHES = ("cachalot", "cacheops")
+_PAGE_CACHE = "pgfresh.django.PageCacheMiddleware"
+_OTHER_PAGE_CACHES = (
+    "django.middleware.cache.FetchFromCacheMiddleware",
+    "wagtailcache.cache.FetchFromCacheMiddleware",
+)
+MISPLACED = f"{_PAGE_CACHE} must come last in MIDDLEWARE, and only once. A hit would skip what follows it."
+
+
+def is_misplaced(middleware: Sequence[str]) -> bool:
+    return _PAGE_CACHE in middleware[:-1]
 
 
 def check_project(**_: object) -> list[Any]:
@@ -31,6 +42,7 @@ def _problems(options: Options) -> Iterator[Any]:
         )
     for mistake in scope_mistakes(options, next(iter(_followed(options)), None)):
         yield checks.Error(f"PGFRESH['SCOPES'] {mistake}", id="pgfresh.E003")
+    yield from _page_problems(options, list(settings.MIDDLEWARE))
     for alias in options.databases or ():
         if connections[alias].vendor != "postgresql":
             yield checks.Warning(
@@ -52,6 +64,23 @@ def _problems(options: Options) -> Iterator[Any]:
                 hint="Set TENANT_LIMIT_SET_CALLS = True.",
                 id="pgfresh.W003",
             )
+
+
+def _page_problems(options: Options, middleware: Sequence[str]) -> Iterator[Any]:
+    if is_misplaced(middleware):
+        yield checks.Error(MISPLACED, hint="Move it to the end.", id="pgfresh.E004")
+    for other in _OTHER_PAGE_CACHES if _PAGE_CACHE in middleware else ():
+        if other in middleware:
+            yield checks.Warning(
+                f"{other} answers requests before pgfresh sees them, so pages can still be stale.",
+                hint="Take it and its UpdateCacheMiddleware out of MIDDLEWARE.",
+                id="pgfresh.W006",
+            )
+    if isinstance(options.page_vary, str):
+        try:
+            import_string(options.page_vary)
+        except ImportError as error:
+            yield checks.Error(f"PGFRESH['PAGE_VARY'] cannot be imported: {error}", id="pgfresh.E005")
 
 
 def check_deployment(**_: object) -> list[Any]:

@@ -13,7 +13,7 @@ from django.db.backends.base.base import NO_DB_ALIAS
 from db_triggers.tracers import unwrapped
 from pgfresh.connections.handles import wire_for
 from pgfresh.connections.usage import Answer
-from pgfresh.core.hit import enclosing_load
+from pgfresh.core.hit import enclosing_load, given
 from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
@@ -55,14 +55,14 @@ class WrapperHooks:
         self._wrapper = wrapper
         self._database = database_named(wrapper.alias)
         self._session: DjangoSession | None = None
-        _hook(wrapper, "create_cursor", self._create_cursor)
+        hook(wrapper, "create_cursor", self._create_cursor)
         if wrapper.vendor == "postgresql":
-            _hook(wrapper, "set_autocommit", self._set_autocommit)
-            _hook(wrapper, "commit", partial(self._end, True))
-            _hook(wrapper, "rollback", partial(self._end, False))
-            _hook(wrapper, "is_usable", self._is_usable)
-            _hook(wrapper, "close", self._close)
-            _hook(wrapper.ops, "last_executed_query", _last_executed_query)
+            hook(wrapper, "set_autocommit", self._set_autocommit)
+            hook(wrapper, "commit", partial(self._end, True))
+            hook(wrapper, "rollback", partial(self._end, False))
+            hook(wrapper, "is_usable", self._is_usable)
+            hook(wrapper, "close", self._close)
+            hook(wrapper.ops, "last_executed_query", _last_executed_query)
 
     def session(self) -> DjangoSession | None:
         """That of the wrapper's present connection, if its queries are followed."""
@@ -106,6 +106,8 @@ class WrapperHooks:
             wrapper = self._wrapper
             if wrapper.in_atomic_block or (wrapper.vendor == "postgresql" and is_standby(wrapper.connection)):
                 outer.spoil()
+        if not session and (request := given()):
+            request.miss_something()
         return cursor
 
     def _set_autocommit(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -144,12 +146,12 @@ def _last_executed_query(describe: Callable[..., Any], cursor: Any, sql: str, pa
     return text if isinstance(text, str) else text.decode()
 
 
-def _hook(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    """Calls `hook` in place of a method, with that method as its first argument."""
+def hook(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Calls `replacement` in place of a method, with that method as its first argument."""
 
     def inherited(*args: Any, **kwargs: Any) -> Any:
         # Looked up each time, since tests and tracers patch the class.
         method = getattr(type(owner), name)
         return (method.__get__(owner) if hasattr(method, "__get__") else method)(*args, **kwargs)
 
-    setattr(owner, name, partial(hook, vars(owner).get(name, inherited)))
+    setattr(owner, name, partial(replacement, vars(owner).get(name, inherited)))

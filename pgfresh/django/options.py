@@ -4,12 +4,16 @@ import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from django.conf import settings
+from django.utils.module_loading import import_string
 
 from db_triggers.dsn import Dsn
 from db_triggers.errors import InputError
+from pgfresh.pages.views import PageOptions
 from pgfresh.queries.cache import DEFAULT_MAX_BYTES, DEFAULT_TTL
 from pgfresh.tables import tables_of
 
@@ -33,6 +37,20 @@ class Options:
     max_bytes: int = DEFAULT_MAX_BYTES
     ttl: float = DEFAULT_TTL
     pure: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    page_ttl: float | None = None
+    page_vary: str | Callable[[], object] | None = None
+    page_exempt: Sequence[str] = ()
+    page_by_content: Sequence[str] = ()
+
+    @cached_property
+    def pages(self) -> PageOptions:
+        vary = partial(_call, self.page_vary) if isinstance(self.page_vary, str) else self.page_vary
+        return PageOptions().but(self.page_ttl, vary, self.page_exempt, self.page_by_content)
+
+
+def _call(path: str) -> object:
+    """It is imported late, as its module may need the models."""
+    return import_string(path)()
 
 
 def _names(value: Any) -> bool:
@@ -48,6 +66,10 @@ def _mapping_to(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 _LABELS = _names, 'a list of apps and models, such as ["shop", "blog.Post"]'
+_DOTTED = (
+    lambda value: _names(value) and all(each.strip(".") for each in value),
+    'a list of dotted names, such as ["shop.log"]',
+)
 _SECONDS = lambda value: _number(value) and 0 < value < math.inf, "a positive number of seconds"
 _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "INCLUDE": _LABELS,
@@ -71,6 +93,13 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "MAX_BYTES": (lambda value: type(value) is int and value > 0, "a positive whole number of bytes"),
     "MAX_STALENESS": _SECONDS,
     "TTL": _SECONDS,
+    "PAGE_TTL": _SECONDS,
+    "PAGE_VARY": (
+        lambda value: isinstance(value, str) or (callable(value) and not iscoroutinefunction(value)),
+        "a plain function with no arguments, or its dotted name",
+    ),
+    "PAGE_EXEMPT": _DOTTED,
+    "PAGE_BY_CONTENT": _DOTTED,
     "PURE": (_mapping_to(_names), 'the tables that each function reads, such as {"tax": ["tax_rates"]}'),
 }
 

@@ -13,7 +13,7 @@ from pgfresh.core.refusals import Refusal
 
 _READS_REQUEST = Refusal(
     "it can see Flask's request, which is no part of its key",
-    "To cache a view, move its work into a cached function, and pass that what it needs of the request.",
+    "To cache a view, use pgfresh.flask.cached_view. To cache a function, pass it what it needs.",
 )
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete")
@@ -38,17 +38,19 @@ def _look_up(look_up: Callable[[], Any], views_only: bool) -> Any:
 
 
 def _refuse(*, views_only: bool) -> None:
-    if (inner := enclosing_load()) is None or not flask.has_request_context():
+    if (inner := enclosing_load()) is None or inner.is_page or not flask.has_request_context():
         return
     if any(frame.f_globals is vars(logging) for frame, _ in traceback.walk_stack(None)):
         return  # Flask's own log handler looks up the request's error stream
     if not views_only:
-        inner.need_vary(_READS_REQUEST)
+        for load in inner.lineage():
+            if load.naming and not (load.varies or load.is_page):
+                load.refuse(_READS_REQUEST)
         return
     view = flask.current_app.view_functions.get(_request().endpoint)
     classes = getattr(view, "view_class", object).__mro__
     methods = [vars(each).get(name) for each in classes for name in ("dispatch_request", *_METHODS)]
     names = [getattr(each, "__qualname__", None) for each in (view, *methods)]
     for load in inner.lineage():
-        if load.name in names and not load.varies:
+        if load.name in names and not (load.varies or load.is_page):
             load.refuse(_READS_REQUEST)

@@ -108,6 +108,12 @@ def at_present(step: Step) -> Any:
     return moved if isinstance(step.parameters, Mapping) else tuple(moved.values())
 
 
+def without_times(parameters: Any) -> str:
+    """A statement's parameters as text, less any that may be a clock."""
+    values, now = parameters.values() if isinstance(parameters, Mapping) else parameters or (), time.time()
+    return repr([value for value in values if not _is_time(value, now)])
+
+
 def _items(step: Step) -> Iterator[tuple[Any, Any]]:
     parameters = step.parameters
     yield from parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters or ())

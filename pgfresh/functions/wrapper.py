@@ -100,7 +100,9 @@ def build_wrapper(
 
     helpers = {
         "function": function,
-        "fetch": _fetcher(memo, usage, is_async=is_async, strict=strict, scope=scope, bypass=bypass),
+        "fetch": _fetcher(
+            memo, usage, is_async=is_async, strict=strict, scope=scope, vary=vary, bypass=bypass
+        ),
         "with_state": usage.quick_key,
         "no_key": NO_KEY,
         "vary": vary,
@@ -138,6 +140,7 @@ def _fetcher(
     is_async: bool,
     strict: bool,
     scope: str | None,
+    vary: Callable[[], object] | None,
     bypass: Callable[[], object] | None,
 ) -> Callable[..., Any]:
     """What the wrapper calls when it finds no hit at once."""
@@ -149,8 +152,8 @@ def _fetcher(
         async def load(loading: Load) -> Any:
             if sys.modules.get("flask"):
                 import_module("pgfresh.functions.flask_requests").notice_requests()
-            if memo.varies:
-                loading.note_inputs([Varied(memo.name)])
+            if vary:
+                loading.note_inputs([Varied(memo.name, vary)])
             if is_async and bypass and not loading.spoiled and await _holds_for_sync_caller(bypass):
                 loading.spoil()
             began = time.time()
@@ -159,7 +162,7 @@ def _fetcher(
                 times.settle(guard.key, loading, began)
             return result
 
-        waiter = waiting.ASYNCIO if is_async else _sync_waiter()
+        waiter = waiting.ASYNCIO if is_async else sync_waiter()
         guard = Guard(usage, handle, waiter)
         lookup = memo.fetch(
             Call(
@@ -178,7 +181,7 @@ def _fetcher(
     return fetch
 
 
-def _sync_waiter() -> Waiter:
+def sync_waiter() -> Waiter:
     """In a greenlet of SQLAlchemy's, synchronous code can wait without blocking the event loop."""
     concurrency = sys.modules.get("sqlalchemy.util.concurrency")
     in_greenlet = concurrency is not None and "greenlet" in sys.modules and concurrency.in_greenlet()

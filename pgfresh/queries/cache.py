@@ -22,6 +22,7 @@ from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
 from pgfresh.core.reports import Report, Tally, of_functions
 from pgfresh.core.store import SizedStats, Store
+from pgfresh.pages.cache import PageCache
 from pgfresh.queries import audit as audits
 from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
@@ -89,6 +90,7 @@ class QueryCache:
         self._memo = Memo(
             self.store, self._feed, (), name="any query", varies=True, keeper=isolate, sizer=_size
         )
+        self.pages = PageCache(self._feed, self.store, self.auditor)
         self.auditor.extend_to(self._feed)
 
     @property
@@ -109,16 +111,17 @@ class QueryCache:
 
     def report(self, limit: int = 20) -> list[Report]:
         """The busiest of its statements and of its listener's functions and pages, and why each misses."""
-        found = self.statements.reports() + of_functions(self._feed)
+        found = self.statements.reports() + of_functions(self._feed) + self.pages.reports()
         return sorted(found, key=lambda report: report.calls, reverse=True)[:limit]
 
     def clear(self) -> None:
         self.store.clear()
+        self.pages.clear()
 
     def detach(self) -> None:
         """Leaves all statements to the database, and closes the listener unless it was passed in."""
         self._plain.detach()
-        self.store.clear()
+        self.clear()
         self._feed.freshness.flush()  # what cached functions learnt from statements no longer holds
         self.auditor.withdraw_from(self._feed)
         if self._owns_listener:
@@ -147,12 +150,25 @@ class QueryCache:
         outer = _outer(run, hit.current())
         if effect is not Effect.NOTHING and outer and not outer.is_recheck:  # which may undo its savepoint
             learning.tell_refusal(outer, refusals.NOT_A_READ)
+        if given := hit.given():
+            learning.tell_passed(given, run, effect)
         if effect is Effect.WRITE and not self._feed.freshness.problem():
             await run.session.identify_server()
         return await run.run(effect)
 
     async def answer(self, run: Execution) -> Replay | None:
         """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
+        given, replay = hit.note_read(), await self._answer(run)
+        if given is None:
+            return replay
+        given.caches[self.pages] = None
+        if given.is_collecting and not given.refusal and (replay or effect_of(run.sql) is None):
+            fetched = replay.fetched() if replay else await run.fetch()
+            learning.tell_given(given, run, fetched)
+            return replay or (fetched and Replay(run.cursor, *fetched))
+        return replay
+
+    async def _answer(self, run: Execution) -> Replay | None:
         session, sql, context = run.session, run.sql, hit.current()
         if self.auditor.shadow:
             run.started = time.perf_counter()

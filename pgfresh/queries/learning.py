@@ -1,6 +1,7 @@
-"""Tells a cached function about a statement that it runs."""
+"""Tells a cached function, or a request whose page may be cached, about a statement that it runs."""
 
 import copy
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,10 +9,13 @@ from typing import Any
 
 from db_triggers.freshness.generations import tick
 from db_triggers.freshness.waiting import Feed
+from pgfresh.connections.wire import WRITE, Effect
+from pgfresh.core.given import Given
 from pgfresh.core.loads import Load, row_security_refusal
 from pgfresh.core.refusals import WRITTEN, Refusal, RefusedError, warn_once
 from pgfresh.core.stamp import Dependency
 from pgfresh.core.traces import LookUp, Read, Reply, Step, as_outdated
+from pgfresh.functions.times import without_times
 from pgfresh.queries import refusals
 from pgfresh.queries.discovery import Reads
 from pgfresh.queries.discovery.lexing import without_comments
@@ -19,6 +23,11 @@ from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.plans import Query
 from pgfresh.values.digests import digest_of
 from pgfresh.values.kinds import is_immutable
+
+MAX_GIVEN_ROWS = 2000
+_GIVES_NO_ROWS = re.compile(
+    r"\s*(?:set|reset|begin|start|commit|end|rollback|savepoint|release|lock|notify)\b", re.IGNORECASE
+)
 
 
 def tell_reads(outer: Load, feed: Feed, query: Query) -> Read | None:
@@ -72,6 +81,19 @@ def tell_reply(
         outer.depend_on(read)
     else:
         tell_refusal(outer, query.refusal or refusals.MANY_ROWS)
+
+
+def tell_given(given: Given, run: Execution, fetched: Fetched | None) -> None:
+    """For a read that a request makes before its view."""
+    found = fetched and len(fetched.rows) <= MAX_GIVEN_ROWS and digest(fetched)
+    given.note_reply((without_comments(run.sql), without_times(run.parameters), found) if found else None)
+
+
+def tell_passed(given: Given, run: Execution, effect: Effect) -> None:
+    """For a statement whose rows, if it has any, we do not see. A write's are no more than its own doing."""
+    sql = without_comments(run.sql) if type(run.sql) is str else ""
+    if effect is not Effect.WRITE and not (_GIVES_NO_ROWS.match(sql) or WRITE.match(sql)):
+        given.miss_something()
 
 
 def digest(fetched: Fetched) -> bytes | None:

@@ -137,7 +137,7 @@ class Statements:
             clock=results.clock,
         )
         """A `Spelling` under each text, and a `Plan` under each form that one has for some sessions."""
-        results.beside = self.known
+        results.beside.append(self.known)
         self._with_lists = WeakValueDictionary[str, Statement]()
         self._seen_once: set[int] = set()
         self._most_seen_once = max(256, results.max_bytes // 25 // BYTES_OF_A_SIGHTING)

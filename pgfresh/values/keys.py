@@ -11,6 +11,7 @@ import enum
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, MappingView, Sequence
+from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -28,7 +29,7 @@ _NO_DEFAULT = object()
 _STATE = "_sa_instance_state"
 _BOOKKEEPING = (_STATE, "_AssociationProxy_")
 _HOLDERS = ("request", "context", "_context")
-_REQUESTS = {
+REQUESTS = {
     *("django.HttpRequest", "rest_framework.Request", "starlette.HTTPConnection", "werkzeug.Request"),
     *("werkzeug.LocalProxy", "aiohttp.BaseRequest", "litestar.ASGIConnection"),
 }
@@ -36,6 +37,9 @@ _REQUESTS = {
 # The ids of the objects that a value lies within, by which a reference back to one of them is known.
 Path = tuple[int, ...]
 Freezer = Callable[[Any, Path], object]
+
+# While this is set, it may give another value to be frozen in the place of any that is not built in.
+stand_in: ContextVar[Callable[[Any], object] | None] = ContextVar("pgfresh_stand_in", default=None)
 
 
 class UnkeyableError(PgfreshError, TypeError):
@@ -118,7 +122,7 @@ def freeze_ignored(value: Any, name: str) -> object:
 
 def _leads_to_request(value: object, depth: int = 0) -> bool:
     """As a view's `self.request` does, or a serializer's `self.context["request"]`."""
-    if not _REQUESTS.isdisjoint(ancestry(type(value))):
+    if not REQUESTS.isdisjoint(ancestry(type(value))):
         return True
     held: Any = value if type(value) is dict else getattr(value, "__dict__", {})
     if isinstance(value, tuple):
@@ -157,7 +161,14 @@ def _refusal(name: str, error: Exception) -> UnkeyableError:
 
 def _freeze(value: Any, path: Path) -> object:
     kind = type(value)
-    return value if kind in PLAIN else _freezer(kind)(value, path)
+    if kind in PLAIN:
+        return value
+    if kind not in _CONTENT and (replace := stand_in.get()):
+        if id(value) in path:
+            return ..., path.index(id(value))
+        if (other := replace(value)) is not value:
+            return kind, _freeze(other, (*path, id(value)))
+    return _freezer(kind)(value, path)
 
 
 def _each(values: Iterable[Any], path: Path) -> tuple[object, ...]:

@@ -1,0 +1,103 @@
+"""The pages of one database in this process, and what has been learnt about their keys. No I/O."""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from db_triggers.freshness.waiting import Feed
+from pgfresh.connections.usage import Usage
+from pgfresh.core.audits import Auditor
+from pgfresh.core.given import Name
+from pgfresh.core.memo import Memo
+from pgfresh.core.reports import Report
+from pgfresh.core.store import Entry, Store
+from pgfresh.functions.times import Times
+from pgfresh.pages.page import Page
+from pgfresh.pages.popularity import Popular
+from pgfresh.pages.views import View
+from pgfresh.values.sizes import size_of
+
+# Of the query cache's `max_bytes`. Its results have whatever these leave.
+SHARE_OF_PAGES, SHARE_OF_NOTES = 1 / 2, 1 / 16
+BYTES_OF_AN_ENTRY = 400
+NOTE_SECONDS = 3600.0
+MAX_TIMES = 2000
+# An attribute that has had this many values, and none of them twice, is a request id or a timer.
+NEW_VALUES = 4
+MAX_ATTRIBUTES = 1000
+
+
+@dataclass(slots=True)
+class Note:
+    about: Any
+    worth: int = 0
+
+
+class PageCache:
+    def __init__(self, feed: Feed, results: Store[Any, Any], queries: Auditor) -> None:
+        """It shares the bound of the query cache's `results`, and is audited as often as its `queries`."""
+        self.feed, clock = feed, feed.freshness.clock
+        self._results, self.queries = results, queries
+        self.store, self.notes = (
+            Popular(max_entries=2**31, max_bytes=math.ceil(results.max_bytes * share), ttl=ttl, clock=clock)
+            for share, ttl in ((SHARE_OF_PAGES, math.inf), (SHARE_OF_NOTES, NOTE_SECONDS))
+        )
+        results.beside += [self.store, self.notes]
+        self.memo: Memo[Any] = Memo(self.store, feed, (), name="any page", sizer=_size, naming="learnt")
+        self.times = Times(MAX_TIMES, clock)
+        self._usages = WeakKeyDictionary[View, Usage]()
+        self._values: dict[Name, deque[int] | None] = {}
+
+    def usage(self, view: View, *, varies: bool) -> Usage:
+        if (usage := self._usages.get(view)) is None or usage.varies != varies:
+            usage = self._usages[view] = Usage(self.feed, varies=varies, learns=True)
+        return usage
+
+    def reports(self) -> list[Report]:
+        return [view.report() for reference in self._usages.keyrefs() if (view := reference()) and view.calls]
+
+    def clear(self) -> None:
+        self.store.clear()
+        self.notes.clear()
+
+    def recall(self, key: Hashable) -> Any:
+        if (entry := self.notes.glance(key)) is None or entry.expires <= self.notes.clock():
+            return None
+        return entry.value.about
+
+    def reward(self, page: Page, path: Iterable[Hashable]) -> None:
+        """For a hit, and the notes that led to it."""
+        self.store.reward(page)
+        for entry in filter(None, map(self.notes.glance, path)):
+            self.notes.reward(entry.value)
+
+    def note(self, key: Hashable, about: object) -> None:
+        entry = Entry(Note(about), self.notes.clock() + NOTE_SECONDS)
+        entry.size = size_of(key, about) + BYTES_OF_AN_ENTRY
+        self.notes.put(key, entry)
+
+    def trim(self) -> None:
+        self._results.trim()
+
+    def is_steady(self, name: Name, content: object) -> bool:
+        """Whether an attribute of the request counts though the view does not read it.
+
+        Middleware may have put the same in a thread-local. But one that is new in each request would end all
+        caching, and says nothing about the visitor.
+        """
+        if name not in self._values and len(self._values) < MAX_ATTRIBUTES:
+            self._values[name] = deque(maxlen=2 * NEW_VALUES)
+        if (recent := self._values.get(name)) is None:
+            return True
+        if (mark := hash(content)) in list(recent):
+            self._values[name] = None
+            return True
+        recent.append(mark)
+        return len(recent) < NEW_VALUES
+
+
+def _size(key: Hashable, page: Page) -> int:
+    return size_of(key, page) + BYTES_OF_AN_ENTRY

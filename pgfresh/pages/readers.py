@@ -1,0 +1,63 @@
+"""Which readers of a request need not be heeded, and what the report calls the things that they read.
+
+Readers are exempt, never names: `CommonMiddleware` reads every User-Agent for nothing, but a view may not.
+"""
+
+from pgfresh.core.given import Name
+
+# Nothing that these read can reach the response.
+_ANYWHERE = (
+    *("logging.", "django.utils.log.", "flask.logging.", "sentry_sdk.", "ddtrace.", "opentelemetry."),
+    *("newrelic.", "elasticapm.", "fastapi.telemetry.", "google.cloud.sqlcommenter."),
+    # The token is a hole in the page.
+    "django.middleware.csrf.",
+    # These look through all headers for the host, which is always in the key.
+    *("starlette.datastructures.URL.", "starlette.requests.HTTPConnection.base_url."),
+)
+# These either answer the request themselves, or leave only what is in the key anyway, such as the language.
+# As a view's decorator they would shape its response, so there they count.
+_BEFORE_THE_VIEW = (
+    *("django.middleware.common.", "django.middleware.locale.", "django.middleware.security."),
+    *("django.contrib.sessions.", "corsheaders.", "whitenoise.", "rest_framework.throttling."),
+    *("starlette.middleware.cors.", "starlette.middleware.gzip.", "starlette.middleware.sessions."),
+    *("starlette.middleware.trustedhost.", "starlette.middleware.httpsredirect."),
+    *("flask.sessions.", "werkzeug.middleware.proxy_fix.", "werkzeug.routing.map."),
+)
+
+_WORDS = {
+    "rows": "the rows that its request read before it",
+    "cache": "an entry of Django's cache",
+    "names": "the names of the request's attributes",
+    "arguments": "its arguments",
+    "vary": "the result of a vary=",
+    "file": "a template",
+    "template": "a template",
+}
+
+
+def is_within(name: str, prefixes: tuple[str, ...]) -> bool:
+    """Each prefix ends with a dot."""
+    return f"{name}.".startswith(prefixes)
+
+
+def is_exempt(reader: str, exempt: tuple[str, ...], *, in_view: bool) -> bool:
+    name = f"{reader}."
+    return (
+        name.startswith(_ANYWHERE)
+        or name.startswith(exempt)
+        or (not in_view and name.startswith(_BEFORE_THE_VIEW))
+    )
+
+
+def describe(name: Name) -> str:
+    """With no value in it."""
+    kind, key = name.kind, name.key
+    if kind in _WORDS or kind.startswith("lazy "):
+        return _WORDS.get(kind) or kind.removeprefix("lazy ")
+    if key is ...:
+        return {"cookie": "all cookies", "header": "all headers"}.get(kind, f"the whole {kind}")
+    if kind == "environ" and str(key).startswith("HTTP_"):
+        kind, key = "header", str(key)[5:].replace("_", "-")
+    if kind in ("header", "cookie"):
+        return f"the {kind} {str(key).title() if kind == 'header' else key!s:.60}"
+    return f"{kind}[{key!r:.60}]" if kind in ("environ", "scope") else f"{kind}.{key}"

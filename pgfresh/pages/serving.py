@@ -1,0 +1,304 @@
+"""One request for one view: finds its key, and gives a stored page or has the view render one."""
+
+import logging
+import time
+from collections.abc import Hashable
+from typing import Generic, Protocol, TypeVar
+
+from db_triggers.freshness.generations import tick
+from db_triggers.freshness.rounds import Waiter
+from pgfresh.connections.guard import Guard
+from pgfresh.connections.usage import Usage
+from pgfresh.core import hit
+from pgfresh.core.calls import Call
+from pgfresh.core.given import Name
+from pgfresh.core.loads import Load, Varied
+from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.core.store import Entry
+from pgfresh.functions.recheck import recheck
+from pgfresh.pages import libraries, readers
+from pgfresh.pages.cache import PageCache
+from pgfresh.pages.contents import digest
+from pgfresh.pages.inputs import Inputs
+from pgfresh.pages.page import HIT, Page, cache_status
+from pgfresh.pages.proof import Render, Verdict
+from pgfresh.pages.views import View
+from pgfresh.pages.watching import KEPT
+
+R = TypeVar("R")
+
+logger = logging.getLogger("pgfresh")
+
+_UNPROVEN = Refusal("it has yet to give the same page twice", label="unproven", passing=True)
+_AUDITED = Refusal("it was rendered for the audit", label="unproven", passing=True)
+_NO_STATEMENT = Refusal(
+    "it runs no statement that pgfresh follows, so nothing would show that its page is out of date",
+    "If it reads PostgreSQL through SQLAlchemy, attach the engine.",
+    "no-statement",
+)
+_STRAYED = Refusal(
+    "a thread outside any request read the database while it ran, and may have worked for it",
+    "Give a view's own threads its context with contextvars.copy_context(), and others pgfresh.fresh().",
+    "thread",
+    passing=True,
+)
+_DIFFERS = Refusal(
+    "it gave two different pages for the same request and the same rows",
+    "Look for a nonce, a request id, a random pick, the clock, a global or another service.",
+    "differs",
+)
+_WRONG = Refusal("the audit found a page that it would no longer make", _DIFFERS.remedy, "audit", True)
+_STORED = object()
+
+
+class Exchange(Protocol[R]):
+    """What a framework does for one request. `R` is its kind of response."""
+
+    def prepare(self) -> Hashable:
+        """Describes the request's attributes and lazy objects to `Inputs`, and returns its URL."""
+
+    def arguments(self) -> object:
+        """Those that the view will be called with."""
+
+    def header(self, name: str) -> Name:
+        """The input that stands for a header, whose name is in lower case."""
+
+    async def render(self) -> R:
+        """Runs the view, and whatever turns its result into bytes."""
+
+    def capture(self, response: R) -> Page:
+        """Raises `RefusedError` if a hit could not do all that the view has done."""
+
+    def replay(self, page: Page) -> R: ...
+
+
+async def serve(view: View, inputs: Inputs, exchange: Exchange[R], waiter: Waiter) -> tuple[R, str]:
+    """The response, and its Cache-Status. Call `Inputs.start` first."""
+    view.calls += 1
+    try:
+        return await _Serving(view, inputs, exchange, waiter).run()
+    finally:
+        inputs.finish()
+        if inputs.caches and view.cache not in inputs.caches:
+            view.cache = next(iter(inputs.caches))
+
+
+class _Serving(Generic[R]):
+    _pages: PageCache
+    _usage: Usage
+    _guard: Guard
+    _response: R
+
+    def __init__(self, view: View, inputs: Inputs, exchange: Exchange[R], waiter: Waiter) -> None:
+        self._view = view
+        self._inputs = inputs
+        self._exchange = exchange
+        self._waiter = waiter
+        self._url: Hashable = None
+        self._root: dict[Name, object] = {}
+        self._node = b""
+        """A digest of the URL and of all inputs that were asked ahead of the view."""
+        self._path: list[bytes] = []
+        """The same after each of them, under which the cache notes what to ask next."""
+        self._asked: set[Name] = set()
+        self._load: Load | None = None
+        """Set once the view has run."""
+        self._render: Render | None = None
+        self._is_audit = False
+
+    async def run(self) -> tuple[R, str]:
+        view, inputs = self._view, self._inputs
+        pages = view.cache or next(iter(inputs.caches), None)
+        if not isinstance(pages, PageCache):
+            inputs.refuse(_UNPROVEN)
+            response = await self._exchange.render()
+            return self._uncached(response, _UNPROVEN if inputs.caches else _NO_STATEMENT)
+        self._pages, self._usage = pages, pages.usage(view, varies=bool(inputs.options.vary))
+        try:
+            was_stored = self._find_key()
+        except RefusedError as error:
+            inputs.refuse(error.refusal)  # which also ends the watching
+            return self._uncached(await self._exchange.render(), error.refusal)
+
+        call = self._call(self._node)
+        call.revalidate, call.joins = self._recheck, was_stored  # nobody waits for a view that may be a poll
+        page = await pages.memo.fetch(call)
+        if self._load:
+            return self._rendered(self._load)
+        view.hits += 1
+        pages.reward(page, self._path)
+        if pages.queries.share and pages.queries.is_due():
+            return await self._audit(page)
+        inputs.attributes.leave(page.left)
+        inputs.page = page
+        return self._exchange.replay(page), HIT
+
+    def _uncached(self, response: R, refusal: Refusal) -> tuple[R, str]:
+        self._view.tally.count_refusal(refusal)
+        self._view.note_obstacle(refusal)
+        return response, cache_status(refusal)
+
+    def _rendered(self, load: Load) -> tuple[R, str]:
+        if load.entry:
+            self._pages.note(self._node, _STORED)
+            self._pages.trim()
+            return self._response, cache_status(None)
+        self._view.note_obstacle(refusal := load.refusal or _UNPROVEN)
+        return self._response, cache_status(refusal)
+
+    def _call(self, key: Hashable) -> Call[Page | None]:
+        view, varies = self._view, self._usage.varies
+        self._guard = Guard(self._usage, self._inputs.contents.connection, self._waiter)
+        return Call(
+            key,
+            self._run_view,
+            self._waiter,
+            self._guard,
+            is_page=True,
+            varies=varies,
+            pace=view.pace,
+            tally=view.tally,
+        )
+
+    # The key
+
+    def _find_key(self) -> bool:
+        """Asks for each input that the view read after the same answers. Says if a page was stored."""
+        view, inputs, pages = self._view, self._inputs, self._pages
+        if refusal := view.barred_by() or inputs.refusal:
+            raise RefusedError(refusal)
+        self._url = view.epoch, self._exchange.prepare()
+        arguments = inputs.contents.of(self._exchange.arguments(), "one of its arguments")
+        self._root = inputs.root(pages.is_steady) | {Name("arguments", None): arguments}
+        if vary := inputs.options.vary:
+            self._root[Name("vary", None)] = inputs.ask(Name("vary", vary))
+        self._node = digest(self._url, [(*name[:2], part) for name, part in self._root.items()])
+        self._asked = set(inputs.answers)
+        while isinstance(name := pages.recall(self._node), Name) and not inputs.refusal:
+            self._path.append(self._node)
+            self._node = digest(self._node, name[:2], inputs.ask(name))
+            self._asked.add(name)
+        if inputs.refusal:
+            raise RefusedError(inputs.refusal)
+        self._path.append(self._node)
+        return name is _STORED
+
+    def _extend_key(self) -> bytes:
+        """Records the inputs that nobody knew of, for the next request to be asked."""
+        node = self._node
+        for name, answer in list(self._inputs.answers.items()):
+            if name not in self._asked:
+                self._pages.note(node, name)
+                node = digest(node, name[:2], answer)
+        return node
+
+    # A miss
+
+    async def _recheck(self, entry: Entry[Page | None], load: Load) -> bool:
+        return await recheck(self._pages.store, self._guard, self._waiter, entry, load)
+
+    async def _run_view(self, load: Load) -> Page | None:
+        inputs, pages, began = self._inputs, self._pages, time.time()
+        self._load, load.name = load, self._view.name
+        if load.refusal:  # as when the listener is down
+            inputs.refuse(load.refusal)
+            self._response = await self._exchange.render()
+            return None
+        load.expire_by(pages.store.clock() + inputs.options.ttl)
+        libraries.hook_imported()
+        inputs.watch_namespaces()
+        self._response = await self._exchange.render()
+        try:
+            page = self._capture(load)
+        except RefusedError as error:
+            self._render = Render.of(None, load, began)
+            load.refusal = None  # a write, say, is then the lesser reason
+            load.refuse(error.refusal)
+            return None
+        inputs.page, page.proof = page, Render.of(page, load, began)
+        self._render, node = page.proof, self._extend_key()
+        if load.steps:
+            pages.times.settle((node, self._guard.state), load, began)
+        if self._is_audit:
+            load.refuse(_AUDITED)
+        else:
+            self._prove(page.proof, node, load)
+        return page
+
+    def _capture(self, load: Load) -> Page:
+        inputs, exchange = self._inputs, self._exchange
+        if inputs.refusal:
+            raise RefusedError(inputs.refusal)
+        page = exchange.capture(self._response)
+        page.require_storable()
+        page.left = inputs.attributes.left_behind(inputs.contents)
+        for header in page.varies_on():
+            inputs.ask(exchange.header(header))
+        for each in list(load.inputs):
+            if isinstance(each, Varied):
+                inputs.ask(Name("vary", each.vary))
+        if not (load.spoiled or load.has_read()):
+            inputs.refuse(_NO_STATEMENT)
+        if hit.has_strayed(load.began):
+            inputs.refuse(_STRAYED)
+        if refusal := inputs.refusal or self._view.barred_by(page.template):
+            raise RefusedError(refusal)
+        return page
+
+    def _prove(self, render: Render, node: bytes, load: Load) -> None:
+        """Refuses the load, unless the last render with this key gave the same page."""
+        key = node, hash(self._guard.state)
+        earlier: Render | None = self._pages.recall(key)
+        verdict = render.compare(earlier) if earlier else Verdict.UNKNOWN
+        self._pages.note(key, render)
+        if (
+            earlier
+            and verdict is Verdict.DIFFERENT
+            and render.second - earlier.second < self._inputs.options.ttl
+        ):
+            self._view.bar(_DIFFERS, render.template if render.template == earlier.template else None)
+            load.refuse(_DIFFERS)
+        elif (
+            not earlier
+            or verdict is not Verdict.SAME
+            or render.is_too_soon_after(earlier)
+            or node != self._node
+        ):
+            load.is_nearly_stored = not load.spoiled and node == self._node
+            load.refuse(_UNPROVEN if earlier else self._why_new())
+
+    def _why_new(self) -> Refusal:
+        """Compares the key with that of the last render for this URL."""
+        parts = {name: hash(repr(part)) for name, part in (self._root | self._inputs.answers).items()}
+        last = self._pages.recall(key := digest(self._url))
+        self._pages.note(key, parts)
+        differing = [name for name, part in parts.items() if last and last.get(name, part) != part]
+        if not differing:
+            return _UNPROVEN
+        causes: dict[str, None] = {}
+        for name in differing:
+            by = (name.reader or self._inputs.readers.get(name, "")).removeprefix(KEPT)
+            causes[readers.describe(name) + (f" (read by {by})" if by else "")] = None
+        return Refusal(
+            f"visitors share a page only if they agree on {', '.join(list(causes)[:4])}",
+            "If a reader leaves no trace in the response, name it in exempt= (PAGE_EXEMPT in Django).",
+            "unshared",
+            passing=True,
+        )
+
+    # The audit
+
+    async def _audit(self, page: Page) -> tuple[R, str]:
+        """Renders the page after all, and gives what the view made."""
+        pages, self._is_audit = self._pages, True
+        call = self._call(object())
+        call.tally = None
+        await pages.memo.fetch(call)
+        verdict = self._render.compare(page.proof) if self._render else Verdict.UNKNOWN
+        pages.queries.count(is_wrong=None if verdict is Verdict.UNKNOWN else verdict is Verdict.DIFFERENT)
+        if verdict is not Verdict.DIFFERENT:
+            return self._response, HIT if verdict is Verdict.SAME else "pgfresh; fwd=stale"
+        logger.error("The audit found a cached page that %s would no longer make.", self._view.name)
+        self._view.epoch = tick()
+        self._view.note_obstacle(_WRONG)
+        return self._response, "pgfresh; fwd=stale"

@@ -1,0 +1,1 @@
+"""The views, and the middleware that tells their visitors apart."""
