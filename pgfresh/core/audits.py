@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from contextvars import ContextVar
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary, WeakSet
@@ -61,12 +60,8 @@ class Auditor:
         self._mismatches += is_wrong is True
         self._unjudged += is_wrong is None
 
-    def count_saving(self, outer: Load | None, *, ran: float, since: float) -> None:
-        """For a would-be hit that was looked up at `since`, and took `ran` seconds to run after all.
-
-        Call it before comparing the results, which a real hit would not do.
-        """
-        looked_up = time.perf_counter() - since - ran
+    def count_saving(self, outer: Load | None, *, ran: float, looked_up: float) -> None:
+        """Takes the seconds that a would-be hit took to run after all, and those in which it was found."""
         if outer and (audits := [load for load in outer.lineage() if load.is_audit]):
             # Nobody would have asked for it, and the function that did counts the whole of its own time.
             audits[-1].overhead += looked_up
@@ -85,6 +80,15 @@ class Auditor:
             unjudged=self._unjudged,
             would_save=self._would_save,
         )
+
+    def stats_with(self, other: "Auditor") -> AuditStats:
+        """The hit rate stays this one's own."""
+        stats, more = self.stats(), other.stats()
+        stats["audited"] += more["audited"]
+        stats["mismatches"] += more["mismatches"]
+        stats["unjudged"] += more["unjudged"]
+        stats["would_save"] += more["would_save"]
+        return stats
 
     def _summary(self) -> str:
         stats, calls = self.stats(), self._store.hits + self._store.misses

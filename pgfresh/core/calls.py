@@ -42,6 +42,8 @@ class Call(Generic[V]):
     bypass: bool = False
     is_statement: bool = False
     is_page: bool = False
+    is_audit: bool = False
+    """It repeats a call that was counted as a hit, and so is no miss."""
     varies: bool = False
     """Whether its own key has `vary=`, in a cache where not every key does."""
     joins: bool = True

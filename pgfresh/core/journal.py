@@ -45,7 +45,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self._runs: dict[Load, Event] = {}
+        self.runs: dict[Load, Event] = {}
 
     def note(self, tally: Tally, outcome: Outcome, reason: str = "") -> Event:
         outer = hit.enclosing_load()
@@ -54,17 +54,7 @@ class Journal:
         return event
 
     def note_uncached(self, tally: Tally, refusal: Refusal) -> None:
-        self.note(tally, "uncached", _explained(refusal))
-
-    def note_run(self, tally: Tally, load: Load, earlier: Entry[Any] | None) -> None:
-        """As the load starts, so that it is listed ahead of the calls inside it."""
-        self._runs[load] = self.note(tally, "miss", _why_missed(earlier))
-
-    def note_end(self, load: Load) -> None:
-        if event := self._runs.pop(load, None):
-            event.seconds = time.perf_counter() - load.started
-            if load.refusal:
-                event.outcome, event.reason = "uncached", _explained(load.refusal)
+        self.note(tally, "uncached", explained(refusal))
 
     def note_recheck(self, entry: Entry[Any], load: Load) -> Event:
         """From inside the load that it is part of."""
@@ -76,6 +66,19 @@ class Journal:
         name = tally.name
         found = (each for each in reversed(self.events) if each.name is name and each.outcome == "hit")
         return next(found, None) or self.note(tally, "hit")
+
+
+def note_run(tally: Tally, load: Load, earlier: Entry[Any] | None) -> None:
+    """As the load starts, so that it is listed ahead of the calls inside it."""
+    if (journal := current()) and not load.is_audit:
+        journal.runs[load] = journal.note(tally, "miss", _why_missed(earlier))
+
+
+def note_end(load: Load) -> None:
+    if (journal := current()) and (event := journal.runs.pop(load, None)):
+        event.seconds = time.perf_counter() - load.started
+        if load.refusal:
+            event.outcome, event.reason = "uncached", explained(load.refusal)
 
 
 def tell_verdict(event: Event, is_wrong: bool | None, seconds: float | None) -> None:
@@ -111,7 +114,7 @@ def is_in_use() -> bool:
     return time.monotonic() < Journal.last_opened + KEEP_OUTDATED
 
 
-def _explained(refusal: Refusal) -> str:
+def explained(refusal: Refusal) -> str:
     return f"{refusal.reason[0].upper()}{refusal.reason[1:]}. {refusal.remedy or ''}".rstrip()
 
 

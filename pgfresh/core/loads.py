@@ -81,7 +81,7 @@ class Load:
         self.thread = threading.get_ident()
         self.started = time.perf_counter()
         self.is_audit = False
-        """It runs only because shadow mode serves no hit."""
+        """It runs in place of a hit, for shadow mode or the audit."""
         self.overhead = 0.0  # the seconds that such a run has spent on looking up its queries
 
         # What it has read. Threads add to these without a lock.

@@ -129,8 +129,7 @@ class Memo(Generic[V]):
         finally:
             if load.refusal and not call.is_statement:
                 (call.tally or self.tally).count_refusal(load.refusal)
-            if observed := journal.current():
-                observed.note_end(load)
+            journal.note_end(load)
             load.end()
 
     def _arrive(self, call: Call[V]) -> Load:
@@ -146,6 +145,7 @@ class Memo(Generic[V]):
             guard=call.guard,
         )
         load.strict, load.is_statement, load.is_page = call.strict, call.is_statement, call.is_page
+        load.is_audit = call.is_audit
         load.due = load.arrived if call.strict else context.due(self.feed) if call.due is None else call.due
         if self._shadow:
             self._shadow.arrive(call, load)
@@ -248,14 +248,14 @@ class Memo(Generic[V]):
         return entry.read()
 
     async def _bypass(self, call: Call[V], load: Load, refusal: Refusal) -> V:
-        self.store.count_miss(bypassed=refusal.label)
+        self._count_miss(call, refusal)
         load.refuse(refusal)
-        self._note_run(call, load)
+        journal.note_run(call.tally or self.tally, load, None)
         return await run_as(load, call.load)
 
-    def _note_run(self, call: Call[V], load: Load) -> None:
-        if observed := journal.current():
-            observed.note_run(call.tally or self.tally, load, self.store.glance(call.key))
+    def _count_miss(self, call: Call[V], refusal: Refusal | None) -> None:
+        if not call.is_audit:
+            self.store.count_miss(bypassed=refusal.label if refusal else None)
 
     async def _lead(self, call: Call[V], load: Load, outdated: Entry[V] | None) -> V:
         clears = self.store.clears
@@ -271,7 +271,7 @@ class Memo(Generic[V]):
                 return await self._give(call, load, entry)
         if outdated:
             outdated.blame()
-        self._note_run(call, load)
+        journal.note_run(call.tally or self.tally, load, self.store.glance(call.key))
 
         began = system_clock()
         try:
@@ -286,7 +286,7 @@ class Memo(Generic[V]):
             added = [table for table in list(load.tables) if table not in self.tables]
             self._holds.keep(added, self.store.clock(), self.store.ttl)
             refusal = self.refusal(added) if added else None
-            self.store.count_miss(bypassed=refusal.label if refusal else None)
+            self._count_miss(call, refusal)
         if is_pending(value):
             load.refuse(_AWAITABLE)
         if await self._approve(call, load):

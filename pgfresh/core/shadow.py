@@ -53,7 +53,7 @@ class Shadow:
         try:
             value = await run_as(load, call.load)
             pace.note(ran := time.perf_counter() - began - load.overhead)
-            self.auditor.count_saving(load.parent, ran=ran, since=load.started + load.overhead)
+            self.auditor.count_saving(load.parent, ran=ran, looked_up=began - load.started)
             if await self.approve(call, load):
                 is_wrong = await self._judge(entry, value, call.waiter)
         finally:

@@ -38,7 +38,7 @@ class Collector(registry.Collector):
     Args:
         listener: The one that the functions and caches use.
         functions: `@cached` functions. Each is a layer, under its own name. The cache of an attached
-            engine is the layer `queries`, a second one `queries_2`, and so on.
+            engine is the layers `queries` and `pages`, a second one `queries_2` and `pages_2`, and so on.
     """
 
     def __init__(self, listener: Listener, /, *functions: CachedFunction[..., Any] | QueryCache) -> None:
@@ -55,7 +55,9 @@ class Collector(registry.Collector):
             if isinstance(function, QueryCache):
                 name = f"queries_{len(self._queries) + 1}" if self._queries else "queries"
                 self._queries[name], self._caches[name] = function, function.store
-                self._auditors[name] = function.auditor
+                pages = name.replace("queries", "pages")
+                self._caches[pages] = function.pages.store
+                self._auditors |= {name: function.auditor, pages: function.pages.auditor}
                 continue
             cache = getattr(getattr(function, "stats", None), "__self__", None)
             if not isinstance(cache, Results):

@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.usage import Usage
-from pgfresh.core.audits import Auditor
+from pgfresh.core.audits import Auditor, is_shadowed
 from pgfresh.core.given import Name
 from pgfresh.core.memo import Memo
 from pgfresh.core.reports import Report
 from pgfresh.core.store import Entry, Store
+from pgfresh.functions.results import FunctionStats
 from pgfresh.functions.times import Times
 from pgfresh.pages.page import Page
 from pgfresh.pages.popularity import Popular
@@ -45,11 +46,19 @@ class PageCache:
             Popular(max_entries=2**31, max_bytes=math.ceil(results.max_bytes * share), ttl=ttl, clock=clock)
             for share, ttl in ((SHARE_OF_PAGES, math.inf), (SHARE_OF_NOTES, NOTE_SECONDS))
         )
+        self.auditor = self.store.auditor = Auditor("pages", self.store)
         results.beside += [self.store, self.notes]
         self.memo: Memo[Any] = Memo(self.store, feed, (), name="any page", sizer=_size, naming="learnt")
         self.times = Times(MAX_TIMES, clock)
         self._usages = WeakKeyDictionary[View, Usage]()
         self._values: dict[Name, deque[int] | None] = {}
+
+    @property
+    def is_shadowed(self) -> bool:
+        return is_shadowed(self.feed)
+
+    def stats(self) -> FunctionStats:
+        return self.store.function_stats()
 
     def usage(self, view: View, *, varies: bool) -> Usage:
         if (usage := self._usages.get(view)) is None or usage.varies != varies:

@@ -19,6 +19,7 @@ _ANYWHERE = (
 _BEFORE_THE_VIEW = (
     *("django.middleware.common.", "django.middleware.locale.", "django.middleware.security."),
     *("django.contrib.sessions.", "corsheaders.", "whitenoise.", "rest_framework.throttling."),
+    "debug_toolbar.",
     *("starlette.middleware.cors.", "starlette.middleware.gzip.", "starlette.middleware.sessions."),
     *("starlette.middleware.trustedhost.", "starlette.middleware.httpsredirect."),
     *("flask.sessions.", "werkzeug.middleware.proxy_fix.", "werkzeug.routing.map."),

@@ -9,7 +9,8 @@ from db_triggers.freshness.generations import tick
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.guard import Guard
 from pgfresh.connections.usage import Usage
-from pgfresh.core import hit
+from pgfresh.core import hit, journal
+from pgfresh.core.audits import due_if_served
 from pgfresh.core.calls import Call
 from pgfresh.core.given import Name
 from pgfresh.core.loads import Load, Varied
@@ -48,6 +49,7 @@ _DIFFERS = Refusal(
     "differs",
 )
 _WRONG = Refusal("the audit found a page that it would no longer make", _DIFFERS.remedy, "audit", True)
+_WOULD_HIT = "pgfresh; fwd=bypass; detail=would-hit"
 _STORED = object()
 
 
@@ -83,6 +85,11 @@ async def serve(view: View, inputs: Inputs, exchange: Exchange[R], waiter: Waite
             view.cache = next(iter(inputs.caches))
 
 
+def _note_uncached(view: View) -> journal.Event | None:
+    """Ahead of the view's own queries. The reason may be known only after them."""
+    return observed.note(view.tally, "uncached") if (observed := journal.current()) else None
+
+
 class _Serving(Generic[R]):
     _pages: PageCache
     _usage: Usage
@@ -105,35 +112,43 @@ class _Serving(Generic[R]):
         """Set once the view has run."""
         self._render: Render | None = None
         self._is_audit = False
+        self._started, self._seconds = time.perf_counter(), 0.0  # the request's, and how long the view took
 
     async def run(self) -> tuple[R, str]:
         view, inputs = self._view, self._inputs
         pages = view.cache or next(iter(inputs.caches), None)
         if not isinstance(pages, PageCache):
             inputs.refuse(_UNPROVEN)
+            event = _note_uncached(view)
             response = await self._exchange.render()
-            return self._uncached(response, _UNPROVEN if inputs.caches else _NO_STATEMENT)
+            return self._uncached(response, _UNPROVEN if inputs.caches else _NO_STATEMENT, event)
         self._pages, self._usage = pages, pages.usage(view, varies=bool(inputs.options.vary))
         try:
             was_stored = self._find_key()
         except RefusedError as error:
             inputs.refuse(error.refusal)  # which also ends the watching
-            return self._uncached(await self._exchange.render(), error.refusal)
+            pages.store.count_miss(bypassed=error.refusal.label)
+            event = _note_uncached(view)
+            return self._uncached(await self._exchange.render(), error.refusal, event)
 
         call = self._call(self._node)
         call.revalidate, call.joins = self._recheck, was_stored  # nobody waits for a view that may be a poll
+        if is_shadowed := pages.is_shadowed:
+            call.joins, call.due = False, due_if_served(hit.current().due(pages.feed))
         page = await pages.memo.fetch(call)
         if self._load:
             return self._rendered(self._load)
         view.hits += 1
         pages.reward(page, self._path)
-        if pages.queries.share and pages.queries.is_due():
+        if is_shadowed or (pages.queries.share and pages.queries.is_due()):
             return await self._audit(page)
         inputs.attributes.leave(page.left)
         inputs.page = page
         return self._exchange.replay(page), HIT
 
-    def _uncached(self, response: R, refusal: Refusal) -> tuple[R, str]:
+    def _uncached(self, response: R, refusal: Refusal, event: journal.Event | None) -> tuple[R, str]:
+        if event:
+            event.reason = journal.explained(refusal)
         self._view.tally.count_refusal(refusal)
         self._view.note_obstacle(refusal)
         return response, cache_status(refusal)
@@ -207,7 +222,9 @@ class _Serving(Generic[R]):
         load.expire_by(pages.store.clock() + inputs.options.ttl)
         libraries.hook_imported()
         inputs.watch_namespaces()
+        rendering = time.perf_counter()
         self._response = await self._exchange.render()
+        self._seconds = time.perf_counter() - rendering - load.overhead
         try:
             page = self._capture(load)
         except RefusedError as error:
@@ -290,15 +307,23 @@ class _Serving(Generic[R]):
 
     async def _audit(self, page: Page) -> tuple[R, str]:
         """Renders the page after all, and gives what the view made."""
-        pages, self._is_audit = self._pages, True
-        call = self._call(object())
-        call.tally = None
-        await pages.memo.fetch(call)
-        verdict = self._render.compare(page.proof) if self._render else Verdict.UNKNOWN
-        pages.queries.count(is_wrong=None if verdict is Verdict.UNKNOWN else verdict is Verdict.DIFFERENT)
-        if verdict is not Verdict.DIFFERENT:
-            return self._response, HIT if verdict is Verdict.SAME else "pgfresh; fwd=stale"
-        logger.error("The audit found a cached page that %s would no longer make.", self._view.name)
-        self._view.epoch = tick()
-        self._view.note_obstacle(_WRONG)
-        return self._response, "pgfresh; fwd=stale"
+        pages, view, self._is_audit, is_wrong = self._pages, self._view, True, None
+        event = (observed := journal.current()) and observed.last_hit(view.tally)
+        call, began = self._call(object()), time.perf_counter()
+        call.tally, call.is_audit = None, True
+        try:
+            await pages.memo.fetch(call)
+            verdict = self._render.compare(page.proof) if self._render else Verdict.UNKNOWN
+            is_wrong = None if verdict is Verdict.UNKNOWN else verdict is Verdict.DIFFERENT
+        finally:
+            pages.auditor.count(is_wrong=is_wrong)
+        if event:
+            journal.tell_verdict(event, is_wrong, time.perf_counter() - began)
+        if is_wrong:
+            logger.error("The audit found a cached page that %s would no longer make.", view.name)
+            view.epoch = tick()
+            view.note_obstacle(_WRONG)
+        if not pages.is_shadowed:
+            return self._response, HIT if is_wrong is False else "pgfresh; fwd=stale"
+        pages.auditor.count_saving(None, ran=self._seconds, looked_up=began - self._started)
+        return self._response, _WOULD_HIT

@@ -38,7 +38,7 @@ async def check(
     sure, actual = await run.run_in(query), await run.fetch()
     statement.pace.note(ran := time.perf_counter() - began)
     if auditor.shadow:
-        auditor.count_saving(enclosing_load(), ran=ran, since=run.started)
+        auditor.count_saving(enclosing_load(), ran=ran, looked_up=began - run.started)
     is_wrong, reads = None, query.plan.finding
     if entry and actual and sure and isinstance(reads, Reads):
         is_wrong = differ(entry.read(), actual.rows, reads, query.values)

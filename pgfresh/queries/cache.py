@@ -106,8 +106,11 @@ class QueryCache:
         return self._plain.connection_class("psycopg", "AsyncCachingConnection")
 
     def stats(self) -> QueryStats:
-        """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache."""
-        return QueryStats(**self.store.sized_stats(), **self.auditor.stats())
+        """Counts of reads. `misses` includes `bypasses`, the reads that could not use the cache.
+
+        The figures of the audit and of shadow mode include its pages.
+        """
+        return QueryStats(**self.store.sized_stats(), **self.auditor.stats_with(self.pages.auditor))
 
     def report(self, limit: int = 20) -> list[Report]:
         """The busiest of its statements and of its listener's functions and pages, and why each misses."""

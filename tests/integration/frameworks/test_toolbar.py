@@ -48,7 +48,7 @@ from django.db import connection
 from django.db.models.functions import Now
 from django.http import HttpResponse
 from django.urls import path
-from pgfresh.django import cached
+from pgfresh.django import cached, cached_view
 from shop.models import Maker, Product
 
 @cached
@@ -66,7 +66,11 @@ def page(request):
         connection.cursor().execute("SELECT '<img src=x id=injected>' FROM shop_maker")
     return HttpResponse("<html><body><h1>Shop</h1></body></html>")
 
-urlpatterns = [path("", page), *debug_toolbar_urls()]
+@cached_view
+def offers(request):
+    return HttpResponse(f"<html><body>{makers()} from {Product.objects.get(id=2).price}</body></html>")
+
+urlpatterns = [path("", page), path("offers", offers), *debug_toolbar_urls()]
 """,
     "serve.py": """
 import django
@@ -161,6 +165,15 @@ def test_it_shows_hits_misses_and_rechecks_with_their_reasons(browser, tmp_path,
         assert "clock" in rows[-1][2]
         assert "<img src=x id=injected>" in open_panel(browser, url + "?odd")[1][-1][1]
 
+        warm(url + "offers")
+        [(outcome, name, _, _)] = open_panel(browser, url + "offers")[1]
+        assert (outcome, name.startswith("page "), "offers" in name) == ("hit", True, True)
+        db.execute("UPDATE shop_product SET price = 500 WHERE id = 2")
+        _, rows = open_panel(browser, url + "offers")
+        assert [row[0] for row in rows] == ["recheck", "miss", "uncached", "hit", "hit"]
+        assert rows[0][2].startswith(written)
+        assert "from 500" in browser.find_element(By.TAG_NAME, "body").text
+
 
 def test_in_shadow_mode_and_under_asgi(browser, tmp_path, dsn, db):
     with site(tmp_path, dsn, db, "uvicorn --lifespan off --fd {} serve:asgi", SHADOW="1") as url:
@@ -168,3 +181,6 @@ def test_in_shadow_mode_and_under_asgi(browser, tmp_path, dsn, db):
         _, rows = open_panel(browser, url)
         assert [row[0] for row in rows] == [*["would hit"] * 6, "uncached"]
         assert {row[2] for row in rows[:-1]} == {"It ran anyway, and gave the same result."}
+        warm(url + "offers")
+        _, rows = open_panel(browser, url + "offers")
+        assert [(row[0], "offers" in row[1]) for row in rows] == [("would hit", n == 0) for n in range(4)]

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.conf import settings
 from django.core import checks
+from django.core.management import call_command
 from django.db import connection
 from django.http import HttpResponse
 from django.middleware.csrf import get_token
@@ -18,10 +19,13 @@ from django.template.response import TemplateResponse
 from django.test import Client, override_settings
 from django.urls import clear_url_caches, path
 from news import urls, views
+from news.models import Banner
+from prometheus_client import CollectorRegistry
 
 import pgfresh.django
 from pgfresh import InputError
 from pgfresh.django import cached_view
+from pgfresh.metrics import Collector
 from tests.support.visitors import TOKEN, Visitor, ask, is_hit, log_in
 from tests.support.waiting import wait_until
 
@@ -230,6 +234,42 @@ def test_a_write_during_the_audit_is_no_mismatch(client, route, warm, sql):
         warm(name := route(view))
         assert ask(client, name, secret="write").text == "second"
         assert pgfresh.django.stats()["mismatches"] == 0
+
+
+def test_shadow_mode_renders_every_page_and_counts_what_it_would_have_saved(client, route):
+    renders = []
+    name = route(views.showing(lambda _: renders.append(time.sleep(0.02)) or views.world.get()["secret"]))
+    with override_settings(PGFRESH={"SHADOW": True, "MAX_STALENESS": 30}):
+        cache, registry = pgfresh.django.get_cache(), CollectorRegistry()
+        registry.register(Collector(cache.listener, cache))
+        statuses = [ask(client, name).headers["Cache-Status"] for _ in range(10)]
+        assert (len(renders), statuses[-1]) == (10, "pgfresh; fwd=bypass; detail=would-hit")
+        hits, stats = statuses.count(statuses[-1]), cache.pages.stats()
+        assert "pgfresh; hit" not in statuses
+        assert (stats["hits"], stats["audited"], report(name).hits) == (hits, hits, hits)
+        assert 9 <= hits + stats["misses"] <= 10  # its first call may precede its first statement
+        assert registry.get_sample_value("pgfresh_cache_hits_total", {"layer": "pages"}) == hits
+        assert registry.get_sample_value("pgfresh_shadow_saved_seconds", {"layer": "pages"}) > 0
+        assert ask(client, name, secret="private").text == "first private"
+        assert (cache.stats()["mismatches"], cache.pages.stats()["mismatches"]) == (1, 1)
+
+
+def test_the_report_names_the_table_that_outdates_a_page(client, route, warm, sql):
+    warm(name := route(views.showing(lambda _: Banner.objects.count())))
+    sql("UPDATE news_story SET headline = 'second' WHERE id = 1")
+    assert ask(client, name).text.startswith("second")
+    assert (report(name).outdated_by, report(name).outdated) == ("public.news_story", 1)
+
+
+def test_a_pause_stops_pages(client, route, warm):
+    warm(name := route(views.showing(lambda _: "")))
+    call_command("pgfresh", "pause")
+    try:
+        assert not any(is_hit(response := ask(client, name)) for _ in range(4))
+        assert response.headers["Cache-Status"].endswith("detail=paused")
+    finally:
+        call_command("pgfresh", "resume")
+    wait_until(lambda: is_hit(ask(client, name)))
 
 
 @pytest.mark.parametrize("flood", ["URLs", "headers"])
