@@ -39,7 +39,7 @@ def entered(manager):
 
 class PlainConnection:
     def __init__(self, raw):
-        self.raw, self._is_asyncpg = raw, isinstance(raw, asyncpg.Connection)
+        self.raw, self._is_asyncpg = raw, hasattr(raw, "fetch")
 
     def execute(self, statement, values=None):
         sql = getattr(statement, "text", statement)

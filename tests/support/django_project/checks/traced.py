@@ -16,6 +16,7 @@ from sqlalchemy.util import greenlet_spawn
 import pgfresh.django
 import pgfresh.sqlalchemy
 from tests.support.attached import DRIVERS, closing_engine
+from tests.support.plain import PLAIN_DRIVERS, PlainEngine, entered
 from tests.support.waiting import wait_until
 
 URL = os.environ["DATABASE_URL"]
@@ -157,3 +158,35 @@ def test_a_function_takes_a_traced_connection(sql):
         assert price(plain) == 1
         plain.rollback()
         assert price(plain) == 450
+
+
+@pytest.mark.parametrize("driver", PLAIN_DRIVERS)
+def test_a_plain_drivers_engine_hits_and_rechecks(sql, driver):
+    def check():
+        engine = PlainEngine(URL, driver, cache := pgfresh.QueryCache(URL))
+        alone = engine.connect_alone()
+
+        def pooled():
+            with engine.connect() as connection:
+                return connection.execute(PRICE)[0][0]
+
+        price = pgfresh.cached(cache.listener)(lambda raw: alone.execute(PRICE)[0][0])
+        try:
+            for read in (pooled, lambda: price(alone.raw)):
+                seen = [request(read) for _ in range(5)]
+                assert {result for result, _ in seen} == {450}
+                assert not [
+                    s for _, spans in seen for s in spans if any(word in s.text for word in OUR_WORDS)
+                ]
+            assert min(cache.stats()["hits"], price.stats()["hits"]) >= 2, cache.report()
+            sql.execute("UPDATE shop_product SET maker_id = 2")
+            assert (request(read)[0], price.stats()["saved"]) == (450, 1)
+            with entered(alone.raw.transaction()):
+                alone.execute("UPDATE shop_product SET price = 451")
+                assert (pooled(), read()) == (450, 451)
+            assert pooled() == 451
+        finally:
+            engine.dispose()
+            cache.detach()
+
+    asyncio.run(greenlet_spawn(check)) if "async" in driver else check()
