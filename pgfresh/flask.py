@@ -12,7 +12,7 @@ from werkzeug.http import parse_cookie
 from werkzeug.utils import cached_property
 
 from db_triggers.freshness import waiting
-from pgfresh.connections.session import complete
+from pgfresh.connections.greenlets import complete
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.pages import page as pages

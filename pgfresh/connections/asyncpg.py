@@ -42,7 +42,8 @@ _pools = weakref.WeakKeyDictionary[object, PlainOrigin]()
 
 
 def _queries(connection: Any) -> int:
-    return int(connection._protocol.queries_count)  # noqa: SLF001 - it alone counts prepared statements' runs
+    protocol = connection._protocol  # noqa: SLF001 - it alone counts prepared statements' runs
+    return int(protocol.queries_count) if protocol else 0  # one that was terminated has none
 
 
 async def _open_owed_transaction(connection: object) -> None:
@@ -211,7 +212,8 @@ def make_wire(connection: Any, adapter: Any = None) -> Wire:
 def _connection(connection: Any) -> Handle:
     if getattr(connection, "_con", connection) is None:  # given back to its pool, as the driver will say
         return Handle(unsent=True)
-    real = _real(connection)
+    if (real := _real(connection)).is_closed():
+        return Handle(unsent=True)
     return handle_of(session_of(real, make_wire), real._protocol.get_record_class())  # noqa: SLF001
 
 

@@ -4,10 +4,9 @@ import asyncio
 import math
 import sys
 import threading
-import types
-from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary, ref
 
 from db_triggers.freshness import waiting
@@ -341,27 +340,3 @@ def in_use() -> list[Session]:
     """The sessions that this thread or task has used, and not yet given back."""
     found = [(reference(), checkout) for reference, checkout in _in_use.get()]
     return [session for session, checkout in found if session and session.checkout == checkout]
-
-
-def complete(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine from synchronous code. It can suspend only in a greenlet of SQLAlchemy's."""
-    try:
-        suspended = coroutine.send(None)
-        from sqlalchemy.util import await_only
-
-        while True:
-            try:
-                await_only(_pass_up(suspended))
-            except BaseException as error:
-                suspended = coroutine.throw(error)
-            else:
-                suspended = coroutine.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-
-
-@types.coroutine
-def _pass_up(future: object) -> Generator[object, None, None]:
-    """Gives the task what the coroutine is waiting for."""
-    yield future

@@ -3,6 +3,7 @@
 Whatever waits for the server is a coroutine. On a synchronous driver it never suspends.
 """
 
+import asyncio
 import enum
 import re
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -62,6 +63,7 @@ class Wire:
     """If not, its status and its traffic are guesses at the worst, and it can do nothing but give rows."""
     OWES_TRANSACTIONS: ClassVar[bool] = False
     waiter: Waiter
+    is_in_our_transaction = False
     tells_position: bool | None = None
     """Whether its standby says how far it has replayed. `None` until one has been asked."""
 
@@ -132,10 +134,18 @@ class Wire:
         raise error
 
     async def begin(self, commands: str = "") -> None:
+        self.is_in_our_transaction = True
         await self.run(f"BEGIN; {commands}" if commands else "BEGIN")
 
     async def rollback(self) -> None:
-        await self.run("ROLLBACK")
+        try:
+            await self.run("ROLLBACK")
+        except asyncio.CancelledError:
+            with suppress_own():  # it may not have been sent
+                await self.run("ROLLBACK")
+                self.is_in_our_transaction = False
+            raise
+        self.is_in_our_transaction = False
 
     @asynccontextmanager
     async def scratch(self, commands: str = "") -> AsyncIterator[None]:

@@ -82,6 +82,8 @@ class Execution:
     started: float = 0.0
     """In shadow mode, when the cache was asked for it."""
     was_hit: bool = False
+    gives_rows: bool = True
+    """False if the driver's method returns none, whatever the statement."""
     refusal: Refusal | None = None
     """Why its rows cannot be kept, whatever the statement."""
     lagged: bool = False

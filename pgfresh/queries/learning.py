@@ -92,7 +92,7 @@ def tell_given(given: Given, run: Execution, fetched: Fetched | None) -> None:
 def tell_passed(given: Given, run: Execution, effect: Effect) -> None:
     """For a statement whose rows, if it has any, we do not see. A write's are no more than its own doing."""
     sql = without_comments(run.sql) if type(run.sql) is str else ""
-    if effect is not Effect.WRITE and not (_GIVES_NO_ROWS.match(sql) or WRITE.match(sql)):
+    if run.gives_rows and effect is not Effect.WRITE and not (_GIVES_NO_ROWS.match(sql) or WRITE.match(sql)):
         given.miss_something()
 
 

@@ -14,6 +14,7 @@ from db_triggers.freshness.rounds import Waiter
 from db_triggers.tracers import unwrapped
 from pgfresh.connections.asyncpg import make_wire, observed, origin_of
 from pgfresh.connections.wire import Effect
+from pgfresh.core import hit
 from pgfresh.core.refusals import UNUSABLE, Refusal, RefusedError
 from pgfresh.queries.execution import MAX_ROWS, AwaitedExecution, Fetched
 from pgfresh.queries.plain.sessions import Origins, PlainSession
@@ -22,8 +23,8 @@ from pgfresh.queries.statements import effect_of
 _OPEN_RECORDS = Refusal(
     "its record_class takes attributes, so rows cannot be shared", "Give that __slots__ = ()."
 )
-_WRITING = ("executemany", "fetchmany", "copy_to_table", "copy_records_to_table")
-_COPYING_OUT = ("copy_from_query", "copy_from_table")
+_WRITING = ("executemany", "copy_to_table", "copy_records_to_table")
+_READING = ("fetchmany", "copy_from_query", "copy_from_table")
 
 _Driver: Any = Any if TYPE_CHECKING else observed(asyncpg.Connection)
 _Prepared: Any = Any if TYPE_CHECKING else PreparedStatement
@@ -72,16 +73,18 @@ class _Session(PlainSession):
                 async with asyncio.timeout(timeout):
                     replay = await self.answer(run)
         finally:
-            self.turn = None
+            self.end_turn()
         return replay.rows if replay else run.result
 
-    async def send(self, send: Callable[[], Any], sql: object, effect: Effect) -> Any:
+    async def send(
+        self, send: Callable[[], Any], sql: object, effect: Effect, *, gives_rows: bool = True
+    ) -> Any:
         if not self.take_turn():
             return await send()
         try:
-            await self.pass_on(run := _Execution(self, send, sql), effect)
+            await self.pass_on(run := _Execution(self, send, sql, gives_rows=gives_rows), effect)
         finally:
-            self.turn = None
+            self.end_turn()
         return run.result
 
     def execution(self, sql: str, parameters: Any, manner: Any, timeout: float | None = None) -> _Execution:
@@ -100,13 +103,17 @@ class _Session(PlainSession):
         found = await fetch(self._connection(), sql, *values, timeout=timeout, record_class=kind)
         return ([] if found is None else [found]) if only_first else found
 
+    def abort(self) -> None:
+        if connection := self._connection():
+            connection.terminate()
+
     async def in_turn(self, work: Callable[[], Coroutine[Any, Any, None]], waiter: Waiter) -> None:
         if not self.take_turn():
             raise RefusedError(UNUSABLE)
         try:
             await work()
         finally:
-            self.turn = None
+            self.end_turn()
 
     @asynccontextmanager
     async def spare(self) -> AsyncIterator[PlainSession]:
@@ -162,11 +169,14 @@ class CachingConnection(_Driver):  # type: ignore[misc]
         send = partial(super().execute, query, *args, timeout=timeout)
         session = self.pgfresh_plain
         if query != super().get_reset_query() or not session.take_turn():
-            return await session.send(send, query, effect_of(query) or Effect.UNKNOWN)
+            status = await session.send(send, query, effect_of(query) or Effect.UNKNOWN, gives_rows=False)
+            if status and status.startswith("SELECT") and (given := hit.given()) and given.is_collecting:
+                given.note_reply(status)  # which counts the rows
+            return status
         try:  # this is the pool's doing, and no part of the function that gives the connection back
             await (run := _Execution(session, send)).run(Effect.UNKNOWN)
         finally:
-            session.turn = None
+            session.end_turn()
         session.is_reset = True
         return run.result
 
@@ -178,7 +188,7 @@ class CachingConnection(_Driver):  # type: ignore[misc]
 
     async def prepare(self, query: str, **options: Any) -> Any:
         send = partial(super().prepare, query, **options)
-        statement = await self.pgfresh_plain.send(send, f"PREPARE {query}", Effect.NOTHING)
+        statement = await self.pgfresh_plain.send(send, f"PREPARE {query}", Effect.NOTHING, gives_rows=False)
         if type(bare := unwrapped(statement)) is PreparedStatement:
             bare.__class__ = _Statement
         return statement
@@ -215,7 +225,7 @@ def _passing_on(name: str, effect: Effect) -> Callable[..., Any]:
     return run
 
 
-for _name in (*_WRITING, *_COPYING_OUT):
+for _name in (*_WRITING, *_READING):
     setattr(
         CachingConnection, _name, _passing_on(_name, Effect.WRITE if _name in _WRITING else Effect.UNKNOWN)
     )

@@ -80,8 +80,12 @@ class PsycopgSession(PlainSession):
             self.turn = id(asyncio.current_task()) if self._is_async else threading.get_ident()
             await work()
         finally:
-            self.turn = None
+            self.end_turn()
             self._lock.release()
+
+    def abort(self) -> None:
+        if connection := self._connection():
+            connection.pgconn.finish()
 
     async def execute(
         self, cursor: Any, send: Callable[[], Any], sql: str, parameters: Any, binary: bool

@@ -13,6 +13,7 @@ from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.handles import Repeat
 from pgfresh.connections.pools import LendingSession, PlainOrigin
 from pgfresh.connections.wire import Effect, Status, Wire
+from pgfresh.core import hit
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import UNUSABLE, RefusedError
 from pgfresh.queries import learning, refusals
@@ -106,8 +107,21 @@ class PlainSession(LendingSession):
         await self._announce(str(run.sql))
         await self._cache.pass_through(run, effect)
 
+    def end_turn(self) -> None:
+        """A caller that is cancelled at every await, as anyio does it, can keep us from rolling back."""
+        self.turn = None
+        if self.wire.is_in_our_transaction:  # in which the application's next write would never be committed
+            self.wire.is_in_our_transaction = False
+            self.abort()
+
+    def abort(self) -> None:
+        """Closes the connection at once."""
+        raise NotImplementedError
+
     def goes_unseen(self) -> None:
         """Something is about to be sent that the cache is not even shown."""
+        if given := hit.note_read():
+            given.miss_something()
         if load := enclosing_load():
             learning.tell_refusal(load, refusals.NOT_A_READ)
 

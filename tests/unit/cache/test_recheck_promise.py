@@ -50,7 +50,7 @@ class Chain:
 
     @asynccontextmanager
     async def lend(self, shares, waiter):
-        yield self.select
+        yield lambda sql, parameters, _variant: self.select(sql, parameters)
 
     async def _load(self):
         first = await self.select("", [0])

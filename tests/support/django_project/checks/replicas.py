@@ -10,7 +10,9 @@ import pytest
 from django.core import checks
 from django.core.management import call_command
 from django.db import connections
-from django.test import override_settings
+from django.http import HttpResponse
+from django.test import Client, override_settings
+from django.urls import path
 from shop.models import Maker
 
 import pgfresh.django
@@ -75,6 +77,23 @@ def test_queries_and_functions_hit_and_keep_nothing_that_lags(alias, sql, warm, 
     assert get_cache("replica") is HELD_FROM_THE_START
     listeners = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgfresh listener'"
     assert sql.execute(listeners).fetchone() == (1,)
+
+
+def test_a_page_is_never_older_than_the_replica(replica):
+    view = pgfresh.django.cached_view(lambda _request: HttpResponse(name()))
+    urls, client, chance = type("Urls", (), {"urlpatterns": [path("", view)]}), Client(), random.Random(1)
+
+    def hit():
+        return (response := client.get("/"))["Cache-Status"] == "pgfresh; hit" and response.text
+
+    with override_settings(ROOT_URLCONF=urls), reading_from(lambda: chance.choice(["replica", "mirror"])):
+        assert wait_until(hit) == "Ahmad"
+        replica.pause()
+        Maker.objects.filter(id=1).update(name="Ahmad Tea")
+        assert {client.get("/").text for _ in range(4)} == {"Ahmad"}
+        replica.catch_up()
+        assert {client.get("/").text for _ in range(4)} == {"Ahmad Tea"}
+        assert wait_until(hit) == "Ahmad Tea"
 
 
 def test_a_router_that_picks_a_replica_at_random_has_one_result():
