@@ -14,7 +14,7 @@ from pgfresh.values.kinds import ancestry, attributes, per_class
 # Their objects have no `__eq__`, but all that they answer comes from their attributes or from the request.
 BY_CONTENT = (
     *("django.http.request.MediaType.", "django_htmx.middleware.HtmxDetails.", "flask_login.mixins."),
-    *("oscar.apps.partner.strategy.", "rest_framework.authentication.", "rest_framework.negotiation."),
+    *("rest_framework.authentication.", "rest_framework.negotiation."),
     *("rest_framework.parsers.", "rest_framework.renderers.", "rest_framework.versioning."),
     *("starlette.authentication.", "fastapi.security.oauth2.SecurityScopes.", "werkzeug.user_agent."),
 )

@@ -13,10 +13,10 @@ from django.template import Engine, TemplateDoesNotExist
 from pgfresh.core.blocks import fresh
 from pgfresh.core.given import Name
 from pgfresh.django.pages.caches import ask_cache
-from pgfresh.django.pages.requests import DjangoInputs
+from pgfresh.django.pages.requests import DjangoInputs, is_plain_get
 from pgfresh.pages.inputs import recording, refuse_render, rendering
 from pgfresh.pages.libraries import patch
-from pgfresh.pages.page import DEFERS_WORK, is_plain_get
+from pgfresh.pages.page import DEFERS_WORK
 from pgfresh.pages.views import View
 
 views: dict[Hashable, View] = {}
@@ -31,7 +31,7 @@ def watch_requests() -> None:
 
 @contextmanager
 def unit_for(handler: object, request: Any) -> Iterator[DjangoInputs | None]:
-    if not (watch_requests.cache_info().currsize and is_plain_get(request.method, request.META)):
+    if not (watch_requests.cache_info().currsize and is_plain_get(request)):
         with fresh():
             yield None
         return

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from os import SEEK_END
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -17,8 +18,19 @@ from pgfresh.pages.watching import ALL, own_attributes
 from pgfresh.values.kinds import ancestry
 
 # Attributes that are watched by themselves, or that Django works out from those.
-_OWN = frozenset("META environ COOKIES headers scope _post _files _body _read_started".split())
+_OWN = frozenset("META environ COOKIES headers scope _post _files _body _stream _read_started".split())
 _OWN_OF_REST = frozenset("_request parser_context _data _files _full_data _content_type _stream".split())
+
+
+def is_plain_get(request: Any) -> bool:
+    if not page.is_plain_get(request.method, request.META):
+        return False
+    # Over HTTP/2, no header need announce a body. Django's ASGI handler has put it in a file by now.
+    stream = vars(request).get("_stream")
+    if "scope" in vars(request) and stream is not None and stream.seekable() and stream.seek(0, SEEK_END):
+        stream.seek(0)
+        return False
+    return True
 
 
 class DjangoInputs(Inputs):
@@ -54,7 +66,7 @@ class DjangoInputs(Inputs):
         """Call this as the view is about to run, once middleware has put its things on the request."""
         held = self._held
         self.attributes.namespaces["request"] = Namespace(
-            held, self.request, _OWN, only_if_read=("session", "_stream")
+            held, self.request, _OWN, only_if_read=("session",)
         )
         if rest_request is not None:
             self.attributes.namespaces["DRF's request"] = Namespace(
