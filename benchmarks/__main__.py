@@ -28,6 +28,7 @@ def main() -> int:
             ["shadow"],
             ["drivers"],
             ["wagtail_site", "--chart", ROOT / "docs/benchmarks/django.svg"],
+            ["fastapi_list"],
             ["django_suite", data / "django"],
             ["quality", *scifact, "--target", "0.73"],
             ["quality", data / "cmrc2018", "--target", "0.97"],

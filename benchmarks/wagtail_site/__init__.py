@@ -1,1 +1,1 @@
-"""A stock Wagtail site with no cache, with django-cachalot and with pgfresh."""
+"""A Wagtail site with no cache, with django-cachalot, with wagtail-cache and with pgfresh."""

@@ -1,4 +1,4 @@
-"""A stock Wagtail site under two gunicorn workers: with no cache, with django-cachalot and with pgfresh."""
+"""A Wagtail site with a menu, under two gunicorn workers: with no cache, with two others and with pgfresh."""
 
 import argparse
 import itertools
@@ -14,25 +14,17 @@ from pathlib import Path
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, median_ratio
-from benchmarks.distance import relay
 from benchmarks.wagtail_site import chart
-from benchmarks.wagtail_site.servers import Site, Worker, redis_server
+from benchmarks.wagtail_site.servers import Site, Worker
 from retrieval.apps.local_postgres import throwaway_server
 from tests.support.urls import with_parts
+from tests.support.waiting import wait_until
 
-PLAIN, MEMORY, REDIS, OURS = "no cache", "cachalot, in memory", "cachalot, on Redis", "pgfresh"
-APPS = {PLAIN: "", MEMORY: "cachalot", REDIS: "cachalot", OURS: "pgfresh.django"}
+PLAIN, CACHALOT, THEIRS = "no cache", "django-cachalot", "wagtail-cache"
+QUERIES, OURS = "pgfresh, queries only", "pgfresh"
+CACHES = {PLAIN: "", CACHALOT: "cachalot", THEIRS: "wagtailcache", QUERIES: "queries", OURS: "pages"}
 HOT_PAGES = 10
 WRITE_SHARE = 0.05
-TIME_MIGRATE = """
-import time, django
-from django.core.management import call_command
-django.setup()
-for _ in range(3):
-    began = time.perf_counter()
-    call_command("migrate", verbosity=0)
-    print(time.perf_counter() - began)
-"""
 
 Servers = dict[str, list[Worker]]
 _titles = (f"Title-{number}-" for number in itertools.count())
@@ -40,179 +32,145 @@ _titles = (f"Title-{number}-" for number in itertools.count())
 
 class Bench:
     def __init__(self, folder: Path, server_url: str) -> None:
-        self.report = Report("A stock Wagtail site", server_url)
+        self.report = Report("A Wagtail site with a menu", server_url)
         self.site = Site(folder)
         plain = create_database(server_url, "plain")
         self.pages = self.site.fill(plain)
         execute(plain, "VACUUM ANALYZE")
-        # Only pgfresh's copy has triggers.
-        execute(server_url, "CREATE DATABASE watched TEMPLATE plain")
-        self.urls = dict.fromkeys(APPS, plain) | {OURS: with_parts(plain, dbname="watched")}
-
-    def migrate(self) -> None:
-        self.report.section("manage.py migrate, with no migration to apply")
-        for name in (PLAIN, OURS):
-            shown = self.site.python("-c", TIME_MIGRATE, DATABASE_URL=self.urls[name], CACHE_APP=APPS[name])
-            first, *later = map(float, shown.split())
-            self.report.figure(name, f"first {first:.2f} s, later {min(later):.2f} s")
-        with psycopg.connect(self.urls[OURS]) as connection:
-            [(count,)] = connection.execute("SELECT count(*) FROM pg_trigger WHERE tgname = 'pgfresh_insert'")
-        self.report.figure("watches that the first installed", str(count))
+        # Each has its own copy, and only pgfresh's have triggers.
+        self.urls = {name: with_parts(plain, dbname=cache or "plain") for name, cache in CACHES.items()}
+        for name, cache in list(CACHES.items())[1:]:
+            execute(server_url, f"CREATE DATABASE {cache} TEMPLATE plain")
+            self.site.python("manage.py", "migrate", DATABASE_URL=self.urls[name], CACHE=cache)
 
     @contextmanager
-    def contenders(self, latency: float, **variables: str) -> Iterator[Servers]:
-        """The database and Redis are equally far away."""
+    def contenders(self, **variables: str) -> Iterator[Servers]:
         with ExitStack() as stack:
-            servers = {}
-            for name, url in self.urls.items():
-                own = {"DATABASE_URL": stack.enter_context(relay(url, latency)).url if latency else url}
-                if name == REDIS:
-                    own["REDIS_URL"] = stack.enter_context(redis_server(latency))
-                servers[name] = stack.enter_context(
-                    self.site.served(CACHE_APP=APPS[name], **own, **variables)
-                )
-            yield servers
+            yield {
+                name: stack.enter_context(self.site.served(CACHE=CACHES[name], DATABASE_URL=url, **variables))
+                for name, url in self.urls.items()
+            }
 
-    def visit(self, worker: Worker) -> float:
-        return statistics.median(worker.ask(path).seconds for _, path in self.pages[:HOT_PAGES])
+    def warm(self, name: str, worker: Worker, path: str) -> None:
+        wait_until(lambda: worker.ask(path).is_hit or name not in (THEIRS, OURS), 60)
 
-    def warm_pages(self, servers: Servers, rounds: int, targets: dict[str, float]) -> dict[str, float]:
-        """Returns the milliseconds of each. A target is the most that pgfresh may take, beside another."""
-        visits = {name: partial(self.visit, workers[0]) for name, workers in servers.items()}
-        interleave(visits, 1)
-        samples = interleave(visits, rounds)
+    def warm_pages(self, servers: Servers, rounds: int) -> dict[str, float]:
+        """Returns the milliseconds of each."""
+
+        def visit(name: str) -> float:
+            worker = servers[name][0]
+            return statistics.median(worker.ask(path).seconds for _, path in self.pages[:HOT_PAGES])
+
+        for name, (_, path) in itertools.product(servers, self.pages[:HOT_PAGES]):
+            self.warm(name, servers[name][0], path)
+        samples = interleave({name: partial(visit, name) for name in servers}, rounds)
         times = {name: statistics.median(seconds) * 1e3 for name, seconds in samples.items()}
         for name, milliseconds in times.items():
-            sent = servers[name][0].ask(self.pages[0][1]).sent
-            self.report.figure(name, f"{milliseconds:.1f} ms a warm page, {sent} queries sent")
-        for name in (PLAIN, MEMORY, REDIS):
-            ratio, title = median_ratio(samples[OURS], samples[name]), f"pgfresh beside {name}"
-            if name in targets:
-                self.report.target(
-                    title, f"{ratio:.2f}×", f"under {targets[name]}×", met=ratio < targets[name]
-                )
-            else:
-                self.report.figure(title, f"{ratio:.2f}×")
+            self.report.figure(f"a warm page, {name}", f"{milliseconds:.2f} ms")
+        for name, most in ((PLAIN, 0.07), (THEIRS, 2)):
+            ratio = median_ratio(samples[OURS], samples[name])
+            self.report.target(
+                f"pgfresh beside {name}", f"{ratio:.3f}×", f"at most {most}×", met=ratio <= most
+            )
         return times
 
-    def with_writes(self, servers: Servers, requests: int) -> None:
-        """One worker takes the writes too, so that cachalot in memory gains nothing by being stale."""
-        chooser, sent, seconds = random.Random(0), dict.fromkeys(servers, 0), dict.fromkeys(servers, 0.0)
-        for workers, (_, path) in itertools.product(servers.values(), self.pages):
-            workers[0].ask(path)
-        popularity, gets = [1 / rank for rank in range(1, len(self.pages) + 1)], 0
+    def never_hitting(self, servers: Servers) -> None:
+        def visit(name: str) -> float:
+            return servers[name][0].ask(f"{self.pages[0][1]}?{next(_titles)}").seconds
+
+        samples = interleave({name: partial(visit, name) for name in (PLAIN, OURS)}, 150)
+        ratio = median_ratio(samples[OURS], samples[PLAIN])
+        self.report.target("a URL that never recurs", f"{ratio:.2f}×", "at most 1.1×", met=ratio <= 1.1)
+
+    def after_a_draft(self, worker: Worker) -> None:
+        for _, path in self.pages:
+            self.warm(OURS, worker, path)
+        worker.ask(f"/{self.pages[0][0]}/{next(_titles)}", "POST")
+        hits, total = sum(worker.ask(path).is_hit for _, path in self.pages), len(self.pages)
+        self.report.target("pages that outlive a draft", f"{hits} of {total}", "all", met=hits == total)
+
+    def with_writes(self, servers: Servers, requests: int) -> dict[str, float]:
+        """Returns the requests a second of each. The writes' own time counts."""
+        chooser, seconds, hits = random.Random(0), dict.fromkeys(servers, 0.0), dict.fromkeys(servers, 0)
+        for name, (_, path) in itertools.product(servers, self.pages):
+            self.warm(name, servers[name][0], path)
+        popularity = [1 / rank for rank in range(1, len(self.pages) + 1)]
         for _ in range(requests):
             if chooser.random() < WRITE_SHARE:
-                number, title = chooser.choice(self.pages)[0], next(_titles)
-                for workers in servers.values():
-                    workers[0].ask(f"/{number}/{title}", "PATCH")
-                continue
-            [(_, path)], gets = chooser.choices(self.pages, popularity), gets + 1
-            for name in chooser.sample(list(servers), len(servers)):
-                reply = servers[name][0].ask(path)
-                sent[name] += reply.sent
-                seconds[name] += reply.seconds
-        for name in servers:
-            title = f"{WRITE_SHARE:.0%} writes, {name}"
-            value = f"{1 - sent[name] / sent[PLAIN]:.1%} hits, {seconds[name] / gets * 1e3:.1f} ms"
-            if name == OURS:
-                self.report.target(
-                    title, value, "above cachalot", met=sent[OURS] < min(sent[MEMORY], sent[REDIS])
-                )
+                request = f"/{chooser.choice(self.pages)[0]}/{next(_titles)}", "PATCH"
             else:
-                self.report.figure(title, value)
+                request = chooser.choices(self.pages, popularity)[0][1], "GET"
+            for name in chooser.sample(list(servers), len(servers)):
+                reply = servers[name][0].ask(*request)
+                seconds[name] += reply.seconds
+                hits[name] += reply.is_hit
+        rates = {name: requests / seconds[name] for name in servers}
+        for name, rate in rates.items():
+            value = f"{rate:.0f} a second, {hits[name] / requests:.0%} hits"
+            self.report.figure(f"{WRITE_SHARE:.0%} writes, {name}", value)
+        ratio = rates[OURS] / rates[PLAIN]
+        self.report.target("pgfresh beside no cache", f"{ratio:.1f}×", "at least 5×", met=ratio >= 5)
+        return rates
 
     def writes(self, servers: Servers) -> None:
-        def write(worker: Worker, method: str) -> float:
-            return json.loads(worker.ask(f"/{self.pages[-1][0]}/{next(_titles)}", method).text)
+        def write(name: str, method: str) -> float:
+            return json.loads(servers[name][0].ask(f"/{self.pages[-1][0]}/{next(_titles)}", method).text)
 
         for title, method, rounds in (("updating a row", "PATCH", 100), ("publishing a page", "PUT", 15)):
-            samples = interleave(
-                {n: partial(write, workers[0], method) for n, workers in servers.items()}, rounds
-            )
-            for name, seconds in samples.items():
-                ratio = median_ratio(seconds, samples[PLAIN])
-                self.report.figure(
-                    f"{title}, {name}", f"{statistics.median(seconds) * 1e3:.2f} ms, {ratio:.2f}×"
-                )
+            samples = interleave({name: partial(write, name, method) for name in (PLAIN, OURS)}, rounds)
+            before, after = (statistics.median(samples[name]) * 1e3 for name in (PLAIN, OURS))
+            self.report.figure(f"{title}, with triggers", f"{after:.2f} ms against {before:.2f}")
 
     def stale_pages(self, name: str, workers: list[Worker], rounds: int) -> float:
-        """Writes in SQL or through the other worker, in turn, and asks at once. Returns the stale share."""
-        stale, warm = [0, 0], 0
+        """Writes in SQL under a cached page, and asks for it at once. Returns the stale share."""
+        stale = 0
         with psycopg.connect(self.urls[name], autocommit=True) as connection:
             for turn in range(rounds):
-                (number, path), title = self.pages[turn // 10 % HOT_PAGES], next(_titles)
-                reader, writer = workers if turn // 10 % 2 else workers[::-1]
-                # Only a page that is wholly in the cache can show anything.
-                warm += name != PLAIN and any(reader.ask(path).sent == 0 for _ in range(4))
-                if turn % 2:
-                    writer.ask(f"/{number}/{title}", "PATCH")
-                else:
-                    connection.execute(
-                        "UPDATE wagtailcore_page SET title = %s WHERE id = %s", [title, number]
-                    )
-                stale[turn % 2] += title not in reader.ask(path).text
-        value = (
-            f"{stale[0]} after SQL, {stale[1]} after the other worker, of {rounds:,}; {warm:,} were cached"
-        )
+                (number, path), title = self.pages[turn % HOT_PAGES], next(_titles)
+                worker = workers[turn // HOT_PAGES % 2]
+                self.warm(name, worker, path)
+                connection.execute("UPDATE wagtailcore_page SET title = %s WHERE id = %s", [title, number])
+                stale += title not in worker.ask(path).text
         if name == OURS:
-            self.report.target(f"stale, {name}", value, "0", met=not any(stale) and warm > 0.9 * rounds)
+            self.report.target(f"stale after SQL, {name}", f"{stale} of {rounds}", "0", met=not stale)
         else:
-            self.report.figure(f"stale, {name}", value)
-        return sum(stale) / rounds
+            self.report.figure(f"stale after SQL, {name}", f"{stale} of {rounds}")
+        return stale / rounds
 
     def compare(self, chart_path: Path | None) -> None:
-        self.report.section("On loopback")
-        with self.contenders(0) as servers:
-            near = self.warm_pages(servers, 15, {MEMORY: 1.1})
-            self.with_writes(servers, 400)
+        self.report.section("With persistent connections")
+        with self.contenders() as servers:
+            times = self.warm_pages(servers, 15)
+            self.never_hitting(servers)
+            self.after_a_draft(servers[OURS][0])
+            rates = self.with_writes(servers, 800)
             self.writes(servers)
-            stale = {name: 100 * self.stale_pages(name, workers, 40) for name, workers in servers.items()}
-        self.report.section("With 1 ms of added latency")
-        with self.contenders(0.001) as servers:
-            far = self.warm_pages(servers, 8, {REDIS: 1})
+            stale = {
+                name: 100 * self.stale_pages(name, each, 200 if name == OURS else 20)
+                for name, each in servers.items()
+            }
         if chart_path:
-            titles = "A page on loopback, ms", "With 1 ms of latency, ms", "Stale just after a write, %"
-            chart.draw(chart_path, dict(zip(titles, (near, far, stale), strict=True)), OURS)
+            titles = "A warm page, ms", "Requests a second, 5% writes", "Stale just after SQL, %"
+            chart.draw(chart_path, dict(zip(titles, (times, rates, stale), strict=True)), OURS)
 
     def compare_reconnecting(self) -> None:
-        for title, latency in (("on loopback", 0), ("with 1 ms of added latency", 0.001)):
-            self.report.section(f"CONN_MAX_AGE = 0, {title}")
-            with self.contenders(latency, CONN_MAX_AGE="0") as servers:
-                self.warm_pages(servers, 6, {})
-                if not latency:
-                    self.with_writes(servers, 200)
-
-    def freshness(self, atomic: bool) -> None:
-        """The count of round trips includes both workers' heartbeats."""
-        self.report.section(f"ATOMIC_REQUESTS = {atomic}")
-        variables = {"CACHE_APP": APPS[OURS], "ATOMIC_REQUESTS": "on" * atomic, "NEVER_REST": "on"}
-        with (
-            relay(self.urls[OURS], 0) as counted,
-            self.site.served(DATABASE_URL=counted.url, **variables) as workers,
-        ):
-            for worker in workers * 3:
-                self.visit(worker)
-            before = counted.round_trips
-            for worker in workers * 10:
-                self.visit(worker)
-            each = (counted.round_trips - before) / (len(workers) * 10 * HOT_PAGES)
-            self.report.target("round trips of a warm page", f"{each:.2f}", "at most 1.5", met=each <= 1.5)
-            self.stale_pages(OURS, workers, 1000)
+        self.report.section("With Django's default, CONN_MAX_AGE = 0")
+        with self.contenders(CONN_MAX_AGE="0") as servers:
+            self.warm_pages(servers, 8)
+            self.never_hitting(servers)
+            self.with_writes(servers, 400)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.wagtail_site", description=__doc__)
-    parser.add_argument("--only", choices=["speed", "reconnecting", "freshness"], help="run one part")
+    parser.add_argument("--only", choices=["persistent", "reconnecting"], help="run one part")
     parser.add_argument("--chart", type=Path, help="where to draw the chart, as SVG")
     arguments = parser.parse_args()
     with throwaway_server(tcp=True) as server, tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), server.url)
-        bench.migrate()
         parts = {
-            "speed": partial(bench.compare, arguments.chart),
+            "persistent": partial(bench.compare, arguments.chart),
             "reconnecting": bench.compare_reconnecting,
-            "freshness": lambda: [bench.freshness(atomic) for atomic in (False, True)],
         }
         for name, part in parts.items():
             if arguments.only in (None, name):

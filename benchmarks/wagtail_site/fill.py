@@ -12,7 +12,8 @@ def main() -> None:
     from home.models import HomePage
 
     def publish(parent: HomePage, title: str) -> HomePage:
-        page = parent.add_child(instance=HomePage(title=title, search_description=f"All about {title}"))
+        page = HomePage(title=title, search_description=f"All about {title}", show_in_menus=parent is home)
+        parent.add_child(instance=page)
         page.save_revision().publish()
         return page
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,11 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
-from psycopg.conninfo import conninfo_to_dict
-
 from benchmarks.common import ROOT
-from benchmarks.distance import relay
-from retrieval.apps.local_postgres.endpoint import free_port
 from tests.support.waiting import wait_until
 
 WORKERS = 2
@@ -25,8 +22,7 @@ WORKERS = 2
 class Reply(NamedTuple):
     text: str
     seconds: float
-    sent: int
-    """The queries that reached the database."""
+    is_hit: bool
     worker: str
 
 
@@ -39,7 +35,8 @@ class Worker(HTTPConnection):
         response = self.getresponse()
         text, seconds = response.read().decode(), time.perf_counter() - began
         assert response.status == 200, text
-        return Reply(text, seconds, int(response.headers["Sent"]), response.headers["Worker"])
+        is_hit = "hit" in response.headers.get("Cache-Status", response.headers.get("X-Wagtail-Cache", ""))
+        return Reply(text, seconds, is_hit, response.headers["Worker"])
 
 
 class Site:
@@ -50,6 +47,7 @@ class Site:
             check=True,
             stdout=subprocess.PIPE,
         )
+        shutil.copy(Path(__file__).with_name("home_page.html"), folder / "home" / "templates" / "home")
 
     def _options(self, variables: dict[str, str]) -> dict[str, object]:
         ours = {"DJANGO_SETTINGS_MODULE": f"{__package__}.settings", "PYTHONPATH": str(ROOT)}
@@ -85,17 +83,3 @@ class Site:
 
             wait_until(reach_each, 60)
             yield list(workers.values())
-
-
-@contextmanager
-def redis_server(latency: float) -> Iterator[str]:
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with ExitStack() as stack:
-        server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        stack.callback(server.kill)
-        next(line for line in server.stdout if "Ready to accept" in line)
-        if latency:
-            far = stack.enter_context(relay(f"postgresql://127.0.0.1:{port}/0", latency))
-            port = int(conninfo_to_dict(far.url)["port"])
-        yield f"redis://127.0.0.1:{port}"

@@ -3,7 +3,7 @@
 import os
 
 from mysite.settings.base import *  # noqa: F403
-from mysite.settings.base import INSTALLED_APPS
+from mysite.settings.base import INSTALLED_APPS, MIDDLEWARE
 from psycopg.conninfo import conninfo_to_dict
 
 _server = conninfo_to_dict(os.environ["DATABASE_URL"])
@@ -13,15 +13,27 @@ DATABASES = {
         "NAME": _server.pop("dbname"),
         "OPTIONS": _server,
         "CONN_MAX_AGE": int(os.environ.get("CONN_MAX_AGE", 600)),
-        "ATOMIC_REQUESTS": bool(os.environ.get("ATOMIC_REQUESTS")),
     }
 }
-INSTALLED_APPS += ["django.contrib.postgres", *os.environ.get("CACHE_APP", "").split()]
 SECRET_KEY = "only for benchmarks"
 ALLOWED_HOSTS = ["*"]
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
 
-_memory = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 100_000}}
-_redis = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": os.environ.get("REDIS_URL")}
-# Wagtail's own use of the default cache stays in memory for every contender.
-CACHES = {"default": _memory, "queries": _redis if _redis["LOCATION"] else _memory | {"LOCATION": "queries"}}
-CACHALOT_CACHE = "queries"
+_cache = os.environ.get("CACHE", "")
+INSTALLED_APPS += [
+    "django.contrib.postgres",
+    *(["pgfresh.django"] if _cache in ("queries", "pages") else _cache.split()),
+]
+if _cache == "pages":
+    MIDDLEWARE += ["pgfresh.django.PageCacheMiddleware"]
+if _cache == "wagtailcache":
+    MIDDLEWARE = [
+        "wagtailcache.cache.UpdateCacheMiddleware",
+        *MIDDLEWARE,
+        "wagtailcache.cache.FetchFromCacheMiddleware",
+    ]

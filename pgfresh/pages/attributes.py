@@ -65,12 +65,14 @@ class Attributes:
                 if key not in namespace.passed_over:
                     yield Name(label, key), value
 
-    def _changed(self) -> dict[Name, object]:
+    def changed(self) -> dict[Name, object]:
         return {name: value for name, value in self._present() if self._at_start.get(name, ALL) is not value}
 
-    def adopt_new(self) -> list[Name]:
-        """A lazy object may keep things on the request, which the view can then read like any other."""
-        changed = self._changed()
+    def adopt(self, earlier: Mapping[Name, object]) -> list[Name]:
+        """Takes as inputs what a lazy object has kept on the request. `earlier` is what `changed` gave before."""
+        changed = {
+            name: value for name, value in self.changed().items() if earlier.get(name, ALL) is not value
+        }
         self.askable |= changed
         self._at_start |= changed
         return list(changed)
@@ -84,7 +86,7 @@ class Attributes:
             if name.key not in self.namespaces[name.kind].held:
                 raise RefusedError(Refusal(f"it removes {describe(name)}", label="effect"))
         plain = {}
-        for name, value in self._changed().items():
+        for name, value in self.changed().items():
             if hasattr(type(self.namespaces[name.kind].subject), str(name.key)):
                 continue  # a cached property, which is worked out again when it is needed
             if is_immutable(value) and type(value) is not object:

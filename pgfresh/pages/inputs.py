@@ -134,10 +134,11 @@ class Inputs(Given):
         self.parts, self.is_collecting = {}, True
         token = hit.context.set(replace(outer, load=None)) if outer.load else None
         try:
-            source = self.sources.get(name.kind)
+            source, is_lazy = self.sources.get(name.kind), name.kind.startswith("lazy")
+            left = self.attributes.changed() if is_lazy and outer.load else {}
             content = self._content(name, source(name.key) if source else self.attributes.askable.get(name))
-            if name.kind.startswith("lazy"):
-                self.parts |= dict.fromkeys(self.attributes.adopt_new())
+            if is_lazy:
+                self.parts |= dict.fromkeys(self.attributes.adopt(left))
             beside = () if name.kind == "cache" else tuple(self.parts.items())
             self.answers[name] = answer = content, beside
         except Exception as error:  # the view will meet it too, if it makes that read

@@ -65,9 +65,7 @@ class DjangoInputs(Inputs):
     def describe(self, rest_request: object) -> None:
         """Call this as the view is about to run, once middleware has put its things on the request."""
         held = self._held
-        self.attributes.namespaces["request"] = Namespace(
-            held, self.request, _OWN, only_if_read=("session",)
-        )
+        self.attributes.namespaces["request"] = Namespace(held, self.request, _OWN, only_if_read=("session",))
         if rest_request is not None:
             self.attributes.namespaces["DRF's request"] = Namespace(
                 vars(rest_request), rest_request, _OWN_OF_REST

@@ -1,0 +1,140 @@
+"""The processor time of a FastAPI list of 100 items behind a user dependency, with and without `cached_view`."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Header
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import create_engine, make_url, select
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+import pgfresh.sqlalchemy
+from benchmarks.common import Report, execute, interleave, median_ratio
+from pgfresh.fastapi import cached_view
+from retrieval.apps.local_postgres import throwaway_server
+
+# An application with no cache does not pay for the watching that the first `cached_view` adds.
+CALL = FastAPI.__call__
+ROWS = """INSERT INTO users VALUES (1, 'reader', 'secret');
+    INSERT INTO items SELECT n, 1, 'Item ' || n, repeat('About it. ', 10), n, now() FROM generate_series(1, 100) n"""
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class User(Base):
+    __tablename__ = "users"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    token: Mapped[str] = mapped_column(unique=True)
+
+
+class Row(Base):
+    __tablename__ = "items"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    owner_id: Mapped[int]
+    title: Mapped[str]
+    description: Mapped[str]
+    price: Mapped[int]
+    added: Mapped[datetime]
+
+
+class Item(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+    id: int
+    title: str
+    description: str
+    price: int
+    added: datetime
+
+
+def sync_app(engine: Any, decorate: Callable[[Any], Any]) -> FastAPI:
+    def open_session() -> Iterator[Session]:
+        with Session(engine) as session:
+            yield session
+
+    def current_user(
+        session: Annotated[Session, Depends(open_session)], authorization: Annotated[str, Header()]
+    ) -> User:
+        return session.scalars(select(User).filter_by(token=authorization)).one()
+
+    @(app := FastAPI()).get("/items")
+    @decorate
+    def items(
+        user: Annotated[User, Depends(current_user)], session: Annotated[Session, Depends(open_session)]
+    ) -> list[Item]:
+        return session.scalars(select(Row).filter_by(owner_id=user.id).order_by(Row.id)).all()
+
+    return app
+
+
+def async_app(engine: Any, decorate: Callable[[Any], Any]) -> FastAPI:
+    async def open_session() -> AsyncIterator[AsyncSession]:
+        async with AsyncSession(engine) as session:
+            yield session
+
+    async def current_user(
+        session: Annotated[AsyncSession, Depends(open_session)], authorization: Annotated[str, Header()]
+    ) -> User:
+        return (await session.scalars(select(User).filter_by(token=authorization))).one()
+
+    @(app := FastAPI()).get("/items")
+    @decorate
+    async def items(
+        user: Annotated[User, Depends(current_user)], session: Annotated[AsyncSession, Depends(open_session)]
+    ) -> list[Item]:
+        return (await session.scalars(select(Row).filter_by(owner_id=user.id).order_by(Row.id))).all()
+
+    return app
+
+
+async def processor_time(app: Callable[..., Any], count: int = 100) -> float:
+    """Of this process, with its listener. The database's own is left out."""
+    statuses = []
+
+    async def send(message: dict[str, Any]) -> None:
+        statuses.append(message.get("status", 200))
+
+    began = time.process_time()
+    for _ in range(count):
+        headers = [(b"host", b"shop"), (b"authorization", b"secret")]
+        scope = {"type": "http", "method": "GET", "path": "/items", "query_string": b"", "headers": headers}
+        await app(scope, None, send)
+    assert set(statuses) == {200}
+    return (time.process_time() - began) / count
+
+
+def main() -> int:
+    with throwaway_server(tcp=True) as server, asyncio.Runner() as runner:
+        report, url = Report(__doc__, server.url), make_url(server.url)
+        Base.metadata.create_all(owner := create_engine(url.set(drivername="postgresql+psycopg")))
+        pgfresh.sqlalchemy.install(owner, Base.metadata)
+        execute(server.url, ROWS)
+        kinds = (
+            ("sync, psycopg", sync_app, create_engine, "psycopg"),
+            ("async, asyncpg", async_app, create_async_engine, "asyncpg"),
+        )
+        for title, build, make_engine, driver in kinds:
+            plain, attached = (make_engine(url.set(drivername=f"postgresql+{driver}")) for _ in range(2))
+            cache = pgfresh.sqlalchemy.attach(attached)
+            apps = {"plain": partial(CALL, build(plain, lambda f: f)), "cached": build(attached, cached_view)}
+            samples = interleave(
+                {name: lambda app=app: runner.run(processor_time(app)) for name, app in apps.items()}, 15
+            )
+            before, after = (statistics.median(samples[name]) * 1e3 for name in apps)
+            ratio = median_ratio(samples["cached"], samples["plain"])
+            value = f"{after:.2f} against {before:.2f} ms, {ratio:.2f}×"
+            report.target(title, value, "at most 0.4×", met=ratio <= 0.4)
+            cache.detach()
+    return report.status
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
