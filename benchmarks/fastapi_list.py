@@ -1,4 +1,4 @@
-"""The processor time of a FastAPI list of 100 items behind a user dependency, with and without `cached_view`."""
+"""The processor time of a FastAPI list of 100 items behind a user dependency."""
 
 import asyncio
 import statistics
@@ -22,7 +22,8 @@ from retrieval.apps.local_postgres import throwaway_server
 # An application with no cache does not pay for the watching that the first `cached_view` adds.
 CALL = FastAPI.__call__
 ROWS = """INSERT INTO users VALUES (1, 'reader', 'secret');
-    INSERT INTO items SELECT n, 1, 'Item ' || n, repeat('About it. ', 10), n, now() FROM generate_series(1, 100) n"""
+    INSERT INTO items SELECT n, 1, 'Item ' || n, repeat('About it. ', 10), n, now()
+    FROM generate_series(1, 100) n"""
 
 
 class Base(DeclarativeBase):

@@ -9,15 +9,14 @@ import flask
 import flask.views
 from flask.globals import request_ctx
 from werkzeug.http import parse_cookie
-from werkzeug.utils import cached_property
 
 from db_triggers.freshness import waiting
 from pgfresh.connections.greenlets import complete
 from pgfresh.core.given import Name
-from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.core.refusals import RefusedError
 from pgfresh.pages import page as pages
 from pgfresh.pages.attributes import Namespace
-from pgfresh.pages.inputs import Inputs, current_inputs, recording
+from pgfresh.pages.inputs import Inputs, current_inputs, recording, require_own
 from pgfresh.pages.libraries import patch
 from pgfresh.pages.page import Page
 from pgfresh.pages.serving import serve
@@ -28,11 +27,6 @@ __all__ = ["cached_view"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COPIED = Refusal(
-    "a middleware gives it a copy of the WSGI environ, whose use cannot be seen",
-    "Have that middleware change the environ in place.",
-    "environ",
-)
 # Attributes that are watched by themselves, or that Werkzeug works out from those.
 _OWN = frozenset({"environ", "headers", "cookies", "json_module"})
 
@@ -99,6 +93,8 @@ class _FlaskInputs(Inputs):
         super().__init__()
         self.original = environ
         self.environ = self.watch("environ", environ, own=pages.SERVERS_OWN)
+        self.ours: dict[str, object] = {}
+        """The request's watched attributes."""
         self.expected: object = None
         """The cached view that the request is routed to."""
 
@@ -114,12 +110,16 @@ def _waiting_for(view: View) -> _FlaskInputs | None:
 def _watch_requests() -> None:
     patch(flask.Flask, "__call__", _call)
     patch(flask.Request, "__init__", _init_request)
-    # Werkzeug reads the address as it makes a request, which would hide who wants it.
-    flask.Request.remote_addr = cached_property(
-        lambda request: request.environ.get("REMOTE_ADDR"), "remote_addr"
-    )  # type: ignore[assignment]
+    flask.Request.remote_addr = _Address()  # type: ignore[assignment]
     flask.request_started.connect(_started)
     flask.request_finished.connect(_finished)
+
+
+class _Address:
+    """Werkzeug reads the address as it makes a request, which would hide who wants it."""
+
+    def __get__(self, request: Any, _owner: object = None) -> Any:
+        return self if request is None else request.environ.get("REMOTE_ADDR")
 
 
 def _call(call: Callable[..., Any], app: flask.Flask, environ: dict[str, Any], start_response: Any) -> Any:
@@ -142,6 +142,7 @@ def _init_request(init: Callable[..., None], request: Any, environ: Any, *args: 
     held["environ"] = request.headers.environ = environ
     cookies = parse_cookie(inputs.original.get("HTTP_COOKIE", ""), cls=request.dict_storage_class)
     held["cookies"] = inputs.watch("cookie", cookies)
+    inputs.ours = {name: held[name] for name in ("headers", "cookies")}
     return None
 
 
@@ -162,12 +163,17 @@ def _finished(_app: flask.Flask, response: flask.Response, **_: object) -> None:
     if not isinstance(inputs := current_inputs(), _FlaskInputs):
         return
     inputs.close()
-    if inputs.page and response.status_code == 200 and response.is_sequence:
-        etag = response.headers.get("ETag") or inputs.etag(response.get_data(), response.content_encoding)
-        if etag:
-            response.headers["ETag"] = etag
-            if pages.is_known_to(inputs.original.get("HTTP_IF_NONE_MATCH"), etag):
-                response.status_code = 304  # Werkzeug then leaves out the body, and the headers about it
+    if (
+        not inputs.page
+        or response.status_code != 200
+        or not response.is_sequence
+        or "ETag" in response.headers
+    ):
+        return
+    if etag := inputs.etag(response.get_data(), response.content_encoding):
+        response.headers["ETag"] = etag
+        if pages.is_known_to(inputs.original.get("HTTP_IF_NONE_MATCH"), etag):
+            response.status_code = 304  # Werkzeug then leaves out the body, and the headers about it
 
 
 class _Exchange:
@@ -183,14 +189,23 @@ class _Exchange:
 
     def prepare(self) -> Hashable:
         inputs, request = self._inputs, self._context["request"]
-        if request.environ is not inputs.environ:
-            raise RefusedError(_COPIED)
+        held = own_attributes(request)
+        require_own(
+            (request.environ, inputs.environ), *[(held.get(name), ours) for name, ours in inputs.ours.items()]
+        )
         if self._context["flashes"]:
             raise RefusedError(pages.HAS_MESSAGES)
         shared = flask.g._get_current_object()  # noqa: SLF001 - Werkzeug documents it
-        inputs.attributes.namespaces["request"] = Namespace(own_attributes(request), request, _OWN)
-        inputs.attributes.namespaces["g"] = Namespace(own_attributes(shared), shared)
-        session = self._session  # one that is kept on the server has a new id for each stranger
+        inputs.attributes.namespaces["request"] = Namespace(held, request, _OWN)
+        inputs.attributes.namespaces["g"] = Namespace(
+            own_attributes(shared), shared, recomputed=("_login_user",)
+        )
+        session = self._session
+        if not session:  # Flask-Login compares the browser and the address with those in the session
+            inputs.options = inputs.options.but(
+                exempt=["flask_login.utils._get_remote_addr", "flask_login.utils._create_identifier"]
+            )
+        # One that is kept on the server has a new id for each stranger.
         inputs.note(
             "the session", (list(session.items()), getattr(session, "sid", None)) if session else None
         )

@@ -14,7 +14,7 @@ from pgfresh.connections import settings
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Lender, Repeat, Translation
 from pgfresh.connections.session import Origin, Session
 from pgfresh.connections.state import State
-from pgfresh.connections.usage import Standpoint, Usage, parts_of, with_answers
+from pgfresh.connections.usage import Standpoint, Usage, callers_orm_sessions, parts_of, with_answers
 from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation
 from pgfresh.connections.wire import START
 from pgfresh.core import refusals
@@ -242,6 +242,8 @@ class Guard:
             self._given = self._usage.describe(self._connection)
             if self._given.unsent:
                 raise RefusedError(refusals.WRITTEN)
+        if self._usage.learns and any(handle.unsent for handle in callers_orm_sessions()):
+            raise RefusedError(refusals.WRITTEN)  # for its caller to commit
         held = [session for session, visit in self._visits.items() if visit.checkout == session.checkout]
         for session in dict.fromkeys([*held, *self._given.sessions]):
             if session.origin in self._used:

@@ -143,14 +143,14 @@ class Usage:
     def handles(self, given: Handle | None, origins: Origins | None) -> list[Handle]:
         """The given connection, and what the caller holds of the origins or would get from them."""
         if origins is None:
-            return [given] if given else [Handle(in_use()), *_callers_orm_sessions()]
+            return [given] if given else [Handle(in_use()), *callers_orm_sessions()]
         handles = [given] if given else []
         for origin, shares in origins.items():
             sessions = origin.sessions() if shares else []
             # One that was altered in another context may be the caller's too.
             late = origin.sets_state_late(sessions) or (shares and not sessions and bool(origin.altered))
             handles.append(Handle(sessions, [origin], needs_vary=origin.refusal(), late=late))
-        return handles + _callers_orm_sessions() if orm_sessions and any(origins.values()) else handles
+        return handles + callers_orm_sessions() if orm_sessions and any(origins.values()) else handles
 
     def quick_key(self, key: Hashable, connection: object) -> Hashable:
         """The whole key, or `NO_KEY` if that takes a round trip or the call may not be cached."""
@@ -211,7 +211,7 @@ class Usage:
         return is_namesake and not (state and state.is_heard_by(freshness))
 
 
-def _callers_orm_sessions() -> list[Handle]:
+def callers_orm_sessions() -> list[Handle]:
     return [handle for describe_callers in orm_sessions for handle in describe_callers()]
 
 

@@ -12,22 +12,27 @@ from starlette.responses import Response
 
 from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
+from db_triggers.freshness.generations import tick
 from pgfresh.connections.greenlets import complete
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.fastapi.requests import StarletteInputs, watch_requests
 from pgfresh.pages import page as pages
+from pgfresh.pages.contents import notice_changes
 from pgfresh.pages.inputs import CREDENTIALS, current_inputs
 from pgfresh.pages.libraries import patch
 from pgfresh.pages.page import Page
 from pgfresh.pages.serving import serve
 from pgfresh.pages.views import PageOptions, View, require_view
+from pgfresh.pages.watching import own_attributes
+from pgfresh.values.kinds import is_immutable
 
 __all__ = ["cached_view"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _READS_BODY = Refusal("it reads the request's body", label="method")
+_SENDS_ITSELF = Refusal("its response has a __call__ of its own", label="effect")
 _EDITS_HEADERS = Refusal("it changes a header that a dependency has set", label="effect")
 
 
@@ -88,8 +93,12 @@ def cached_view(endpoint: Any = None, /, **given: Any) -> Any:
 class _Route:
     """One request's way through a cached route."""
 
-    def __init__(self, view: View, request: Any, serialise: Callable[[object], Awaitable[Response]]) -> None:
+    def __init__(
+        self, view: View, number: int, request: Any, serialise: Callable[[object], Awaitable[Response]]
+    ) -> None:
         self.view = view
+        self.number = number
+        """Tells apart the routes of one endpoint, which may serialise differently."""
         self.request = request
         self.serialise = serialise
         self.shared: Any = None
@@ -129,7 +138,7 @@ def _handler(make: Callable[..., Any], *, dependant: Dependant, **settings: Any)
     ours = wraps(call)(endpoint_async if is_async else endpoint)
     # Only the handler sees these parameters, so the signature and the OpenAPI page stay as they were.
     extended = replace(dependant, call=ours, response_param_name=shared, background_tasks_param_name=tasks)
-    handle = make(dependant=extended, **settings)
+    handle, number = make(dependant=extended, **settings), tick()
 
     async def serialise(request: Any, result: object) -> Response:
         @wraps(call, updated=())
@@ -143,7 +152,7 @@ def _handler(make: Callable[..., Any], *, dependant: Dependant, **settings: Any)
 
     async def handle_cached(request: Any) -> Any:
         if isinstance(inputs := current_inputs(), StarletteInputs):
-            inputs.route = _Route(view, request, partial(serialise, request))
+            inputs.route = _Route(view, number, request, partial(serialise, request))
         return await handle(request)
 
     return handle_cached
@@ -165,6 +174,7 @@ class _Exchange:
         self._is_own = False
         """Whether the endpoint returned a `Response`, which FastAPI sends as it is."""
         self._headers, self._status = list(route.shared.raw_headers), route.shared.status_code
+        self._changes: dict[str, Callable[[], bool]] = {}
         self._tasks = len(route.tasks.tasks)
 
     async def respond(self, view: View, waiter: Any) -> Response:
@@ -185,7 +195,7 @@ class _Exchange:
             is_token = credentials and isinstance(value, str) and credentials in value
             if is_token or type(value).__module__ == "fastapi.security.http":
                 raise RefusedError(CREDENTIALS)
-        return self._inputs.url(), self._status
+        return self._route.number, self._inputs.url(), self._status
 
     def _values(self) -> dict[str, Any]:
         own = self._route.shared, self._route.tasks
@@ -198,6 +208,7 @@ class _Exchange:
         return Name("header", name)
 
     async def render(self) -> Response:
+        self._changes = {name: notice_changes(value) for name, value in self._values().items()}
         result = self._run()
         if inspect.isawaitable(result):
             result = await result
@@ -214,21 +225,32 @@ class _Exchange:
             raise RefusedError(pages.DEFERS_WORK)
         if shared.raw_headers[:count] != self._headers:
             raise RefusedError(_EDITS_HEADERS)
-        if self._route.request._stream_consumed:  # noqa: SLF001 - with HTTP/2, no header need announce one
+        request = own_attributes(self._route.request)
+        if (
+            request["_stream_consumed"] and request.get("_body") != b""
+        ):  # over HTTP/2, no header announces one
             raise RefusedError(_READS_BODY)
+        for name, has_changed in self._changes.items():
+            if has_changed():
+                raise RefusedError(Refusal(f"it changes its argument {name!r}", label="effect"))
+        if type(response).__call__ is not Response.__call__:
+            raise RefusedError(_SENDS_ITSELF)
         accessed = self._inputs.require_same_session()
         headers = [*response.raw_headers, *shared.raw_headers[count:]]
         self._inputs.body = body = bytes(response.body)
-        effects = self._is_own, len(response.raw_headers), shared.status_code, accessed
+        own = tuple(
+            (name, held) for name, held in vars(response).items() if name != "body" and is_immutable(held)
+        )
+        effects = type(response), own, self._is_own, len(response.raw_headers), shared.status_code, accessed
         return Page([body], [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers], effects)
 
     def replay(self, page: Page) -> Response:
         shared = self._route.shared
-        self._is_own, count, shared.status_code, accessed = page.effects
+        kind, own, self._is_own, count, shared.status_code, accessed = page.effects
         self._inputs.body = page.parts[0]
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in page.headers]
-        response = Response(page.parts[0])
-        response.raw_headers = headers[:count]
+        response: Response = kind.__new__(kind)
+        vars(response).update(own, body=page.parts[0], background=None, raw_headers=headers[:count])
         shared.raw_headers.extend(headers[count:])
         if accessed:
             self._inputs.session.accessed = True

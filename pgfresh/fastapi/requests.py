@@ -1,26 +1,22 @@
 """Watches a request from the moment that it reaches a FastAPI application."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Address, Headers, MutableHeaders
 from starlette.requests import HTTPConnection, cookie_parser
 
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.middleware import Message, Receive, Send
 from pgfresh.pages import page as pages
 from pgfresh.pages.attributes import Namespace
-from pgfresh.pages.inputs import Inputs, current_inputs, recording
+from pgfresh.pages.inputs import Inputs, current_inputs, recording, require_own
 from pgfresh.pages.libraries import patch
-from pgfresh.pages.watching import ALL, watched
+from pgfresh.pages.watching import ALL, Watched, watched
 
-_COPIED = Refusal(
-    "a middleware gives it a copy of the ASGI scope, whose use cannot be seen",
-    "Have that middleware change the scope in place.",
-    "scope",
-)
+_CHANGED = Refusal("some code changes its request's headers or cookies", label="replaced")
 # The scope's entries that tell visitors apart, as headers do.
 _OF_THE_VISITOR = ("headers", "client", "http_version")
 _OF_THE_URL = ("scheme", "server", "root_path", "path", "raw_path", "query_string")
@@ -49,12 +45,20 @@ class StarletteInputs(Inputs):
         self._session_before: object = None
         scope["state"] = watched(self._state, partial(self.read_attribute, "request.state"))
         self.scope = watched(scope, self._read_scope)
-        self.sources.update(header=self._header, cookie=self._cookie, scope=scope.get)
+        self.sources.update(
+            header=self._header,
+            cookie=self._cookie,
+            scope=scope.get,
+            address=lambda _: self.client and self.client[0],
+        )
 
     def _read_scope(self, key: Hashable) -> None:
-        for each in _OF_THE_VISITOR if key is ALL else [key] if key in _OF_THE_VISITOR else ():
-            self.read("scope", each)
-        if key is ALL or key not in _OWN:
+        if key in _OF_THE_VISITOR:
+            self.read("scope", key)
+        elif key is ALL:
+            for each in _OF_THE_VISITOR:
+                self.read("scope", each)
+        if key not in _OWN and self.phase != "before":
             self.read_attribute("request.scope", key)
 
     def _header(self, name: Any) -> object:
@@ -84,19 +88,26 @@ class StarletteInputs(Inputs):
         return repr([self._header("host"), *map(self._scope.get, _OF_THE_URL)])
 
     @property
+    def client(self) -> Any:
+        return self._scope.get("client")
+
+    @property
     def session(self) -> Any:
         return self._scope.get("session")
 
     def describe(self, request: Any) -> None:
         """Call this as the endpoint is about to run."""
-        if (
-            request.scope is not self.scope
-            or getattr(self._scope["state"], "original", None) is not self._state
-        ):
-            raise RefusedError(_COPIED)
+        held = vars(request)
+        require_own(
+            (request.scope, self.scope), (getattr(self._scope["state"], "original", None), self._state)
+        )
+        require_own(
+            (type(held.get("_headers")) in (_Headers, type(None)), True),
+            (isinstance(held.get("_cookies"), Watched | None), True),
+        )
         self.attributes.namespaces["request.state"] = Namespace(self._state, passed_over=("fastapi",))
         self.attributes.namespaces["request.scope"] = Namespace(self._scope, passed_over=_OwnOfScope())
-        self.attributes.namespaces["request"] = Namespace(vars(request), request, _OWN_OF_REQUEST)
+        self.attributes.namespaces["request"] = Namespace(held, request, _OWN_OF_REQUEST)
         if self.session is not None:
             self._session_before = self._session_content()
             self.note("the session", self._session_before)
@@ -127,6 +138,7 @@ def watch_requests() -> None:
     patch(Headers, "__init__", _init_headers)
     parse = HTTPConnection.cookies.fget  # type: ignore[attr-defined]
     HTTPConnection.cookies = property(partial(_cookies, parse))  # type: ignore[method-assign,assignment]
+    HTTPConnection.client = property(partial(_client, HTTPConnection.client.fget))  # type: ignore[method-assign,assignment,attr-defined]
 
 
 def _is_plain_get(scope: Message) -> bool:
@@ -143,8 +155,42 @@ def _inputs_of(scope: object) -> StarletteInputs | None:
 
 def _cookies(parse: Callable[[Any], Any], connection: Any) -> Any:
     if not hasattr(connection, "_cookies") and (inputs := _inputs_of(connection.scope)):
-        connection._cookies = watched(inputs.cookies(), partial(inputs.read, "cookie"))  # noqa: SLF001
+        changed = partial(inputs.refuse, _CHANGED)
+        connection._cookies = watched(inputs.cookies(), partial(inputs.read, "cookie"), changed)  # noqa: SLF001
     return parse(connection)
+
+
+def _client(find: Callable[[Any], Any], connection: Any) -> Any:
+    if (inputs := _inputs_of(connection.scope)) is None or inputs.client is None:
+        return find(connection)
+    inputs.read("address", None)
+    address = _Address(*inputs.client)
+    address.read_port = partial(inputs.read, "scope", "client")
+    return address
+
+
+class _Address(Address):
+    """Most code wants only the host, and the port is another for each connection."""
+
+    read_port: Callable[[], None]
+
+    @property
+    def port(self) -> int:
+        return self[1]
+
+    def __getitem__(self, index: Any) -> Any:
+        if index != 0:
+            self.read_port()
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self[0], self[1]))
+
+    def __repr__(self) -> str:
+        return repr(Address(*self))
+
+    def __reduce_ex__(self, _protocol: object) -> Any:
+        return Address, tuple(self)
 
 
 def _init_headers(init: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
@@ -179,9 +225,22 @@ class _Headers(Headers):
         return self.plain.getlist(key)
 
     @property
-    def _list(self) -> list[tuple[bytes, bytes]]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
         self.inputs.read("header", ALL)
-        return self.plain._list  # noqa: SLF001 - all other methods work from it
+        return vars(self.plain)
+
+    @property
+    def _list(self) -> Any:
+        """All other methods work from this."""
+        return self.__dict__["_list"]
+
+    @_list.setter
+    def _list(self, headers: Any) -> None:
+        self.__dict__["_list"] = headers
+        self.inputs.refuse(_CHANGED)
+
+    def __reduce_ex__(self, _protocol: object) -> Any:
+        return Headers, (None, self.raw)
 
 
 async def _record(app: Callable[..., Any], scope: Any, receive: Receive, send: Send) -> None:
@@ -210,7 +269,7 @@ def _validate(inputs: Inputs, scope: Message, start: Message, body: bytes) -> bo
     """Gives a page its ETag, and makes it a 304 if the visitor has it."""
     headers = MutableHeaders(scope=start)
     is_whole = headers.get("content-length") == str(len(body))
-    etag = headers.get("etag") or (inputs.etag(body, headers.get("content-encoding")) if is_whole else None)
+    etag = inputs.etag(body, headers.get("content-encoding")) if is_whole and "etag" not in headers else None
     if etag is None:
         return False
     headers["etag"] = etag

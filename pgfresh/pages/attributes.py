@@ -1,15 +1,22 @@
 """What middleware has put on the request for the view, and what the view leaves there. No I/O."""
 
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
-from pgfresh.pages.contents import Contents
+from pgfresh.pages.contents import Contents, fields_of, notice_changes
 from pgfresh.pages.readers import describe
 from pgfresh.pages.watching import ALL
 from pgfresh.values.kinds import is_immutable
+
+# An attribute is noise once it has had this many new values in a row, each for a request that was not new.
+NEW_VALUES = 3
+RECENT_VALUES, MAX_ATTRIBUTES, MAX_REQUESTS = 16, 1000, 1000
+
+_OPAQUE = object()
 
 
 @dataclass(slots=True)
@@ -22,41 +29,85 @@ class Namespace:
     passed_over: Container[str] = ()
     """The framework's own, which are watched by themselves."""
     only_if_read: Container[str] = ()
+    recomputed: Container[str] = ()
+    """Whoever needs one of these works it out, if the view has not."""
+
+
+class Noise:
+    """Finds the attributes that say nothing about a visitor, such as request ids and timers.
+
+    Any other counts even if the view does not read it: its value may be in a thread-local too.
+    """
+
+    def __init__(self) -> None:
+        self._requests: set[int] = set()
+        self._values: dict[Name, deque[int]] = {}
+        self._new_in_a_row: dict[Name, int] = {}
+
+    def judge(self, request: int) -> Callable[[Name, object], bool]:
+        """`request` is a hash of its other inputs. Gives the test of its attributes."""
+        is_repeated = request in self._requests
+        if len(self._requests) >= MAX_REQUESTS:
+            self._requests = set()
+        self._requests.add(request)
+
+        def is_noise(name: Name, content: object) -> bool:
+            if (recent := self._values.get(name)) is None:
+                if len(self._values) >= MAX_ATTRIBUTES:
+                    return False
+                recent = self._values[name] = deque(maxlen=RECENT_VALUES)
+            if (mark := hash(content)) in recent:
+                self._new_in_a_row[name] = 0
+                return False
+            recent.append(mark)
+            self._new_in_a_row[name] = count = self._new_in_a_row.get(name, 0) + is_repeated
+            return count >= NEW_VALUES
+
+        return is_noise
 
 
 class Attributes:
     def __init__(self) -> None:
         self.namespaces: dict[str, Namespace] = {}
-        self.deferred: list[object] = []
-        """Lazy objects, which count only once they are used. Each template is handed `request.user`."""
+        self.deferred: set[int] = set()
+        """The ids of lazy objects, which count only once they are used."""
         self.askable: dict[Name, object] = {}
-        """Those that count only if the view reads them."""
+        """Those that count in full only if the view reads them."""
         self.memos: set[Name] = set()
         """Those that the view has left, and that a hit would not."""
         self._at_start: dict[Name, object] = {}
-        self._containers: dict[Name, object] = {}  # the content of each that the view might change in place
+        self._comparable: list[Name] = []
+        self._changes: dict[Name, Callable[[], bool]] = {}
 
-    def counted(self, contents: Contents, is_steady: Callable[[Name, object], bool]) -> dict[Name, object]:
-        """The content of those that count whether or not the view reads them."""
+    def counted(self, contents: Contents, is_noise: Callable[[Name, object], bool]) -> dict[Name, object]:
+        """What counts whether or not the view reads it: each attribute, or else its fields."""
+
+        def content_of(value: object) -> object:
+            try:
+                return contents.of(value, "it", evaluates=False)
+            except RefusedError:
+                return _OPAQUE
+
         parts: dict[Name, object] = {
             Name("names", label): tuple(each.held) for label, each in self.namespaces.items()
         }
-        for name, value in self._present():
-            self._at_start[name] = value
-            if value is not None and any(value is each for each in self.deferred):
+        self._at_start = dict(self._present())
+        for name, value in self._at_start.items():
+            if id(value) in self.deferred:
                 continue
-            self.askable[name] = value
             if name.key in self.namespaces[name.kind].only_if_read:
+                self.askable[name] = value
                 continue
-            try:
-                content = contents.of(value, str(name.key), evaluates=False)
-            except RefusedError:
-                continue
-            if issubclass(type(value), list | dict | set):
-                self._containers[name] = content
-            if is_steady(name, content):
-                parts[name] = content
-                del self.askable[name]
+            if (content := content_of(value)) is not _OPAQUE:
+                self._comparable.append(name)
+                if not is_noise(name, content):
+                    parts[name] = content
+                    continue
+            self.askable[name] = value
+            for key, held in fields_of(value).items():
+                field = Name(name.kind, f"{name.key}.{key}")
+                if (content := content_of(held)) is not _OPAQUE and not is_noise(field, content):
+                    parts[field] = content
         return parts
 
     def _present(self) -> Iterator[tuple[Name, object]]:
@@ -69,7 +120,7 @@ class Attributes:
         return {name: value for name, value in self._present() if self._at_start.get(name, ALL) is not value}
 
     def adopt(self, earlier: Mapping[Name, object]) -> list[Name]:
-        """Takes as inputs what a lazy object has kept on the request. `earlier` is what `changed` gave before."""
+        """Takes as inputs what a lazy object has kept on the request since `changed` gave `earlier`."""
         changed = {
             name: value for name, value in self.changed().items() if earlier.get(name, ALL) is not value
         }
@@ -77,18 +128,20 @@ class Attributes:
         self._at_start |= changed
         return list(changed)
 
-    def left_behind(self, contents: Contents) -> dict[Name, object]:
+    def before_render(self) -> None:
+        self._changes = {name: notice_changes(self._at_start[name]) for name in self._comparable}
+
+    def left_behind(self) -> dict[Name, object]:
         """The plain values that the view has put there, which a hit must put there too."""
-        for name, content in self._containers.items():
-            if contents.of(self._at_start[name], describe(name), evaluates=False) != content:
-                raise RefusedError(Refusal(f"it changes {describe(name)}", label="effect"))
         for name in self._at_start:
-            if name.key not in self.namespaces[name.kind].held:
-                raise RefusedError(Refusal(f"it removes {describe(name)}", label="effect"))
+            is_removed = name.key not in self.namespaces[name.kind].held
+            if is_removed or (name in self._changes and self._changes[name]()):
+                raise RefusedError(Refusal(f"it changes {describe(name)}", label="effect"))
         plain = {}
         for name, value in self.changed().items():
-            if hasattr(type(self.namespaces[name.kind].subject), str(name.key)):
-                continue  # a cached property, which is worked out again when it is needed
+            namespace = self.namespaces[name.kind]
+            if name.key in namespace.recomputed or hasattr(type(namespace.subject), str(name.key)):
+                continue  # as a cached property is
             if is_immutable(value) and type(value) is not object:
                 plain[name] = value
             else:
@@ -100,7 +153,7 @@ class Attributes:
             self.namespaces[name.kind].held[str(name.key)] = value
 
 
-def matching(names: Any, label: str, key: Hashable) -> list[Name]:
+def matching(names: Collection[Name], label: str, key: Hashable) -> list[Name]:
     """Those of some attributes that a read of this key shows."""
     if key is ALL:
         return [name for name in names if name.kind == label]

@@ -1,21 +1,23 @@
 """The pages of one database in this process, and what has been learnt about their keys. No I/O."""
 
 import math
-from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from db_triggers.freshness import waiting
+from db_triggers.freshness.rounds import Waiter
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.usage import Usage
+from pgfresh.core import hit
 from pgfresh.core.audits import Auditor, is_shadowed
-from pgfresh.core.given import Name
 from pgfresh.core.memo import Memo
 from pgfresh.core.reports import Report
 from pgfresh.core.store import Entry, Store
 from pgfresh.functions.results import FunctionStats
 from pgfresh.functions.times import Times
+from pgfresh.pages.attributes import Noise
 from pgfresh.pages.page import Page
 from pgfresh.pages.popularity import Popular
 from pgfresh.pages.views import View
@@ -26,9 +28,6 @@ SHARE_OF_PAGES, SHARE_OF_NOTES = 1 / 2, 1 / 16
 BYTES_OF_AN_ENTRY = 400
 NOTE_SECONDS = 3600.0
 MAX_TIMES = 2000
-# An attribute that has had this many values, and none of them twice, is a request id or a timer.
-NEW_VALUES = 4
-MAX_ATTRIBUTES = 1000
 
 
 @dataclass(slots=True)
@@ -51,7 +50,7 @@ class PageCache:
         self.memo: Memo[Any] = Memo(self.store, feed, (), name="any page", sizer=_size, naming="learnt")
         self.times = Times(MAX_TIMES, clock)
         self._usages = WeakKeyDictionary[View, Usage]()
-        self._values: dict[Name, deque[int] | None] = {}
+        self.noise = Noise()
 
     @property
     def is_shadowed(self) -> bool:
@@ -72,6 +71,22 @@ class PageCache:
         self.store.clear()
         self.notes.clear()
 
+    async def quick_hit(self, key: Hashable, waiter: Waiter) -> Page | None:
+        """For a page that needs one catch-up at most. `None` means that `memo` must decide."""
+        entry, context = self.store.glance(key), hit.current()
+        if entry is None or context.uncached or not entry.stamp.stands():
+            return None
+        for feed in entry.stamp.generations:
+            freshness = feed.freshness
+            if (
+                freshness.caught_up < context.due(self.feed)
+                and freshness.leased()
+                and not freshness.distance.is_far
+            ):
+                await waiting.catch_up(feed, waiter)
+        served = self.memo.peek(key)
+        return served.value if served else None
+
     def recall(self, key: Hashable) -> Any:
         if (entry := self.notes.glance(key)) is None or entry.expires <= self.notes.clock():
             return None
@@ -90,22 +105,6 @@ class PageCache:
 
     def trim(self) -> None:
         self._results.trim()
-
-    def is_steady(self, name: Name, content: object) -> bool:
-        """Whether an attribute of the request counts though the view does not read it.
-
-        Middleware may have put the same in a thread-local. But one that is new in each request would end all
-        caching, and says nothing about the visitor.
-        """
-        if name not in self._values and len(self._values) < MAX_ATTRIBUTES:
-            self._values[name] = deque(maxlen=2 * NEW_VALUES)
-        if (recent := self._values.get(name)) is None:
-            return True
-        if (mark := hash(content)) in list(recent):
-            self._values[name] = None
-            return True
-        recent.append(mark)
-        return len(recent) < NEW_VALUES
 
 
 def _size(key: Hashable, page: Page) -> int:

@@ -19,7 +19,7 @@ from pgfresh.core.given import Given, Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.interruptions import raise_if_signalled
 from pgfresh.pages import readers, watching
-from pgfresh.pages.attributes import Attributes, matching
+from pgfresh.pages.attributes import Attributes, Noise, matching
 from pgfresh.pages.contents import Contents
 from pgfresh.pages.page import Page, etag_after_middleware
 from pgfresh.pages.views import PageOptions, View
@@ -31,6 +31,11 @@ MAX_INPUTS = 1000
 _TOO_MANY = Refusal(f"it reads more than {MAX_INPUTS:,} things from the request", label="inputs")
 _CHANGED = Refusal("an entry of Django's cache changed while it ran", label="inputs", passing=True)
 _WRITES = Refusal("it changes the request's environ or cookies", label="effect")
+_REPLACED = Refusal(
+    "middleware has replaced its request's headers, cookies, environ or scope, whose use goes unseen",
+    "Have it change them in place.",
+    "replaced",
+)
 CREDENTIALS = Refusal(
     "it checks credentials itself, and those expire by the clock",
     "Check them in middleware, a dependency or an authentication class, which run at each hit.",
@@ -54,6 +59,7 @@ class Inputs(Given):
         self.page: Page | None = None
         self.body: bytes | None = None
         """That of `page`, as this visitor got it."""
+        self._holds_cookies = False
         self._endings: list[Callable[[], object]] = []
 
     # Reads
@@ -70,12 +76,13 @@ class Inputs(Given):
             return None if found and str(key).startswith(own) and not is_immutable(found[0]) else found
 
         self.sources[kind] = source
-        return watching.watched(mapping, partial(self.read, kind), self._written)
+        return watching.watched(mapping, partial(self.read, kind), self.written)
 
     def read(self, kind: str, key: Hashable) -> None:
         """Some code is about to read a header, a cookie or the like."""
         if self.phase == "after" or self.refusal:
             return
+        self._holds_cookies &= kind != "cookie"
         name, by = Name(kind, key), watching.reader()
         if readers.is_exempt(by, self.options.exempt, in_view=self.phase == "view"):
             return
@@ -86,11 +93,23 @@ class Inputs(Given):
         elif (name := Name(kind, key, by)) not in self.parts:
             self.parts[name] = self._content(name, self.sources[kind](key))
 
+    def hand_out_cookies(self) -> None:
+        """A serialiser in C can read them unseen. So a view that takes them and asks for none reads all."""
+        if self.phase == "view" and not self.is_collecting:
+            self.settle_cookies()
+            self._holds_cookies = not readers.is_exempt(watching.reader(), self.options.exempt, in_view=True)
+
+    def settle_cookies(self) -> None:
+        if self._holds_cookies:
+            self._holds_cookies = False
+            self.ask(Name("cookie", ALL))
+
     def got(self, name: Name, value: object) -> None:
         """Some code has been given the value of an input that may differ each time that it is asked."""
         if self.is_collecting:
             if not readers.is_exempt(by := watching.reader(), self.options.exempt, in_view=False):
-                self.parts.setdefault(name._replace(reader=by), value)
+                name = name._replace(reader=by)
+                self.parts[name] = value if self.parts.get(name) is None else self.parts[name]
         elif self.phase == "view" and self.answers.setdefault(name, (value, ())) != (value, ()):
             self.refuse(_CHANGED)
 
@@ -105,7 +124,7 @@ class Inputs(Given):
         Its `holder` counts for nothing until then, as each template is handed it, used or not.
         """
         name = Name(f"lazy {key}", None)
-        self.attributes.deferred.append(holder)
+        self.attributes.deferred |= {id(holder)} - {id(None)}
         result: list[object] = []
 
         def once() -> object:
@@ -162,7 +181,7 @@ class Inputs(Given):
             self.refuse(error.refusal)
             return None
 
-    def _written(self) -> None:
+    def written(self) -> None:
         if self.phase == "view" and not self.is_collecting:
             by = watching.reader()
             if not readers.is_exempt(by, self.options.exempt, in_view=True):
@@ -174,15 +193,17 @@ class Inputs(Given):
         self.phase, self.view, self.options = "view", view, options
         self.contents, self.is_collecting = Contents(options.by_content), False
 
-    def root(self, is_steady: Callable[[Name, object], bool]) -> dict[Name, object]:
-        """The inputs that count whether or not the view reads them."""
+    def root(self, noise: Noise, request: object) -> dict[Name, object]:
+        """The inputs that count whether or not the view reads them. `request` has the URL and arguments."""
         exempt = self.options.exempt
         parts = {n: part for n, part in self.parts.items() if not readers.is_within(n.reader or "", exempt)}
         parts[Name("names", None)] = tuple(self.sources)
-        return parts | self.attributes.counted(self.contents, is_steady)
+        is_noise = noise.judge(hash((request, *parts.values())))
+        return parts | self.attributes.counted(self.contents, is_noise)
 
     def watch_namespaces(self) -> None:
         """Call this before a render. A hit has no need of it."""
+        self.attributes.before_render()
         for label, namespace in self.attributes.namespaces.items():
             if namespace.subject is not None:
                 self.watch_attributes(namespace.subject, partial(self.read_attribute, label))
@@ -196,6 +217,8 @@ class Inputs(Given):
         self._endings.append(ending)
 
     def read_attribute(self, label: str, key: Hashable) -> None:
+        if key in ("COOKIES", "cookies") and label == "request":
+            self.hand_out_cookies()
         is_after = self.phase == "after"
         names = matching(self.attributes.memos if is_after else self.attributes.askable, label, key)
         if self.is_collecting or not names:
@@ -232,6 +255,12 @@ class Inputs(Given):
         self.finish()
         while self._endings:
             self._endings.pop()()
+
+
+def require_own(*pairs: tuple[object, object]) -> None:
+    """Each pair is something that the request has now, and the watched object that it was given."""
+    if any(present is not ours for present, ours in pairs):
+        raise RefusedError(_REPLACED)
 
 
 def _shows_credentials(name: Name, answer: Any) -> bool:

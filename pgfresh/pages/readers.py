@@ -11,6 +11,8 @@ _ANYWHERE = (
     *("newrelic.", "elasticapm.", "fastapi.telemetry.", "google.cloud.sqlcommenter."),
     # The token is a hole in the page.
     "django.middleware.csrf.",
+    # It only passes the headers and cookies on, to what reads each parameter.
+    "fastapi.dependencies.utils.solve_dependencies.",
     # These look through all headers for the host, which is always in the key.
     *("starlette.datastructures.URL.", "starlette.requests.HTTPConnection.base_url."),
 )
@@ -30,6 +32,7 @@ _WORDS = {
     "cache": "an entry of Django's cache",
     "names": "the names of the request's attributes",
     "arguments": "its arguments",
+    "address": "the visitor's address",
     "vary": "the result of a vary=",
     "file": "a template",
     "template": "a template",

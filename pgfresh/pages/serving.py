@@ -8,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 from db_triggers.freshness.generations import tick
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.guard import Guard
+from pgfresh.connections.handles import describe
 from pgfresh.connections.usage import Usage
 from pgfresh.core import hit, journal
 from pgfresh.core.audits import due_if_served
@@ -49,6 +50,7 @@ _DIFFERS = Refusal(
     "differs",
 )
 _WRONG = Refusal("the audit found a page that it would no longer make", _DIFFERS.remedy, "audit", True)
+_UNSENT = Refusal("it leaves changes in a session of the ORM's", label="transaction")
 _WOULD_HIT = "pgfresh; fwd=bypass; detail=would-hit"
 _STORED = object()
 
@@ -131,11 +133,18 @@ class _Serving(Generic[R]):
             event = _note_uncached(view)
             return self._uncached(await self._exchange.render(), error.refusal, event)
 
-        call = self._call(self._node)
-        call.revalidate, call.joins = self._recheck, was_stored  # nobody waits for a view that may be a poll
-        if is_shadowed := pages.is_shadowed:
-            call.joins, call.due = False, due_if_served(hit.current().due(pages.feed))
-        page = await pages.memo.fetch(call)
+        is_shadowed, connection = pages.is_shadowed, next(iter(inputs.contents.connections), None)
+        page = (
+            None
+            if is_shadowed
+            else await pages.quick_hit(self._usage.quick_key(self._node, connection), self._waiter)
+        )
+        if page is None:
+            call = self._call(self._node)
+            call.revalidate, call.joins = self._recheck, was_stored  # nobody waits for what may be a poll
+            if is_shadowed:
+                call.joins, call.due = False, due_if_served(hit.current().due(pages.feed))
+            page = await pages.memo.fetch(call)
         if self._load:
             return self._rendered(self._load)
         view.hits += 1
@@ -157,13 +166,14 @@ class _Serving(Generic[R]):
         if load.entry:
             self._pages.note(self._node, _STORED)
             self._pages.trim()
+            self._view.note_stored()
             return self._response, cache_status(None)
         self._view.note_obstacle(refusal := load.refusal or _UNPROVEN)
         return self._response, cache_status(refusal)
 
     def _call(self, key: Hashable) -> Call[Page | None]:
         view, varies = self._view, self._usage.varies
-        self._guard = Guard(self._usage, self._inputs.contents.connection, self._waiter)
+        self._guard = Guard(self._usage, next(iter(self._inputs.contents.connections), None), self._waiter)
         return Call(
             key,
             self._run_view,
@@ -184,7 +194,7 @@ class _Serving(Generic[R]):
             raise RefusedError(refusal)
         self._url = view.epoch, self._exchange.prepare()
         arguments = inputs.contents.of(self._exchange.arguments(), "one of its arguments")
-        self._root = inputs.root(pages.is_steady) | {Name("arguments", None): arguments}
+        self._root = inputs.root(pages.noise, (self._url, arguments)) | {Name("arguments", None): arguments}
         if vary := inputs.options.vary:
             self._root[Name("vary", None)] = inputs.ask(Name("vary", vary))
         self._node = digest(self._url, [(*name[:2], part) for name, part in self._root.items()])
@@ -247,8 +257,11 @@ class _Serving(Generic[R]):
         if inputs.refusal:
             raise RefusedError(inputs.refusal)
         page = exchange.capture(self._response)
+        if any(describe(each).unsent for each in inputs.contents.connections):
+            raise RefusedError(_UNSENT)
+        inputs.settle_cookies()
         page.require_storable()
-        page.left = inputs.attributes.left_behind(inputs.contents)
+        page.left = inputs.attributes.left_behind()
         for header in page.varies_on():
             inputs.ask(exchange.header(header))
         for each in list(load.inputs):

@@ -89,15 +89,23 @@ class View:
         return refusal if refusal and system_clock() < until else None
 
     def note_obstacle(self, refusal: Refusal) -> None:
-        """Every page is unproven at first, so that reason would hide all others."""
-        if refusal.label != "unproven":
+        if not (self._obstacle and _is_warming_up(refusal)):
             self._obstacle = refusal
         if self._warns:
             is_hopeless = self.calls >= PATIENCE and not self.hits and refusal.label in _NEVER_SAME
             replace(refusal, passing=refusal.passing and not is_hopeless).warn(f"the view {self.name}")
             self._warns = not is_hopeless
 
+    def note_stored(self) -> None:
+        if self._obstacle and _is_warming_up(self._obstacle):
+            self._obstacle = None
+
     def report(self) -> Report:
         report = self.tally.report(hits=self.hits, calls=self.calls, usual_seconds=self.pace.usual)
-        obstacle = self._obstacle
-        return replace(report, reason=obstacle.reason, remedy=obstacle.remedy) if obstacle else report
+        reason, remedy = (self._obstacle.reason, self._obstacle.remedy) if self._obstacle else (None, None)
+        return replace(report, reason=reason, remedy=remedy)
+
+
+def _is_warming_up(refusal: Refusal) -> bool:
+    """Every page meets these at first, so they would hide the reasons that last."""
+    return refusal.passing and refusal.label in ("unproven", "statement", "listener")

@@ -16,7 +16,7 @@ _MESSENGERS = (
     *("pgfresh.", "collections.abc.", "django.http.request.", "django.utils.datastructures."),
     *("django.utils.translation.", "django.core.handlers.", "rest_framework.request."),
     *("starlette.datastructures.Headers.", "starlette.requests.HTTPConnection.", "werkzeug.datastructures."),
-    *("werkzeug.sansio.", "werkzeug.local.", "werkzeug._internal."),
+    *("werkzeug.sansio.", "werkzeug.local.", "werkzeug._internal.", "flask.ctx._AppCtxGlobals."),
 )
 # These keep what they work out, for code that then reads it unseen.
 _KEEPERS = ("django.utils.functional.cached_property.", "werkzeug.utils.cached_property.", "functools.")
@@ -26,6 +26,7 @@ _BY_KEY = ("__getitem__", "__contains__", "get", "getlist")
 _IN_BULK = (
     *("__iter__", "__len__", "__reversed__", "__eq__", "__ne__", "__or__", "__ror__", "__repr__"),
     *("keys", "values", "items", "copy", "lists", "listvalues", "to_dict", "popitem"),
+    *("deepcopy", "__copy__", "__deepcopy__"),
 )
 _WRITING = ("__setitem__", "__delitem__", "__ior__", "setdefault", "pop", "popitem", "update", "clear")
 
@@ -60,7 +61,7 @@ class Watched(dict[Any, Any]):
 
     def __reduce_ex__(self, _protocol: object) -> Any:
         self.on_read(ALL)
-        return self.original.copy().__reduce_ex__(4)
+        return type(self.original), (self.original,)
 
 
 def watched(original: dict[Any, Any], on_read: Note, on_write: Callable[[], None] | None = None) -> Any:
@@ -96,13 +97,18 @@ def _watching(base: type) -> type:
             if self.on_write:
                 self.on_write()
             result = method(self.original, *args, **kwargs)
-            dict.clear(self)
-            dict.update(self, self.original)  # for code in C, which looks past these methods
+            # Code in C looks past these methods.
+            if method is dict.__setitem__:
+                method(self, *args)
+            else:
+                dict.clear(self)
+                dict.update(self, self.original)
             return self if result is self.original else result
 
         return write
 
     members: dict[str, Any] = {"__hash__": None, "__bool__": _is_filled}
+    members["__new__"] = lambda _, *args, **kwargs: base(*args, **kwargs)  # for `type(environ)(...)`
     for names, wrap in ((_BY_KEY, by_key), (_IN_BULK, in_bulk), (_WRITING, writing)):
         members |= {name: wrap(getattr(base, name)) for name in names if hasattr(base, name)}
     return type(base.__name__, (Watched,) if base is dict else (Watched, base), members)
@@ -153,7 +159,15 @@ def _watching_attributes(base: Any) -> type:
             notes[1](name)
         base.__setattr__(self, name, value)
 
-    members = {"__getattribute__": get, "__setattr__": put, "__slots__": (), "__module__": base.__module__}
+    def reduce(self: object, protocol: int) -> Any:
+        """A copy or a pickle is of the original class."""
+        if notes := _on_read.get(id(self)):
+            notes[0](ALL)
+        make, arguments, *rest = base.__reduce_ex__(self, protocol)
+        return make, tuple(base if each is kind else each for each in arguments), *rest
+
+    members = {"__getattribute__": get, "__setattr__": put, "__reduce_ex__": reduce}
+    members |= {"__slots__": (), "__module__": base.__module__}  # type: ignore[dict-item]
     kind: type = type(base)(base.__name__, (base,), members)
     return kind
 

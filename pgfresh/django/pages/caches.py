@@ -31,8 +31,9 @@ def watch_caches() -> None:
 def _watched(alias: str, backend: Any) -> Any:
     for name, method in (("get", _get), ("get_many", _get_many), ("has_key", _has_key)):
         hook(backend, name, partial(method, alias))
+    hook(backend, "get_or_set", partial(_get_or_set, alias))
     for name in _WRITING:
-        hook(backend, name, partial(_write, alias))
+        hook(backend, name, partial(_write, alias, name))
     for name in ("get", "get_many", "has_key", "get_or_set", *_WRITING):
         # Django's own async methods call the ones above.
         inherited = getattr(BaseCache, f"a{name}")
@@ -54,6 +55,12 @@ def _get_many(alias: str, get_many: Any, /, keys: Any, *args: Any, **kwargs: Any
     for key in keys:
         _got(alias, "get", key, args[0] if args else kwargs.get("version"), found.get(key, _MISSING))
     return found
+
+
+def _get_or_set(alias: str, get_or_set: Any, /, key: Any, *args: Any, **kwargs: Any) -> Any:
+    value = get_or_set(key, *args, **kwargs)
+    _got(alias, "get", key, args[2] if len(args) > 2 else kwargs.get("version"), value)
+    return value
 
 
 def _has_key(alias: str, has_key: Any, /, key: Any, version: Any = None, **more: Any) -> Any:
@@ -79,19 +86,21 @@ def ask_cache(entry: tuple[str, str, str, Any]) -> bytes | None:
     return _digest(backend.get(key, _MISSING, version) if method == "get" else backend.has_key(key, version))
 
 
-def _write(alias: str, write: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _write(alias: str, method: str, write: Any, /, *args: Any, **kwargs: Any) -> Any:
     refuse_render(_COUNTS)
-    try:
-        return write(*args, **kwargs)
-    finally:
-        if (inputs := current_inputs()) and inputs.is_collecting:
-            keys = args[0] if args else kwargs.get("key")
-            written = set(map(str, keys)) if isinstance(keys, dict | list | tuple | set) else {str(keys)}
-            # Code that reads an entry and then writes it keeps a count, which says nothing of the page.
-            for name in list(inputs.parts):
-                entry: Any = name.key
-                if name.kind == "cache" and entry[0] == alias and entry[2] in written:
-                    inputs.parts.pop(name, None)
+    result = write(*args, **kwargs)
+    if method in ("incr", "decr", "set") and (inputs := current_inputs()) and inputs.is_collecting:
+        key, value = (*args, _MISSING, _MISSING)[:2]
+        key, value = kwargs.get("key", key), kwargs.get("value", value)
+        for name, earlier in list(inputs.parts.items()):
+            entry: Any = name.key
+            if name.kind != "cache" or (entry[0], entry[2]) != (alias, str(key)):
+                continue
+            if method == "set" and earlier is None:  # it fills the cache, and goes on with that value
+                inputs.parts[name] = _digest(value)
+            elif method != "set" or earlier != _digest(value):  # it keeps a count
+                del inputs.parts[name]
+    return result
 
 
 def _unseen(method: Any, /, *args: Any, **kwargs: Any) -> Any:

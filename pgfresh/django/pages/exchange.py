@@ -16,6 +16,7 @@ from django.utils import timezone, translation
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.django.pages.requests import DjangoInputs
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.pages import page as pages
 from pgfresh.pages.inputs import current_inputs
 from pgfresh.pages.page import Page
@@ -25,6 +26,9 @@ from pgfresh.values.kinds import is_immutable
 _ACTIVATES = Refusal(
     "it leaves another language or time zone active", "Use override(), or do it in middleware.", "effect"
 )
+_NOT_READY = Refusal("its template could not be rendered when it returned", label="effect", passing=True)
+# A hit has no `context` or `data` for a test to look at.
+_IN_A_TEST = Refusal("it runs in a TestCase", label="requested", passing=True)
 # What any response may have.
 _BASICS = frozenset(
     "headers cookies closed status_code text render _charset _container _handler_class _reason_phrase "
@@ -56,9 +60,12 @@ class DjangoExchange:
 
     def prepare(self) -> Hashable:
         inputs, request, environ = self._inputs, self._inputs.request, self._inputs.environ
+        opened = connections.all(initialized_only=True)
+        if any(block._from_testcase for each in opened for block in each.atomic_blocks):  # noqa: SLF001
+            raise RefusedError(_IN_A_TEST)
         inputs.describe(self._rest_request)
         # A backend with a schema for each tenant sets the search_path only as a query starts.
-        schemas = [getattr(each, "schema_name", None) for each in connections.all(initialized_only=True)]
+        schemas = [getattr(each, "schema_name", None) for each in opened]
         url = environ.get("HTTP_HOST"), request.path, environ.get("QUERY_STRING")
         return url, get_script_prefix(), get_urlconf(), tuple(filter(None, schemas))
 
@@ -92,14 +99,25 @@ class DjangoExchange:
 
     def _render_early(self, response: Any) -> Any:
         """Under a decorator, this comes ahead of the handler's own step, which then finds nothing to do."""
-        handler, request = self._inputs.handler, self._inputs.request
-        methods = handler._template_response_middleware  # noqa: SLF001 - nothing public lists them
+        inputs = self._inputs
+        for method in self._mark_rendered(None):
+            response = inputs.handler.adapt_method_mode(False, method)(inputs.request, response)
+        self._mark_rendered(response)
+        try:
+            response = response.render()
+        except Exception as error:  # it may need context that a decorator above has yet to add
+            raise_if_signalled(error)
+            inputs.refuse(_NOT_READY)
+        self._mark_rendered(response)
+        return response
+
+    def _mark_rendered(self, response: object) -> list[Any]:
+        """Has the handler's `process_template_response` methods pass over it, and gives those."""
+        self._inputs.rendered_early, handler = response, self._inputs.handler
+        methods: list[Any] = handler._template_response_middleware  # noqa: SLF001 - nothing public lists them
         if getattr(handler, "pgfresh_methods", None) is not methods:
             methods[:], handler.pgfresh_methods = map(_skipping_early, methods), methods
-        for method in methods:
-            response = handler.adapt_method_mode(False, method)(request, response)
-        self._inputs.rendered_early = response = response.render()
-        return response
+        return methods
 
     def _read(self, response: Any, name: Hashable) -> None:
         """Code above the view may use a template's context or DRF's data, which a hit would not have."""
@@ -134,7 +152,7 @@ class DjangoExchange:
             raise RefusedError(pages.DEFERS_WORK)
         kept = [*sorted(held.keys() - _BASICS), "_charset", "_reason_phrase"]
         effects = _Effects(
-            HttpResponse if "_is_rendered" in held else response.__class__,
+            response.__class__,
             tuple((name, held[name]) for name in kept if is_immutable(held[name])),
             bool(inputs.tokens),
             inputs.session is not None and inputs.session.accessed,
@@ -153,6 +171,8 @@ class DjangoExchange:
         if len(response.headers) > len(page.headers):
             del response["Content-Type"]  # which the view had taken out
         vars(response).update(effects.attributes)
+        if hasattr(response, "render"):
+            self._mark_rendered(response)
         if effects.accessed_session:
             inputs.session.accessed = True
         if effects.listed_messages:
@@ -196,7 +216,7 @@ def validate(inputs: DjangoInputs | None, response: Any) -> Any:
     if not (inputs and inputs.page) or response.status_code != 200 or response.streaming:
         return response
     secret, encoding = inputs.environ.get("CSRF_COOKIE", ""), response.get("Content-Encoding")
-    if etag := response.get("ETag") or inputs.etag(response.content, encoding, secret):
+    if "ETag" not in response and (etag := inputs.etag(response.content, encoding, secret)):
         response["ETag"] = etag
         if pages.is_known_to(inputs.environ.get("HTTP_IF_NONE_MATCH"), etag):
             response.status_code, response.reason_phrase, response.content = 304, None, b""

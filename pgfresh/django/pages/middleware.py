@@ -61,7 +61,12 @@ class PageCacheMiddleware:
         return _passed_on(request, response)
 
     def process_view(self, request: Any, view: Callable[..., Any], args: Any, kwargs: Any) -> _Reached | None:
-        if (inputs := awaiting_view(request)) is None or hasattr(view, DECORATED):
+        method = getattr(getattr(view, "view_class", None), "get", None)
+        if (
+            (inputs := awaiting_view(request)) is None
+            or hasattr(view, DECORATED)
+            or hasattr(method, DECORATED)
+        ):
             return None
         if is_rest(getattr(view, "cls", None)):
             want_rest(inputs, current_options().pages)

@@ -12,7 +12,7 @@ from django.utils.functional import SimpleLazyObject, empty
 from pgfresh.core.refusals import RefusedError
 from pgfresh.pages import page
 from pgfresh.pages.attributes import Namespace
-from pgfresh.pages.inputs import Inputs
+from pgfresh.pages.inputs import Inputs, require_own
 from pgfresh.pages.views import PageOptions
 from pgfresh.pages.watching import ALL, own_attributes
 from pgfresh.values.kinds import ancestry
@@ -53,6 +53,9 @@ class DjangoInputs(Inputs):
             held["environ"] = held["META"]
         if "scope" in held:
             held["scope"] = self.watch("scope", held["scope"])
+        self._ours = {
+            name: held[name] for name in ("META", "environ", "COOKIES", "headers", "scope") if name in held
+        }
 
     @property
     def session(self) -> Any:
@@ -65,6 +68,7 @@ class DjangoInputs(Inputs):
     def describe(self, rest_request: object) -> None:
         """Call this as the view is about to run, once middleware has put its things on the request."""
         held = self._held
+        require_own(*[(held.get(name, ours), ours) for name, ours in self._ours.items()])
         self.attributes.namespaces["request"] = Namespace(held, self.request, _OWN, only_if_read=("session",))
         if rest_request is not None:
             self.attributes.namespaces["DRF's request"] = Namespace(

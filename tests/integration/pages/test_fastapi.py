@@ -1,6 +1,8 @@
 """`cached_view` on FastAPI's routes, beside the same routes without it."""
 
+import copy
 import itertools
+import pickle
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -19,7 +21,8 @@ from fastapi import (
 )
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.middleware.gzip import GZipMiddleware
-from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, StreamingResponse
+from fastapi.routing import APIRoute
 from fastapi.security import OAuth2PasswordBearer
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
@@ -151,9 +154,12 @@ VISITORS = [
 ]
 
 
+_ports = itertools.count(1)
+
+
 async def get(site, path, headers=None):
     headers = ({"Authorization": "Bearer long-enough"} if path == "token" else {}) | (headers or {})
-    transport = httpx.ASGITransport(site, client=(headers.pop("Address", "10.0.0.1"), 1))
+    transport = httpx.ASGITransport(site, client=(headers.pop("Address", "10.0.0.1"), next(_ports)))
     async with httpx.AsyncClient(transport=transport, base_url="http://shop") as client:
         return await client.get(f"/{path}", headers=headers)
 
@@ -270,6 +276,46 @@ async def test_what_a_dependency_read_on_an_unattached_engine_prevents_storing(a
         notices = []
         assert not any([is_hit(await get(site, "")) for _ in range(6)])
     assert "Attach every engine" in logged(caplog)[0]
+
+
+async def test_code_around_an_endpoint_sees_what_it_would_without_the_cache(app):
+    seen, events = set(), []
+
+    class Logging(APIRoute):
+        def get_route_handler(self):
+            handle = super().get_route_handler()
+
+            async def logging(request):
+                assert await request.body() == b""
+                assert pickle.loads(pickle.dumps(request.headers)) == copy.deepcopy(request.headers)
+                response = await handle(request)
+                seen.add((type(response), response.media_type))
+                return response
+
+            return logging
+
+    def audit():
+        yield (own := [])
+        events.extend(own)
+
+    @cached_view
+    def shop(request: Request):
+        return {"name": request.client.host, "price": app.value()}
+
+    @cached_view
+    def audited(own: Annotated[list, Depends(audit)]):
+        own.append(app.value())
+
+    whole, public = FastAPI(), FastAPI()
+    whole.router.route_class = Logging
+    whole.get("/")(shop)
+    public.get("/", response_model=Owner)(shop)
+    public.get("/audited")(audited)
+    assert [set((await warm(site, "")).json()) for site in (whole, public)] == [{"name", "price"}, {"name"}]
+    assert seen == {(JSONResponse, "application/json")}
+    for _ in range(6):
+        await get(public, "audited")
+    assert events == 6 * [10]
 
 
 def test_a_generator_is_refused():

@@ -54,6 +54,7 @@ def build(engine, decorate, facts, done, **options):
     route(
         "later", lambda: flask.after_this_request(lambda response: done.append("later") or response) and None
     )
+    route("adding", lambda: session.add(Shop(id=9, name="new")) or done.append("added"))
     route("credentials", lambda: flask.request.authorization and done.append("checked"))
     site.get("/stream", endpoint="stream")(decorate(lambda: iter([f"{price()} {facts['role']}"])))
     site.get("/file", endpoint="file")(decorate(lambda: flask.render_template("page.html", price=price())))
@@ -88,7 +89,7 @@ def build(engine, decorate, facts, done, **options):
 
 
 CACHED = "agent address cookie role got-role shop url session section flashes tuple/1 async class".split()
-UNCACHED = "opaque set-session later credentials stream reused".split()
+UNCACHED = "opaque set-session later adding credentials stream reused".split()
 
 
 @pytest.fixture

@@ -2,13 +2,14 @@
 
 import pytest
 from django.test import override_settings
+from django.urls import ResolverMatch
+from news.middleware import Oracle
 from serving import with_and_without_the_cache
 
 from pgfresh.core.given import Given
 from pgfresh.django.pages import caches, exchange, handlers, requests, serving
 from pgfresh.pages import inputs, libraries, page, proof, readers
-from pgfresh.pages.attributes import Attributes
-from pgfresh.pages.cache import PageCache
+from pgfresh.pages.attributes import Attributes, Noise
 from pgfresh.pages.contents import Contents
 from tests.support.visitors import DifferenceError, Tour
 
@@ -69,13 +70,11 @@ def only_in_the_view():
     return [(readers, "is_exempt", lambda reader, exempt, in_view: not in_view or "csrf" in reader)]
 
 
-def whatever_it_holds(*names):
-    of = Contents.of
-
-    def content(self, value, name, **options):
-        return None if name in names else of(self, value, name, **options)
-
-    return [(Contents, "of", content)]
+def whatever_it_holds(kind):
+    stand_in = Contents._stand_in  # noqa: SLF001
+    return [
+        (Contents, "_stand_in", lambda self, value: None if type(value) is kind else stand_in(self, value))
+    ]
 
 
 def whatever_it_read():
@@ -85,18 +84,23 @@ def whatever_it_read():
 # The page that shows each rule's absence, and the patches that take it out.
 RULES = {
     "headers": ("agent", lambda: unread("environ")),
-    "cookies": ("cookie", lambda: unread("cookie")),
+    "cookies": ("cookie", lambda: [*unread("cookie"), (inputs.Inputs, "hand_out_cookies", nothing)]),
     "earlier reads": ("theme", only_in_the_view),
     "earlier rows": ("banner", lambda: [(Given, "note_reply", nothing)]),
     "Vary": ("varying", lambda: [(page.Page, "varies_on", lambda _: [])]),
-    "attributes": ("local-plan", lambda: [(PageCache, "is_steady", nothing)]),
-    "opaque attributes": ("oracle", lambda: whatever_it_holds("oracle")),
+    "attributes": ("local-plan", lambda: [(Noise, "judge", lambda *_: lambda *_: True)]),
+    "opaque attributes": ("oracle", lambda: whatever_it_holds(Oracle)),
     "the session's key": ("session-key", lambda: [(inputs.Inputs, "read_attribute", nothing)]),
     "lazy objects": (
         "role",
-        lambda: [(inputs.Inputs, "defer", lambda *a: (a[0].attributes.deferred.extend(a[3:]), a[2])[1])],
+        lambda: [
+            (inputs.Inputs, "defer", lambda *a: (a[0].attributes.deferred.update(map(id, a[3:])), a[2])[1])
+        ],
     ),
-    "arguments": ("number", lambda: whatever_it_holds("one of its arguments", "resolver_match")),
+    "arguments": (
+        "number",
+        lambda: [*whatever_it_holds(ResolverMatch), (exchange.DjangoExchange, "arguments", nothing)],
+    ),
     "a view's own state": ("class", lambda: [(serving, "state_of", nothing)]),
     "Django's cache": ("flag", lambda: [(caches, "_got", nothing)]),
     "an inner vary": ("varied", lambda: [("pgfresh.pages.serving.Varied", type(None))]),

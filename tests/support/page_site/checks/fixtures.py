@@ -1,5 +1,6 @@
 """These run in a process of their own, as Django can be configured only once."""
 
+import itertools
 import os
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import httpx
 import psycopg
 import pytest
 from django.db import connections
+from django.urls import clear_url_caches, path
 
 from tests.support.steady import never_stepping_aside
 from tests.support.visitors import ask, is_hit
@@ -48,12 +50,28 @@ def client(sql):
 def warm(client):
     """Asks for a page until it is a hit, and gives that."""
 
-    def until_it_hits(path, visitor=None, **facts):
+    def until_it_hits(name, visitor=None, **facts):
         for _ in range(10):
-            if is_hit(response := ask(client, path, visitor, **facts)):
+            if is_hit(response := ask(client, name, visitor, **facts)):
                 return response
         import pgfresh.django
 
         raise AssertionError([each for each in pgfresh.django.get_cache().report() if each.kind == "page"])
 
     return until_it_hits
+
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def route(monkeypatch):
+    from news import urls
+
+    def add(view, pattern=""):
+        name = f"added-{next(_numbers)}"
+        monkeypatch.setattr(urls, "urlpatterns", [*urls.urlpatterns, path(name + pattern, view, name=name)])
+        clear_url_caches()
+        return name
+
+    return add

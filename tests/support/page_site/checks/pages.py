@@ -1,7 +1,6 @@
 """What the page cache does besides being right: sharing, HTTP, the report, the audit and its bounds."""
 
 import gzip
-import itertools
 import logging
 import secrets
 import threading
@@ -17,8 +16,7 @@ from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.template.response import TemplateResponse
 from django.test import Client, override_settings
-from django.urls import clear_url_caches, path
-from news import urls, views
+from news import views
 from news.models import Banner
 from prometheus_client import CollectorRegistry
 
@@ -31,18 +29,6 @@ from tests.support.waiting import wait_until
 
 SESSIONS = "django.contrib.sessions.middleware.SessionMiddleware"
 OURS = "pgfresh.django.PageCacheMiddleware"
-_numbers = itertools.count()
-
-
-@pytest.fixture
-def route(monkeypatch):
-    def add(view, pattern=""):
-        name = f"added-{next(_numbers)}"
-        monkeypatch.setattr(urls, "urlpatterns", [*urls.urlpatterns, path(name + pattern, view, name=name)])
-        clear_url_caches()
-        return name
-
-    return add
 
 
 def report(name):
