@@ -29,6 +29,8 @@ _TAGGED = re.compile(
     (?: {_TAG} \s*+ )*+ (?P<end> ;? ) \s*+""",
     re.VERBOSE | re.ASCII,
 )
+# PgCat, PgDog and other proxies choose a server by a comment such as /* shard_id: 2 */.
+_ROUTE = re.compile(r"shard\w*+\s*+:(?!:)", re.IGNORECASE)
 _BLANKS = " \t\n\r\f\v"
 _READS = frozenset({"select", "with", "values", "table", "("})
 _TRANSACTIONS = frozenset({"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"})
@@ -49,8 +51,8 @@ def first_look(sql: str) -> Literal["read", "transaction", "other"]:
 
 
 def without_comments(sql: str) -> str:
-    """The same object if it has none. Planner hints stay, and so does a comment that a driver may fill in."""
-    if "/*" not in sql and "--" not in sql:
+    """The same object if it has none. Those stay that a planner, a proxy or a driver may act on."""
+    if ("/*" not in sql and "--" not in sql) or ("shard" in sql.lower() and _ROUTE.search(sql)):
         return sql
     if tagged := _TAGGED.fullmatch(sql):
         bare = tagged["text"].rstrip(_BLANKS) + tagged["end"]

@@ -121,6 +121,9 @@ def test_any_text_gives_a_tree_or_is_refused(tokens):
         ("SELECT E'\\' /* a */'", None),
         ("SELECT 'open /* a */", None),
         ("SELECT 1 /* open /* a */", None),
+        ("/* shard_id: 2 */ SELECT 1", None),
+        ("SELECT 1 /* pgdog_sharding_key: 7 */", None),
+        ("SELECT shard::text FROM t /* route='shard' */", "SELECT shard::text FROM t"),
     ],
 )
 def test_comments_are_dropped_unless_they_can_matter(sql, bare):
