@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import asyncpg
 from asyncpg.prepared_stmt import PreparedStatement
 
+from db_triggers.errors import InputError
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.tracers import unwrapped
 from pgfresh.connections.asyncpg import make_wire, observed, origin_of
@@ -149,6 +150,13 @@ for _name in ("fetch", "fetchrow", "fetchval", "fetchmany", "executemany", "expl
 class CachingConnection(_Driver):  # type: ignore[misc]
     pgfresh_origins: Origins
 
+    def __init_subclass__(cls) -> None:
+        """Beneath the cache, a class could change a statement after its key was made."""
+        if (beneath := cls.__mro__[cls.__mro__.index(_Driver) + 1]) is not asyncpg.Connection:
+            raise InputError(
+                f"List {beneath.__name__} before asyncpg_class among the bases of {cls.__name__}."
+            )
+
     def __init__(self, protocol: Any, transport: Any, loop: Any, addr: Any, config: Any, params: Any) -> None:
         super().__init__(protocol, transport, loop, addr, config, params)
         address = "asyncpg", addr, params.user, params.database
@@ -174,23 +182,24 @@ class CachingConnection(_Driver):  # type: ignore[misc]
                 given.note_reply(status)  # which counts the rows
             return status
         try:  # this is the pool's doing, and no part of the function that gives the connection back
+            session.notice_other_traffic()
+            if session.is_reset:  # with nothing to undo, the round trip would cost more than hits save
+                return "RESET"
             await (run := _Execution(session, send)).run(Effect.UNKNOWN)
         finally:
             session.end_turn()
         session.is_reset = True
         return run.result
 
-    def get_reset_query(self) -> Any:
-        """With nothing to undo, the round trip would cost a pool more than its hits save."""
-        session = self.pgfresh_plain
-        session.notice_other_traffic()
-        return "" if session.is_reset and session.followed else super().get_reset_query()
-
     async def prepare(self, query: str, **options: Any) -> Any:
         send = partial(super().prepare, query, **options)
         statement = await self.pgfresh_plain.send(send, f"PREPARE {query}", Effect.NOTHING, gives_rows=False)
         if type(bare := unwrapped(statement)) is PreparedStatement:
             bare.__class__ = _Statement
+        if (
+            not bare.get_name()
+        ):  # our own queries take its place on the server, so each run must send it again
+            bare._state.mark_unprepared()  # noqa: SLF001 - as the driver does when it keeps no statements
         return statement
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
@@ -220,7 +229,8 @@ class CachingConnection(_Driver):  # type: ignore[misc]
 def _passing_on(name: str, effect: Effect) -> Callable[..., Any]:
     async def run(connection: Any, /, *args: Any, **kwargs: Any) -> Any:
         send = partial(getattr(_Driver, name), connection, *args, **kwargs)
-        return await connection.pgfresh_plain.send(send, args[0] if args else name, effect)
+        sql = args[0] if args and not name.endswith("_table") else name  # a table's name is no statement
+        return await connection.pgfresh_plain.send(send, sql, effect)
 
     return run
 

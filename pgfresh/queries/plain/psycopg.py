@@ -27,6 +27,9 @@ def _through_cache(
     session: PsycopgSession = cursor.connection.pgfresh_plain
     if not session.followed or cursor.closed or session.is_callers_turn():
         return None
+    # Only the connection's dumpers are part of a key, and nothing public says whether a cursor has others.
+    if cursor.adapters._dumpers != cursor.connection.adapters._dumpers:  # noqa: SLF001
+        return None
     sql = query.as_string(cursor) if isinstance(query, Composable) else query
     if type(sql) is not str:
         return None

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import pgfresh
 import pgfresh.sqlalchemy
-from pgfresh import QueryCache, cached
+from pgfresh import InputError, QueryCache, cached
 from tests.support.shop import awarm
 
 PRICES = "SELECT price, id FROM products WHERE shop_id = $1 ORDER BY id"
@@ -120,6 +120,53 @@ async def test_any_write_shows_at_once_on_other_connections(app, cache, connecti
     await writes[by]()
     assert await connection.fetchval(count) == 3
     await writer.close()
+
+
+async def test_a_copy_into_a_table_whose_name_is_a_command(app, cache, connection):
+    app.db.execute("ALTER TABLE shops RENAME TO commit")
+    count = "SELECT count(*) FROM commit"
+    with pgfresh.fresh():
+        await hit(cache, lambda: connection.fetchval(count))
+        async with connection.transaction():
+            await connection.copy_records_to_table("commit", records=[(3, "east")])
+            assert await connection.fetchval(count) == 3
+
+
+async def test_an_unnamed_statement_outlasts_our_own(app, connection):
+    await (await connection.prepare("DELETE FROM products", name="")).fetch()
+    assert app.db.execute("SELECT count(*) FROM products").fetchone() == (0,)
+
+
+async def test_a_class_of_the_applications_must_come_before_the_cache(app, cache):
+    class OfOneShop(asyncpg.Connection):
+        async def fetch(self, query):
+            return await super().fetch(f"{query} WHERE shop_id = 2")
+
+    with pytest.raises(InputError, match="List OfOneShop before"):
+        type("Both", (cache.asyncpg_class, OfOneShop), {})
+    both = await asyncpg.connect(app.dsn, connection_class=type("Both", (OfOneShop, cache.asyncpg_class), {}))
+    assert await hit(cache, lambda: both.fetch("SELECT id FROM products")) == [(3,)]
+    await both.close()
+
+
+async def test_a_pool_whose_own_hook_sends_the_reset_query(app, cache):
+    options = {"reset": lambda used: used.execute(used.get_reset_query()), "min_size": 1}
+    async with asyncpg.create_pool(app.dsn, connection_class=cache.asyncpg_class, **options) as pool:
+        assert await hit(cache, lambda: pool.fetchval(PRICES, 1)) == 10
+
+
+async def test_a_connection_that_is_given_back_during_a_catch_up_fails_no_other_caller(app):
+    cache = QueryCache(app.listener)
+    options = {"connection_class": cache.asyncpg_class, "min_size": 1, "max_size": 1}
+    async with asyncpg.create_pool(app.dsn, **options) as pool:
+        for _ in range(2):
+            await hit(cache, lambda: pool.fetch(PRICES, 1))
+        connection = await pool.acquire()
+        forgotten = asyncio.create_task(connection.fetch(PRICES, 1))
+        await asyncio.sleep(0)
+        await asyncio.gather(pool.release(connection), return_exceptions=True)
+        assert await pool.fetchval(PRICES, 2) == 30
+        await asyncio.gather(forgotten, return_exceptions=True)
 
 
 async def test_two_tasks_on_one_connection_fail_as_they_would_and_lose_no_write(connection):

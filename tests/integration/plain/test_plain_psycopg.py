@@ -108,6 +108,8 @@ def test_loaders_and_dumpers_of_a_connections_own(cache, connect):
     dumping.adapters.register_dumper(int, OneMore)
     assert hit(cache, lambda: usual.execute(PRICES, [1]).fetchone()) == (10, 1)
     assert {each.execute(PRICES, [1]).fetchone() for each in (dumping, with_context)} == {(30, 3)}
+    (cursor := usual.cursor()).adapters.register_dumper(int, OneMore)
+    assert cursor.execute(PRICES, [1]).fetchone() == (30, 3)
     (cursor := usual.cursor()).adapters.register_loader("int4", TextLoader)
     assert hit(cache, lambda: cursor.execute(PRICES, [1]).fetchone()) == ("10", "1")
 
