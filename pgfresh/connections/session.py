@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import TypeVar
 from weakref import WeakKeyDictionary, ref
 
@@ -27,6 +28,7 @@ MAX_TABLE_NAMES = 16
 # Hits send nothing, so a busy session would look idle. Its state is read again, which keeps it alive, after
 # this share of the server's limit. Proxies have limits that we cannot read, hence the seconds.
 SILENT_SHARE, MAX_SILENCE = 1 / 20, 30.0
+_value_of = attrgetter("value")  # every hit asks, and this runs no Python code
 READ_COMMITTED = ("read committed", "read uncommitted")
 
 
@@ -50,7 +52,7 @@ class Origin:
         """Another value whenever the catalog, the configuration or the server is known to have changed."""
         if self.feed is None:
             return None
-        return self.feed.freshness.server, *[witness.value for witness in self.witnesses]
+        return self.feed.freshness.server, *map(_value_of, self.witnesses)
 
     def handed_out(self, state: State) -> None:
         if state.has_temporary:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -17,6 +17,7 @@ from pgfresh.connections.session import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit, journal
 from pgfresh.core.audits import Auditor, AuditStats, due_if_served, excuse_reply
+from pgfresh.core.given import Given
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
@@ -159,11 +160,13 @@ class QueryCache:
             await run.session.identify_server()
         return await run.run(effect)
 
-    async def answer(self, run: Execution) -> Replay | None:
+    def answer(self, run: Execution) -> Coroutine[Any, Any, Replay | None]:
         """Answers a statement from memory, or runs it. `None` means that the rows are in its cursor."""
-        given, replay = hit.note_read(), await self._answer(run)
-        if given is None:
-            return replay
+        given = hit.note_read()
+        return self._answer(run) if given is None else self._answer_and_note(run, given)
+
+    async def _answer_and_note(self, run: Execution, given: Given) -> Replay | None:
+        replay = await self._answer(run)
         given.caches[self.pages] = None
         if given.is_collecting and not given.refusal and (replay or effect_of(run.sql) is None):
             fetched = replay.fetched() if replay else await run.fetch()
@@ -184,7 +187,7 @@ class QueryCache:
             await self.pass_through(run, effect)
             return None
         session.before_statement()
-        outer = _outer(run, context)
+        outer = context.load and _outer(run, context)
         if unit := context.unit:
             unit.spare_trips += 1
         spelling = spelling or self.statements.admit(sql, at_once=bool(outer and outer.naming))

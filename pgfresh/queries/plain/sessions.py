@@ -84,7 +84,7 @@ class PlainSession(LendingSession):
 
     def answer(self, run: Execution) -> Awaitable[Replay | None]:
         """Every hit comes here, and most need no coroutine but the cache's own."""
-        if self._cache.statements.known.glance(run.sql) is None or enclosing_load():
+        if self._cache.statements.known.glance(run.sql) is None or hit.current().load:
             return self._answer_slowly(run)
         return self._cache.answer(run)
 
