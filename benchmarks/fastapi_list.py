@@ -1,14 +1,15 @@
 """The processor time of a FastAPI list of 100 items behind a user dependency."""
 
 import asyncio
+import inspect
 import statistics
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import partial, wraps
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Header
+from fastapi import Depends, FastAPI, Header, Response
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import create_engine, make_url, select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -96,6 +97,16 @@ def async_app(engine: Any, decorate: Callable[[Any], Any]) -> FastAPI:
     return app
 
 
+def constant(endpoint: Any) -> Any:
+    """The floor for any cache in the endpoint's place: FastAPI and the dependencies still run."""
+
+    async def respond(**_: Any) -> Response:
+        return Response(b"[]")
+
+    is_async = inspect.iscoroutinefunction(endpoint)
+    return wraps(endpoint)(respond if is_async else lambda **_: Response(b"[]"))
+
+
 async def processor_time(app: Callable[..., Any], count: int = 100) -> float:
     """Of this process, with its listener. The database's own is left out."""
     statuses = []
@@ -126,13 +137,16 @@ def main() -> int:
             plain, attached = (make_engine(url.set(drivername=f"postgresql+{driver}")) for _ in range(2))
             cache = pgfresh.sqlalchemy.attach(attached)
             apps = {"plain": partial(CALL, build(plain, lambda f: f)), "cached": build(attached, cached_view)}
+            apps["constant"] = partial(CALL, build(plain, constant))
             samples = interleave(
                 {name: lambda app=app: runner.run(processor_time(app)) for name, app in apps.items()}, 15
             )
-            before, after = (statistics.median(samples[name]) * 1e3 for name in apps)
+            before, after, _ = (statistics.median(samples[name]) * 1e3 for name in apps)
             ratio = median_ratio(samples["cached"], samples["plain"])
             value = f"{after:.2f} against {before:.2f} ms, {ratio:.2f}×"
             report.target(title, value, "at most 0.4×", met=ratio <= 0.4)
+            floor = median_ratio(samples["constant"], samples["plain"])
+            report.figure("an endpoint that does nothing", f"{floor:.2f}×")
             cache.detach()
     return report.status
 

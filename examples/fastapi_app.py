@@ -1,4 +1,4 @@
-"""A price lookup on FastAPI and SQLAlchemy, whose queries are cached until their rows change."""
+"""A price lookup on FastAPI and SQLAlchemy, whose queries and responses are cached until their rows change."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 import pgfresh.sqlalchemy
+from pgfresh.fastapi import cached_view
 
 DATABASE_URL = os.environ["DATABASE_URL"]
 
@@ -49,6 +50,7 @@ app.add_middleware(pgfresh.ASGIMiddleware)  # a request makes one round trip, ho
 
 
 @app.get("/shops/{shop_id}/prices/{sku}")
+@cached_view
 async def price(shop_id: int, sku: str, session: Annotated[AsyncSession, Depends(new_session)]):
     product = await session.get(Product, (shop_id, sku))
     if product is None:

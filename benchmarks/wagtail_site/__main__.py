@@ -86,8 +86,10 @@ class Bench:
         for _, path in self.pages:
             self.warm(OURS, worker, path)
         worker.ask(f"/{self.pages[0][0]}/{next(_titles)}", "POST")
-        hits, total = sum(worker.ask(path).is_hit for _, path in self.pages), len(self.pages)
-        self.report.target("pages that outlive a draft", f"{hits} of {total}", "all", met=hits == total)
+        others = self.pages[1:]  # its own row has changed, so it is rendered again
+        hits = sum(worker.ask(path).is_hit for _, path in others)
+        value = f"{hits} of {len(others)}"
+        self.report.target("other pages that outlive a draft", value, "all", met=hits == len(others))
 
     def with_writes(self, servers: Servers, requests: int) -> dict[str, float]:
         """Returns the requests a second of each. The writes' own time counts."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from retrieval.settings import Settings
 
 WORKERS = 4
 HITS = 1000
+PAGES = 20
 READS_WHILE_DEAF = 25
 HANDBOOK = Path(__file__).with_name("handbook")
 OLD_POLICY, NEW_POLICY = "parental-leave.md", "parental-leave-revised.md"
@@ -57,6 +59,7 @@ def run_demo(configured: Settings, say: Say) -> None:
             _publish(workers, writer, settings.retrieval_max_staleness_seconds, say)
             _lose_the_listeners(workers, writer, control, say)
             _ordinary_query(workers, writer, say)
+            _whole_page(workers, writer, say)
     say("\nEvery check passed. The server and the workers are gone.")
 
 
@@ -143,6 +146,24 @@ def _ordinary_query(workers: Workers, writer: Connection, say: Say) -> None:
     writer.execute(REPRICE.encode())
     for name, reply in zip(_names(workers), workers.call("query"), strict=True):
         say(f"{name}  its very next query   {checked_answer(reply, '475')}")
+
+
+def _whole_page(workers: Workers, writer: Connection, say: Say) -> None:
+    if not find_spec("fastapi"):
+        say("\nWith FastAPI installed, the demo goes on to cache a whole page: pip install fastapi")
+        return
+    say("\n6. So is a whole page, after one more: @cached_view on a FastAPI route that lists cheap products")
+    for statement, times, expected, is_hit in (
+        ("", PAGES, "tea for 475", True),
+        ("INSERT INTO products VALUES ('teapot', 4000)", 1, "tea for 475", True),
+        ("UPDATE products SET price = 399 WHERE sku = 'tea'", 1, "tea for 399", False),
+    ):
+        if statement:
+            say("\n" + _indented(statement))
+            writer.execute(statement.encode())
+        for name, reply in zip(_names(workers), workers.call("page", times), strict=True):
+            _check((reply["status"] == "pgfresh; hit") == is_hit, "a page is made again only if it differs")
+            say(f"{name}  {'from memory' if is_hit else 'made again'}   {checked_answer(reply, expected)}")
 
 
 def _names(workers: Workers) -> list[str]:

@@ -6,13 +6,17 @@ import logging
 import statistics
 import sys
 import time
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from sqlalchemy import create_engine, text
 
 import pgfresh.sqlalchemy
 from retrieval import KnowledgeBase, SearchRecord, Settings
+
+if TYPE_CHECKING:
+    from retrieval.apps.demo.page import Shop
 
 QUESTION = "How long is parental leave?"
 QUERY = "SELECT price FROM products WHERE sku = 'tea'"
@@ -68,6 +72,16 @@ class Worker:
         before = self._queries.stats()["hits"]
         answers = await asyncio.to_thread(run)
         return {"answers": sorted(set(answers)), "hits": self._queries.stats()["hits"] - before}
+
+    @cached_property
+    def _shop(self) -> "Shop":
+        from retrieval.apps.demo.page import Shop  # FastAPI is optional
+
+        return Shop(self._engine)
+
+    async def page(self, times: int = 1) -> dict[str, Any]:
+        """Gives the last response."""
+        return [await self._shop.get() for _ in range(times)][-1]
 
     async def wait_until_serving(self, serving: bool) -> dict[str, Any]:
         await self.kb.listener.acatch_up()  # an idle listener would not notice
