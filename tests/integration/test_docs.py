@@ -7,6 +7,7 @@ they did, add a function under `@after`.
 import ast
 import asyncio
 import inspect
+import json
 import re
 import shlex
 import shutil
@@ -18,6 +19,7 @@ import pytest
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from click.testing import CliRunner
+from fastapi.testclient import TestClient
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, declarative_base
@@ -76,8 +78,8 @@ def test_the_django_quick_start_and_the_pages_that_add_to_it(tmp_path, dsn):
         "seen = {prices()['tea'] for _ in range(500)}\n"
         "print(connection.Database.__name__, seen, prices.stats()['hits'] > 0)"
     )
-    printed = shell('python manage.py shell -v0 -c "import use" 2>log', tmp_path, dsn)
-    assert printed == "psycopg2 {475} True\n"
+    printed = shell('python manage.py shell -v0 -c "import use, report, shop.views" 2>log', tmp_path, dsn)
+    assert printed == "psycopg2 {500} True\n"
     assert "shop_product" in (tmp_path / "log").read_text()  # the LOGGING of the reference
 
 
@@ -168,6 +170,14 @@ def test_its_examples_work(page, reader):
     follow(page, reader)
     if check := CHECKS.get(page):
         check(*(reader[name] for name in inspect.signature(check).parameters))
+
+
+@after("how-to/cache/responses.md")
+def _(api, site):
+    with TestClient(api) as client:
+        for get in (client.get, site.test_client().get):
+            wait_until(lambda get=get: get("/prices").headers["Cache-Status"] == "pgfresh; hit")
+            assert json.loads(get("/prices").text) == {"tea": 450}
 
 
 @after("how-to/cache/drivers.md")
