@@ -1,4 +1,4 @@
-"""A price lookup on FastAPI and SQLAlchemy, whose queries and responses are cached until their rows change."""
+"""A price lookup on FastAPI and SQLAlchemy, which is cached until its rows change."""
 
 import json
 import os
