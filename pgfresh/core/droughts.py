@@ -72,10 +72,10 @@ class Drought:
 
     def note_load(self, subject: Hashable, key: Hashable, load: Load, named: Iterable[TableState]) -> None:
         """`subject` is what the caller asked for. `key` adds the state of its sessions."""
-        if self._is_over():
+        if self._is_over() or self._is_turned_off():
             return
-        refusal, is_on = load.refusal, self._freshness.outage != TURNED_OFF and not self._freshness.paused
-        if refusal is refusals.REQUESTED and load.naming and is_on and not hit.current().uncached:
+        refusal = load.refusal
+        if refusal is refusals.REQUESTED and load.naming:
             refusal = _GOES_ROUND  # as with a bypass= that is true in every request
         cause = refusal and self._unless_known(refusal, [*named, *load.tables])
         if refusal and cause is None:
@@ -88,8 +88,13 @@ class Drought:
         self, subject: Hashable, refusal: Refusal, transaction: int, tables: Collection[TableState] = ()
     ) -> None:
         """For a statement that runs uncached. With no `subject`, it counts only towards the total."""
-        if not self._is_over() and (cause := self._unless_known(refusal, tables)):
+        if self._is_over() or self._is_turned_off():
+            return
+        if cause := self._unless_known(refusal, tables):
             self._count(subject, cause, transaction)
+
+    def _is_turned_off(self) -> bool:
+        return hit.current().uncached or self._freshness.paused or self._freshness.outage == TURNED_OFF
 
     def _is_over(self) -> bool:
         if not self._has_warned and (hits := self._store.hits) != self._hits:

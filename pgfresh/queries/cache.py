@@ -34,7 +34,7 @@ from pgfresh.queries.plain.sessions import Origins
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
 from pgfresh.queries.shapes import has_moment
-from pgfresh.queries.statements import Spelling, Statement, Statements, effect_of
+from pgfresh.queries.statements import Spelling, Statement, Statements, effect_of, may_expect_hits
 from pgfresh.values.copies import isolate
 from pgfresh.values.sizes import size_of
 
@@ -144,7 +144,8 @@ class QueryCache:
     def note_uncached(self, run: Execution, refusal: Refusal) -> None:
         """For what goes to `pass_through`, and may be a read that the application expects to hit."""
         if "select" in (text := str(run.sql)).lower():
-            self._memo.drought.note_refusal((text, run.mark()), refusal, run.session.began)
+            if may_expect_hits(text):
+                self._memo.drought.note_refusal((text, run.mark()), refusal, run.session.began)
             if observed := journal.current():
                 observed.note_uncached(Tally(text, "query"), refusal)
 

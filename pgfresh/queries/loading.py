@@ -16,10 +16,7 @@ from pgfresh.core.traces import Read, Reply, as_outdated
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.plans import Plan, Query
-from pgfresh.queries.statements import (
-    Statement,
-    cost_of_miss,
-)
+from pgfresh.queries.statements import Statement, cost_of_miss, may_expect_hits
 
 logger = logging.getLogger("pgfresh.queries")
 
@@ -66,8 +63,9 @@ async def fetch(
 
 def note_refusal(drought: Drought, run: Execution, statement: Statement | None, refusal: Refusal) -> None:
     if statement is None:
-        drought.note_refusal(None, refusals.NEW_TEXTS, run.session.began)
-    elif refusal is not refusals.NO_TABLE:  # such as a health check's SELECT 1
+        if may_expect_hits(run.sql):
+            drought.note_refusal(None, refusals.NEW_TEXTS, run.session.began)
+    elif statement.may_expect_hits and refusal is not refusals.NO_TABLE:  # such as a health check's SELECT 1
         subject = statement if refusal is refusals.MOVING_TIME else (statement, run.mark())
         tables = statement.refused_by.verdicts if statement.refused_by else ()
         drought.note_refusal(subject, refusal, run.session.began, tables)

@@ -31,6 +31,10 @@ MANY_ROWS = Refusal("it returns too many rows")
 NO_TABLE = Refusal("it reads no table")
 OWN_ADAPTER = Refusal("it has a parameter that the application adapts in a way of its own")
 NOT_A_READ = Refusal("it is not a single SELECT")
+OTHER_METHOD = Refusal(
+    "it is sent in a way that runs uncached, such as by prepare() or as bytes",
+    "See docs/reference/cache/queries.md#plain-drivers.",
+)
 SERVER_SIDE = Refusal(
     "it uses iterator() or a server-side cursor", "Read it in the ordinary way if the result is small."
 )

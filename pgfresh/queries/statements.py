@@ -35,6 +35,18 @@ CREDIT_AFTER_REST = 256
 
 _COMMIT = re.compile(r"\b(?:commit|end)\b", re.IGNORECASE)
 _SAVEPOINT = re.compile(r"\s*(?:savepoint|release)\b", re.IGNORECASE)
+_FOR_THE_SERVER = re.compile(
+    r"""\b(?: pg_\w+ | information_schema | set_config | nextval | setval
+           | insert | update | delete | for\s+(?:key\s+)?share )\b
+      | ^\s*select\s+(?:now\(\)|version\(\)|current_\w+)[\s;]*$""",
+    re.VERBOSE,
+)
+
+
+def may_expect_hits(sql: str) -> bool:
+    """Not if it seems to write, lock, set something or ask about the server. It only decides a warning."""
+    text = sql.lower()
+    return "select" in text and not _FOR_THE_SERVER.search(text)
 
 
 def effect_of(sql: object) -> Effect | None:
@@ -74,6 +86,10 @@ class Statement:
     def family(self) -> int:
         """The same for all statements that are made of the same words."""
         return hash(frozenset(names_in(re.sub(r"%\([^)]*\)s", "", self.sql))))
+
+    @cached_property
+    def may_expect_hits(self) -> bool:
+        return may_expect_hits(self.sql)
 
     @property
     def was_examined(self) -> bool:

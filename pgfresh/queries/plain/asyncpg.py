@@ -130,7 +130,7 @@ class _Statement(_Prepared):  # type: ignore[misc]
     __slots__ = ()
 
     def cursor(self, *args: Any, **kwargs: Any) -> Any:
-        self._connection.pgfresh_plain.goes_unseen()
+        self._connection.pgfresh_plain.goes_unseen(self._query)
         return super().cursor(*args, **kwargs)
 
 
@@ -202,9 +202,9 @@ class CachingConnection(_Driver):  # type: ignore[misc]
             bare._state.mark_unprepared()  # noqa: SLF001 - as the driver does when it keeps no statements
         return statement
 
-    def cursor(self, *args: Any, **kwargs: Any) -> Any:
-        self.pgfresh_plain.goes_unseen()
-        return super().cursor(*args, **kwargs)
+    def cursor(self, query: str, *args: Any, **kwargs: Any) -> Any:
+        self.pgfresh_plain.goes_unseen(query)
+        return super().cursor(query, *args, **kwargs)
 
     def _set_proxy(self, proxy: Any) -> None:
         """A pool calls this as it hands the connection out and takes it back, and has no public hook."""

@@ -20,6 +20,7 @@ from pgfresh.queries.plain.sessions import Origins, PlainSession
 
 # Another caller may take the pool's last connection first.
 SPARE_TIMEOUT = 0.05
+_QUERYING = ("_execute_gen", "_stream_send_gen", "_declare_gen")
 _CURSORS: dict[Binding, tuple[Any, Any]] = {
     Binding.SERVER: (psycopg.Cursor, psycopg.AsyncCursor),
     Binding.CLIENT: (psycopg.ClientCursor, psycopg.AsyncClientCursor),
@@ -104,7 +105,7 @@ class PsycopgSession(PlainSession):
         return RawExecution(self, send, sql, parameters, cursor, self.variant_for(manner))
 
     @contextmanager
-    def noticing(self, work: object) -> Iterator[None]:
+    def noticing(self, work: Any) -> Iterator[None]:
         """Around whatever the driver does by itself, such as a commit or a COPY. Its generator says what."""
         owner, _, name = getattr(work, "__qualname__", "").rpartition(".")
         if owner.startswith("_Wire."):  # a query of ours, for which its sender vouches
@@ -113,7 +114,7 @@ class PsycopgSession(PlainSession):
         is_block, was_idle = owner == "BaseTransaction", self.is_idle()
         is_end, is_setting = name in ("_commit_gen", "_rollback_gen"), name.startswith("_set_")
         if not (is_block or is_end or is_setting):
-            self.goes_unseen()
+            self.goes_unseen(work.gi_frame.f_locals.get("query") if name in _QUERYING else None)
         self.owes_transaction = False
         try:
             yield

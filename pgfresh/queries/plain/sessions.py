@@ -104,6 +104,8 @@ class PlainSession(LendingSession):
         if type(run.sql) is str and (control := _CONTROL.match(run.sql)):
             await self._control(run, control.lastgroup)
             return
+        if run.gives_rows and effect is Effect.UNKNOWN:
+            self._cache.note_uncached(run, refusals.OTHER_METHOD)
         await self._announce(str(run.sql))
         await self._cache.pass_through(run, effect)
 
@@ -118,8 +120,10 @@ class PlainSession(LendingSession):
         """Closes the connection at once."""
         raise NotImplementedError
 
-    def goes_unseen(self) -> None:
+    def goes_unseen(self, sql: object = None) -> None:
         """Something is about to be sent that the cache is not even shown."""
+        if sql and self.followed:
+            self._cache.note_uncached(Execution(self, lambda: None, sql), refusals.OTHER_METHOD)
         if given := hit.note_read():
             given.miss_something()
         if load := enclosing_load():

@@ -7,6 +7,7 @@ from sqlalchemy import text
 
 import pgfresh
 from pgfresh import cached
+from pgfresh.core.droughts import REPEATS_OF_ALL
 from tests.support.attached import PRICE
 from tests.support.shop import logged
 
@@ -99,6 +100,25 @@ def test_nothing_is_said_where_nothing_is_wrong(app, caplog):
     for _ in range(CALLS):
         app.value("SELECT random() FROM products")
         app.value()
+    assert logged(caplog) == []
+
+
+def test_nothing_is_said_of_what_is_meant_for_the_server(app, caplog):
+    for sql in (
+        "SELECT id FROM products FOR UPDATE SKIP LOCKED",
+        "WITH changed AS (UPDATE shops SET name = name RETURNING id) TABLE changed UNION SELECT 1",
+        "SELECT set_config('app.tenant', '1', true)",
+        "SELECT pg_try_advisory_xact_lock(1)",
+        "SELECT count(*) FROM pg_stat_activity",
+        "SELECT now()",
+    ):
+        for _ in range(CALLS):
+            app.value(sql)
+    with app.engine.connect() as connection:
+        for number in range(REPEATS_OF_ALL + 1):
+            app.value(f"SELECT pg_catalog.to_regclass('table_{number}')", connection)
+            with pgfresh.uncached():
+                app.value(f"SELECT {number} FROM shops", connection)
     assert logged(caplog) == []
 
 

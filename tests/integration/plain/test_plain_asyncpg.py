@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 import pgfresh
 import pgfresh.sqlalchemy
 from pgfresh import InputError, QueryCache, cached
-from tests.support.shop import awarm
+from tests.support.shop import awarm, logged
 
 PRICES = "SELECT price, id FROM products WHERE shop_id = $1 ORDER BY id"
 
@@ -130,6 +130,16 @@ async def test_a_copy_into_a_table_whose_name_is_a_command(app, cache, connectio
         async with connection.transaction():
             await connection.copy_records_to_table("commit", records=[(3, "east")])
             assert await connection.fetchval(count) == 3
+
+
+@pytest.mark.parametrize("by", ["prepare", "cursor"])
+async def test_reads_that_only_ever_run_uncached_get_a_warning(connection, caplog, by):
+    statement = await connection.prepare(PRICES)
+    for _ in range(30):
+        async with connection.transaction():
+            await (statement.fetch(1) if by == "prepare" else connection.cursor(PRICES, 1))
+    [warning] = logged(caplog)
+    assert "in a way that runs uncached" in warning
 
 
 async def test_an_unnamed_statement_outlasts_our_own(app, connection):

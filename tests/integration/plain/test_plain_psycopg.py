@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 
 import pgfresh
 from pgfresh import QueryCache, cached
-from tests.support.shop import is_hit, warm
+from tests.support.shop import is_hit, logged, warm
 
 PRICES = "SELECT price, id FROM products WHERE shop_id = %s ORDER BY id"
 
@@ -112,6 +112,24 @@ def test_loaders_and_dumpers_of_a_connections_own(cache, connect):
     assert cursor.execute(PRICES, [1]).fetchone() == (30, 3)
     (cursor := usual.cursor()).adapters.register_loader("int4", TextLoader)
     assert hit(cache, lambda: cursor.execute(PRICES, [1]).fetchone()) == ("10", "1")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda connection: connection.execute(PRICES.encode(), [1]),
+        lambda connection: list(connection.cursor().stream(PRICES, [1])),
+        lambda connection: connection.cursor("named").execute(PRICES, [1]).close(),
+    ],
+    ids=["bytes", "stream", "named"],
+)
+def test_reads_that_only_ever_run_uncached_get_a_warning(connect, caplog, read):
+    connection = connect(autocommit=False)
+    for _ in range(30):
+        read(connection)
+        connection.commit()
+    [warning] = logged(caplog)
+    assert "in a way that runs uncached" in warning
 
 
 def test_a_block_after_a_hit_is_a_savepoint_as_it_is_after_a_query(app, cache, connect):

@@ -178,6 +178,8 @@ def test_a_plain_drivers_engine_hits_and_rechecks(sql, driver):
                 assert not [
                     s for _, spans in seen for s in spans if any(word in s.text for word in OUR_WORDS)
                 ]
+            marks = [span.is_hit for span in request(pooled)[1] if "shop_product" in span.text]
+            assert set(marks) == ({True} if "psycopg" in driver and TRACER != "sentry" else set())
             assert min(cache.stats()["hits"], price.stats()["hits"]) >= 2, cache.report()
             sql.execute("UPDATE shop_product SET maker_id = 2")
             assert (request(read)[0], price.stats()["saved"]) == (450, 1)
