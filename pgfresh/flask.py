@@ -11,7 +11,7 @@ from flask.globals import request_ctx
 from werkzeug.http import parse_cookie
 
 from db_triggers.freshness import waiting
-from pgfresh.connections.greenlets import complete
+from pgfresh.connections.session import complete
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import RefusedError
 from pgfresh.pages import page as pages

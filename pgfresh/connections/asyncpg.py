@@ -15,8 +15,9 @@ from db_triggers.routes import Route
 from db_triggers.tracers import untraced, unwrapped
 from pgfresh.connections import settings
 from pgfresh.connections.handles import Handle, pooled_session, session_of
+from pgfresh.connections.origins import Origin
 from pgfresh.connections.pools import PlainOrigin, handle_of
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.session import Session
 from pgfresh.connections.wire import Binding, Notice, Row, Status, Wire, as_text
 
 _SENDING = """

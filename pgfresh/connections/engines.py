@@ -14,11 +14,11 @@ from sqlalchemy.util import greenlet_spawn
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import tick
 from db_triggers.freshness.rounds import Waiter
-from pgfresh.connections.greenlets import complete
 from pgfresh.connections.guard import notice_statement
 from pgfresh.connections.handles import NO_TRANSLATION, Repeat, Translation, wire_for
 from pgfresh.connections.identity_maps import describe_callers, held_by, note_use
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session, complete
 from pgfresh.connections.statement_hooks import EVENTS, may_send
 from pgfresh.connections.usage import orm_sessions
 from pgfresh.connections.wire import WRITE, Row, Status, Wire, as_text

@@ -12,7 +12,8 @@ from db_triggers.freshness.rounds import Waiter
 from db_triggers.names import literal
 from pgfresh.connections import settings
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Lender, Repeat, Translation
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
 from pgfresh.connections.usage import Standpoint, Usage, callers_orm_sessions, parts_of, with_answers
 from pgfresh.connections.visits import NOT_YET, Visit, asking, judge_translation

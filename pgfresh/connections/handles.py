@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from db_triggers.errors import InputError
 from db_triggers.freshness.rounds import Waiter
 from db_triggers.tracers import is_proxy, unwrapped
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.connections.wire import Wire
 from pgfresh.core.refusals import Refusal
 

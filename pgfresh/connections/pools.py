@@ -7,7 +7,8 @@ from weakref import WeakSet
 
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.handles import Handle, Repeat
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.core import hit
 from pgfresh.core.refusals import UNUSABLE, RefusedError
 

@@ -1,21 +1,21 @@
-"""What is known of one application connection, and of the engine, pool or alias that it came from."""
+"""What is known of one application connection."""
 
 import asyncio
 import math
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextvars import ContextVar
+import types
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable
 from operator import attrgetter
-from typing import TypeVar
-from weakref import WeakKeyDictionary, ref
+from typing import Any, TypeVar
+from weakref import ref
 
 from db_triggers.freshness import waiting
-from db_triggers.freshness.generations import Server, Witness, tick
-from db_triggers.freshness.waiting import Feed
+from db_triggers.freshness.generations import tick
 from db_triggers.names import TableName
 from db_triggers.threads import system_clock
 from pgfresh.connections import settings
+from pgfresh.connections.origins import Origin, in_use, used
 from pgfresh.connections.state import State, read_state, report_server
 from pgfresh.connections.wire import Effect, Status, Wire
 from pgfresh.core import hit, refusals
@@ -30,59 +30,6 @@ MAX_TABLE_NAMES = 16
 SILENT_SHARE, MAX_SILENCE = 1 / 20, 30.0
 _value_of = attrgetter("value")  # every hit asks, and this runs no Python code
 READ_COMMITTED = ("read committed", "read uncommitted")
-
-
-class Origin:
-    """An engine, a pool or a Django alias. It speaks for the connections that it has yet to hand out."""
-
-    def __init__(self) -> None:
-        self.initial: State | None = None
-        """The state in which it hands them out."""
-        self.uneven = False
-        """Set once they were seen to differ, as when one user's SET stays behind for the next."""
-        self.altered = WeakKeyDictionary[Session, set[str]]()
-        """Those that are in use and have set something, with the statements that did."""
-        self.server: Server | None = None
-        """The primary that one of them last reached."""
-        self.feed: Feed | None = None
-        """Set while a query cache is told of every statement on them."""
-        self.witnesses: Sequence[Witness] = ()
-
-    def epoch(self) -> Hashable:
-        """Another value whenever the catalog, the configuration or the server is known to have changed."""
-        if self.feed is None:
-            return None
-        return self.feed.freshness.server, *map(_value_of, self.witnesses)
-
-    def handed_out(self, state: State) -> None:
-        if state.has_temporary:
-            return
-        if self.initial is None or self.initial.is_set_like(state):
-            self.initial = state
-        else:
-            self.uneven = True
-
-    def sessions(self) -> list["Session"]:
-        """Those that this thread or task has used, and not yet given back."""
-        return [session for session in in_use() if session.origin is self]
-
-    def sets_state_late(self, held: Sequence["Session"] = ()) -> bool:
-        """Whether a hook may give a connection its state only as it is checked out, or as it begins.
-
-        `held` are those that the caller already has, for which the hooks may have run.
-        """
-        return self.uneven
-
-    def is_gone(self) -> bool:
-        return False
-
-    def prepare(self) -> bool:
-        """Has those hooks run now for this caller, if that can be done with no connection in hand."""
-        return False
-
-    def refusal(self) -> Refusal | None:
-        """Why no function that uses it is cached without `vary=`."""
-        return None
 
 
 class Session:
@@ -121,6 +68,12 @@ class Session:
     @property
     def followed(self) -> bool:
         return self.origin is not None and self.origin.feed is not None
+
+    def _epoch(self) -> Hashable:
+        """Another value whenever the catalog, the configuration or the server is known to have changed."""
+        if (origin := self.origin) is None or origin.feed is None:
+            return None
+        return origin.feed.freshness.server, *map(_value_of, origin.witnesses)
 
     def variant(self) -> Hashable:
         """A connection that converts values in a way of its own shares no results."""
@@ -171,8 +124,8 @@ class Session:
         if not self.began or (self.wire.autocommit() and self._traffic[1] is Status.IDLE):
             self.began = tick()
         self.user = self._caller()
-        if (ref(self), self.checkout) not in _in_use.get():
-            _in_use.set(tuple((ref(each), each.checkout) for each in [*in_use(), self]))
+        if (ref(self), self.checkout) not in used.get():
+            used.set(tuple((ref(each), each.checkout) for each in [*in_use(), self]))
 
     def note_change(self, sql: str) -> None:
         """Tells its origin if the statement plainly changes the state. Every statement comes here."""
@@ -272,7 +225,7 @@ class Session:
     def known_state(self, tables: Iterable[TableName] = ()) -> State | None:
         """With the oids of `tables`, and all the settings that are known to matter."""
         state = self._state
-        if state is None or state.epoch != (self.origin and self.origin.epoch()):
+        if state is None or state.epoch != self._epoch():
             return None
         if (self.wire.traffic(), self.wire.status()) != self._traffic:
             return None
@@ -311,7 +264,7 @@ class Session:
     async def ask_state(self) -> State:
         """As `read_state`, but the answer is not remembered."""
         origin = self.origin
-        state = await read_state(self.wire, self._tables, origin and origin.epoch())
+        state = await read_state(self.wire, self._tables, self._epoch())
         self.overlook_traffic()
         self.written = self._may_have_written = self.written or state.written
         self._identified, self._idle_limits = True, state.idle_limits
@@ -335,10 +288,25 @@ class Session:
         return None if new_snapshot or level in READ_COMMITTED else refusals.FIXED_SNAPSHOT
 
 
-_in_use: ContextVar[tuple[tuple[ref[Session], int], ...]] = ContextVar("pgfresh_in_use", default=())
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine from synchronous code. It can suspend only in a greenlet of SQLAlchemy's."""
+    try:
+        suspended = coroutine.send(None)
+        from sqlalchemy.util import await_only
+
+        while True:
+            try:
+                await_only(_pass_up(suspended))
+            except BaseException as error:
+                suspended = coroutine.throw(error)
+            else:
+                suspended = coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
 
 
-def in_use() -> list[Session]:
-    """The sessions that this thread or task has used, and not yet given back."""
-    found = [(reference(), checkout) for reference, checkout in _in_use.get()]
-    return [session for session, checkout in found if session and session.checkout == checkout]
+@types.coroutine
+def _pass_up(future: object) -> Generator[object, None, None]:
+    """Gives the task what the coroutine is waiting for."""
+    yield future

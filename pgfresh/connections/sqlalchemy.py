@@ -23,7 +23,8 @@ from pgfresh.connections.engines import (
 )
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Repeat
 from pgfresh.connections.identity_maps import has_unsent, held_by, notes_on
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.core.refusals import UNUSABLE, RefusedError
 from pgfresh.interruptions import raise_if_signalled
 

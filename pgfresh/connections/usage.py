@@ -7,7 +7,8 @@ from weakref import ref
 from db_triggers.freshness.generations import Server
 from db_triggers.freshness.waiting import Feed
 from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, describe
-from pgfresh.connections.session import Origin, Session, in_use
+from pgfresh.connections.origins import Origin, in_use
+from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
 from pgfresh.core.loads import Load, flights
 from pgfresh.core.refusals import Refusal, RefusedError

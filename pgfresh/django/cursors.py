@@ -10,14 +10,14 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pgfresh.connections.greenlets import complete
 from pgfresh.connections.guard import notice_statement
+from pgfresh.connections.session import complete
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import UNUSABLE, Refusal
 from pgfresh.django.sessions import DjangoSession
 from pgfresh.queries import learning, refusals
-from pgfresh.queries.cache import QueryCache
-from pgfresh.queries.execution import Execution, Replay
+from pgfresh.queries.cache import QueryCache, Replay
+from pgfresh.queries.execution import Execution
 
 logger = logging.getLogger("pgfresh.queries")
 

@@ -13,7 +13,8 @@ from django.db.backends.signals import connection_created
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.handles import Repeat
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.connections.wire import Wire
 from pgfresh.core.refusals import Refusal
 

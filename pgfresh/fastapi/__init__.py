@@ -13,7 +13,7 @@ from starlette.responses import Response
 from db_triggers.errors import InputError
 from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import tick
-from pgfresh.connections.greenlets import complete
+from pgfresh.connections.session import complete
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.fastapi.requests import StarletteInputs, watch_requests

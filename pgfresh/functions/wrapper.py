@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 
 from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
-from pgfresh.connections.greenlets import complete
 from pgfresh.connections.guard import Guard
 from pgfresh.connections.handles import first_handle
+from pgfresh.connections.session import complete
 from pgfresh.connections.usage import NO_KEY, Usage
 from pgfresh.core import hit
 from pgfresh.core.calls import Call

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 from weakref import ref
@@ -10,33 +10,30 @@ from weakref import ref
 import asyncpg
 import psycopg
 
-from db_triggers import fork, tracers
+from db_triggers import tracers
 from db_triggers.listener.api import Listener
 from db_triggers.names import TableName
-from pgfresh.connections.session import Origin
+from pgfresh.connections.origins import Origin
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit, journal
 from pgfresh.core.audits import Auditor, AuditStats, due_if_served, excuse_reply
 from pgfresh.core.given import Given
 from pgfresh.core.loads import Load
-from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import REQUESTED, UNREPEATED, Refusal, RefusedError
 from pgfresh.core.reports import Report, Tally, of_functions
-from pgfresh.core.store import SizedStats, Store
+from pgfresh.core.store import Entry, SizedStats, Store
 from pgfresh.pages.cache import PageCache
 from pgfresh.queries import audit as audits
 from pgfresh.queries import learning, loading, refusals
 from pgfresh.queries.discovery import Reads, mentions_clock
 from pgfresh.queries.discovery.lexing import without_comments
-from pgfresh.queries.execution import Execution, Replay
+from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.parameters import MISMATCH, Bound
 from pgfresh.queries.plain.sessions import Origins
 from pgfresh.queries.planner import Planner
 from pgfresh.queries.plans import Query
 from pgfresh.queries.shapes import has_moment
 from pgfresh.queries.statements import Spelling, Statement, Statements, effect_of, may_expect_hits
-from pgfresh.values.copies import isolate
-from pgfresh.values.sizes import size_of
 
 # Its debug level has a line for each read. Statements appear with their placeholders, never with values.
 logger = logging.getLogger("pgfresh.queries")
@@ -50,6 +47,45 @@ MAX_RESTED = 16
 
 class QueryStats(SizedStats, AuditStats):
     pass
+
+
+class Replay:
+    """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
+
+    __slots__ = ("_cursor", "_entry", "description", "rowcount", "rownumber", "rows")
+
+    def __init__(
+        self, cursor: Any, description: Any, rows: list[Any], entry: Entry[Any] | None = None
+    ) -> None:
+        self._entry = entry
+        self.description = description
+        self.rows = rows
+        self.rowcount = len(rows)
+        self.rownumber = 0
+        self._cursor = cursor
+
+    def fetched(self) -> Fetched:
+        return Fetched(self.description, self.rows, self._entry)
+
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
+        self.rownumber += len(rows)
+        return rows
+
+    def fetchone(self) -> Any:
+        return next(iter(self.fetchmany(1)), None)
+
+    def fetchall(self) -> list[Any]:
+        return self.fetchmany(self.rowcount + 1)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(iter(self.fetchmany(1)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cursor, name)
 
 
 class QueryCache:
@@ -87,10 +123,7 @@ class QueryCache:
         self.auditor = Auditor("queries", self.store, share=audit, shadow=shadow)
         self.statements = Statements(self.store)
         self._planner = Planner(self._feed, self.statements, pure, self._unwatched)
-        # The key holds the session's state, which is all that row security can depend on.
-        self._memo = Memo(
-            self.store, self._feed, (), name="any query", varies=True, keeper=isolate, sizer=_size
-        )
+        self._memo = loading.memo_of(self.store, self._feed)
         self.pages = PageCache(self._feed, self.store, self.auditor)
         self.auditor.extend_to(self._feed)
 
@@ -235,7 +268,7 @@ class QueryCache:
         """If it is `traced`, its rows are needed in memory even where they are not cached."""
         plan, context = query.plan, hit.current()
         if refusal := excuse or query.refusal:
-            return await self._pass_on(run, statement, refusal, query, traced=traced)
+            return await self._pass_on(run, statement, refusal, query, traced)
         if entry := self._memo.rule(self.store.glance(query.key), due, context):
             rows = entry.value if entry.copy is None else entry.copy(entry.value)
             if unit := context.unit:
@@ -243,7 +276,7 @@ class QueryCache:
         elif (
             query.key not in self.store and has_moment(query.values) and not self.statements.recurs(query.key)
         ):
-            return await self._pass_on(run, statement, refusals.MOVING_TIME, query, traced=traced)
+            return await self._pass_on(run, statement, refusals.MOVING_TIME, query, traced)
         else:
             rows, fetched = await loading.fetch(self._memo, run, statement, query, due)
             if fetched:
@@ -307,35 +340,11 @@ class QueryCache:
             refusal,
         )
 
-    async def _pass_on(
-        self,
-        run: Execution,
-        statement: Statement | None,
-        refusal: Refusal,
-        query: Query | None = None,
-        *,
-        traced: bool = False,
-    ) -> Replay | None:
-        fork.notice()
-        self.store.count_miss(bypassed=refusal.label)
-        if statement:
-            statement.tally.count_refusal(refusal)
-        loading.note_refusal(self._memo.drought, run, statement, refusal)
-        if observed := journal.current():
-            observed.note_uncached(statement.tally if statement else Tally(run.sql, "query"), refusal)
-        logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
-        if query is None or not traced:
-            await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)
-            return None
-        await run.run_in(query)
-        fetched = await run.fetch()
+    async def _pass_on(self, run: Execution, *details: Any) -> Replay | None:
+        fetched = await loading.run_uncached(self._memo, run, *details)
         return fetched and Replay(run.cursor, *fetched)
 
 
 def _outer(run: Execution, context: hit.Context) -> Load | None:
     """The load of the cached function whose statement this is."""
     return None if run.sql and run.sql is run.session.set_up_by else context.open_load()
-
-
-def _size(key: tuple[Any, ...], rows: object) -> int:
-    return size_of(key[-1], rows) + 400  # with the entry, and the rest of its key

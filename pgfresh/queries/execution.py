@@ -1,7 +1,7 @@
 """Runs an application's statement on the server, and takes its rows."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,45 +27,6 @@ class Fetched(NamedTuple):
     rows: list[Any]
     entry: Entry[Any] | None = None
     """The one that they came from, if they are a hit."""
-
-
-class Replay:
-    """Stands in for a cursor whose rows are in memory. What it does not answer goes to the real one."""
-
-    __slots__ = ("_cursor", "_entry", "description", "rowcount", "rownumber", "rows")
-
-    def __init__(
-        self, cursor: Any, description: Any, rows: list[Any], entry: Entry[Any] | None = None
-    ) -> None:
-        self._entry = entry
-        self.description = description
-        self.rows = rows
-        self.rowcount = len(rows)
-        self.rownumber = 0
-        self._cursor = cursor
-
-    def fetched(self) -> Fetched:
-        return Fetched(self.description, self.rows, self._entry)
-
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        rows = self.rows[self.rownumber : self.rownumber + (size or self._cursor.arraysize)]
-        self.rownumber += len(rows)
-        return rows
-
-    def fetchone(self) -> Any:
-        return next(iter(self.fetchmany(1)), None)
-
-    def fetchall(self) -> list[Any]:
-        return self.fetchmany(self.rowcount + 1)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        return next(iter(self.fetchmany(1)))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cursor, name)
 
 
 @dataclass(slots=True)

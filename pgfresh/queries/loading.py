@@ -1,24 +1,36 @@
-"""What a cacheable query does when it finds no hit at once."""
+"""What a query does when it finds no hit at once."""
 
 import logging
 from collections.abc import Hashable
 from typing import Any
 from weakref import ref
 
+from db_triggers import fork
 from db_triggers.freshness.rounds import Waiter
-from pgfresh.connections.wire import Status
+from db_triggers.freshness.waiting import Feed
+from pgfresh.connections.wire import Effect, Status
+from pgfresh.core import journal
 from pgfresh.core.calls import Call
 from pgfresh.core.droughts import Drought
 from pgfresh.core.loads import Load
 from pgfresh.core.memo import Memo
 from pgfresh.core.refusals import LAGGING, Refusal
+from pgfresh.core.reports import Tally
+from pgfresh.core.store import Store
 from pgfresh.core.traces import Read, Reply, as_outdated
 from pgfresh.queries import learning, refusals
 from pgfresh.queries.execution import Execution, Fetched
 from pgfresh.queries.plans import Plan, Query
 from pgfresh.queries.statements import Statement, cost_of_miss, may_expect_hits
+from pgfresh.values.copies import isolate
+from pgfresh.values.sizes import size_of
 
 logger = logging.getLogger("pgfresh.queries")
+
+
+def memo_of(store: Store[Hashable, Any], feed: Feed) -> Memo[Any]:
+    # The key holds the session's state, which is all that row security can depend on.
+    return Memo(store, feed, (), name="any query", varies=True, keeper=isolate, sizer=_size)
 
 
 async def fetch(
@@ -71,6 +83,30 @@ def note_refusal(drought: Drought, run: Execution, statement: Statement | None, 
         drought.note_refusal(subject, refusal, run.session.began, tables)
 
 
+async def run_uncached(
+    memo: Memo[Any],
+    run: Execution,
+    statement: Statement | None,
+    refusal: Refusal,
+    query: Query | None = None,
+    traced: bool = False,
+) -> Fetched | None:
+    """Its rows stay in the cursor, unless it is `traced`."""
+    fork.notice()
+    memo.store.count_miss(bypassed=refusal.label)
+    if statement:
+        statement.tally.count_refusal(refusal)
+    note_refusal(memo.drought, run, statement, refusal)
+    if observed := journal.current():
+        observed.note_uncached(statement.tally if statement else Tally(run.sql, "query"), refusal)
+    logger.debug("uncached, as %s: %s", refusal.reason, run.sql)
+    if query is None or not traced:
+        await run.run(Effect.READ if query and query.plan.harmless else Effect.UNKNOWN)
+        return None
+    await run.run_in(query)
+    return await run.fetch()
+
+
 async def look_up(
     memo: Memo[Any], key: Hashable, plan: ref[Plan], read: Read, due: float, waiter: Waiter
 ) -> Reply | None:
@@ -85,3 +121,7 @@ async def look_up(
 
 async def _never(_: Load) -> None:
     raise AssertionError("A look-up does not load.")
+
+
+def _size(key: tuple[Any, ...], rows: object) -> int:
+    return size_of(key[-1], rows) + 400  # with the entry, and the rest of its key

@@ -17,8 +17,7 @@ from sqlalchemy.util import await_only
 
 from db_triggers.tracers import HIT
 from pgfresh.connections.engines import AS_TRACED, origin_of, session_of
-from pgfresh.connections.greenlets import complete
-from pgfresh.connections.session import Session
+from pgfresh.connections.session import Session, complete
 from pgfresh.connections.wire import Effect
 from pgfresh.core import hit
 from pgfresh.queries import refusals

@@ -1,7 +1,7 @@
 """Run discovery on a psycopg connection."""
 
-from pgfresh.connections.greenlets import complete
 from pgfresh.connections.psycopg import make_wire
+from pgfresh.connections.session import complete
 from pgfresh.queries.discovery import Versions, discover, tree_settings
 
 

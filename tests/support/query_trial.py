@@ -6,8 +6,8 @@ from typing import NamedTuple
 import psycopg
 
 from db_triggers.names import TableName
-from pgfresh.connections.greenlets import complete
 from pgfresh.connections.psycopg import make_wire
+from pgfresh.connections.session import complete
 from pgfresh.queries.discovery import Param, Reads, Versions, discover, mentions_clock, tree_settings
 from tests.support.query_generator import Generator
 from tests.support.query_schema import DECLARED, PARENTS, SCHEMA, TABLES, TENANT

@@ -8,7 +8,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS
 
 from db_triggers.freshness import waiting
-from pgfresh.connections.greenlets import complete
+from pgfresh.connections.session import complete
 from pgfresh.core import hit
 from pgfresh.django.databases import current_options, database_named
 from pgfresh.django.pages import handlers

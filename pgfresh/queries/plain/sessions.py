@@ -17,10 +17,10 @@ from pgfresh.core import hit
 from pgfresh.core.hit import enclosing_load
 from pgfresh.core.refusals import UNUSABLE, RefusedError
 from pgfresh.queries import learning, refusals
-from pgfresh.queries.execution import Execution, Replay
+from pgfresh.queries.execution import Execution
 
 if TYPE_CHECKING:
-    from pgfresh.queries.cache import QueryCache
+    from pgfresh.queries.cache import QueryCache, Replay
 
 # A BEGIN that may choose an older snapshot is not among these, so that the state is read again after it.
 _CONTROL = re.compile(
@@ -82,13 +82,13 @@ class PlainSession(LendingSession):
         """Each pool may set its connections up with codecs of its own."""
         return manner, self.wire.conversions() and (self.origin, self.variant())
 
-    def answer(self, run: Execution) -> Awaitable[Replay | None]:
+    def answer(self, run: Execution) -> Awaitable["Replay | None"]:
         """Every hit comes here, and most need no coroutine but the cache's own."""
         if self._cache.statements.known.glance(run.sql) is None or hit.current().load:
             return self._answer_slowly(run)
         return self._cache.answer(run)
 
-    async def _answer_slowly(self, run: Execution) -> Replay | None:
+    async def _answer_slowly(self, run: Execution) -> "Replay | None":
         if control := _CONTROL.match(run.sql):
             await self._control(run, control.lastgroup)
             return None

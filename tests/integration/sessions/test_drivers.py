@@ -10,7 +10,8 @@ from psycopg.types.string import TextLoader
 
 from pgfresh import fresh
 from pgfresh.connections.handles import describe, wire_for
-from pgfresh.connections.session import Origin, Session
+from pgfresh.connections.origins import Origin
+from pgfresh.connections.session import Session
 from pgfresh.connections.wire import Status, sqlstate
 from pgfresh.queries.cache import QueryCache
 from pgfresh.queries.discovery import Param, Versions, discover, tree_settings
