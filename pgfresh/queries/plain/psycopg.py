@@ -102,7 +102,7 @@ class _Caching:
 
     def _noticing(self, work: object) -> AbstractContextManager[None]:
         session = self.pgfresh_plain
-        return session.noticing(work) if session.followed and not session.is_callers_turn() else nullcontext()
+        return nullcontext() if session.is_callers_turn() else session.noticing(work)
 
 
 class CachingConnection(_Caching, _Connection):  # type: ignore[misc]

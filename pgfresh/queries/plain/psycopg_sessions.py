@@ -108,14 +108,16 @@ class PsycopgSession(PlainSession):
     def noticing(self, work: Any) -> Iterator[None]:
         """Around whatever the driver does by itself, such as a commit or a COPY. Its generator says what."""
         owner, _, name = getattr(work, "__qualname__", "").rpartition(".")
-        if owner.startswith("_Wire."):  # a query of ours, for which its sender vouches
+        is_ours = owner.startswith("_Wire.")  # and then its sender vouches for it
+        # All else either begins the transaction or ends it.
+        self.owes_transaction &= is_ours or owner == "BasePipeline" or name == "notifies"
+        if is_ours or not self.followed:
             yield
             return
         is_block, was_idle = owner == "BaseTransaction", self.is_idle()
         is_end, is_setting = name in ("_commit_gen", "_rollback_gen"), name.startswith("_set_")
         if not (is_block or is_end or is_setting):
             self.goes_unseen(work.gi_frame.f_locals.get("query") if name in _QUERYING else None)
-        self.owes_transaction = False
         try:
             yield
         except BaseException:

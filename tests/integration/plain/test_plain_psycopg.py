@@ -144,6 +144,28 @@ def test_a_block_after_a_hit_is_a_savepoint_as_it_is_after_a_query(app, cache, c
     assert app.db.execute("SELECT count(*) FROM products").fetchone() == (2,)
 
 
+def test_a_block_in_a_pipeline_after_a_hit_is_a_savepoint_too(app, cache, connect):
+    connection = connect(autocommit=False)
+    hit(cache, lambda: (connection.execute(PRICES, [1]), connection.rollback()))
+    connection.execute(PRICES, [1])
+    list(connection.notifies(timeout=0.01))
+    with connection.pipeline(), connection.transaction():
+        connection.execute("DELETE FROM products")
+    connection.rollback()
+    assert app.db.execute("SELECT count(*) FROM products").fetchone() == (3,)
+
+
+def test_a_block_commits_once_a_hits_transaction_has_ended_after_detach(app, cache, connect):
+    connection = connect(autocommit=False)
+    hit(cache, lambda: (connection.execute(PRICES, [1]), connection.rollback()))
+    connection.execute(PRICES, [1])
+    cache.detach()
+    connection.commit()
+    with connection.transaction():
+        connection.execute("DELETE FROM products")
+    assert app.db.execute("SELECT count(*) FROM products").fetchone() == (0,)
+
+
 def copy_a_shop(connection):
     with connection.cursor().copy("COPY shops FROM STDIN") as copy:
         copy.write_row((3, "east"))
