@@ -29,7 +29,9 @@ from pgfresh.values.kinds import is_immutable
 MAX_INPUTS = 1000
 
 _TOO_MANY = Refusal(f"it reads more than {MAX_INPUTS:,} things from the request", label="inputs")
-_CHANGED = Refusal("an entry of Django's cache changed while it ran", label="inputs", passing=True)
+_CHANGED = Refusal(
+    "the time that it shows, or an entry of Django's cache, changed as it ran", label="inputs", passing=True
+)
 _WRITES = Refusal("it changes the request's environ or cookies", label="effect")
 _REPLACED = Refusal(
     "middleware has replaced its request's headers, cookies, environ or scope, whose use goes unseen",

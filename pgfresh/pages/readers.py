@@ -33,6 +33,7 @@ _WORDS = {
     "names": "the names of the request's attributes",
     "arguments": "its arguments",
     "address": "the visitor's address",
+    "now": "the time that it shows",
     "vary": "the result of a vary=",
     "file": "a template",
     "template": "a template",

@@ -238,7 +238,10 @@ class _Serving(Generic[R]):
         try:
             page = self._capture(load)
         except RefusedError as error:
-            self._render = Render.of(None, load, began)
+            # For the audit, these two are accidents, which say nothing of the stored page.
+            self._render = (
+                None if error.refusal.label in ("inputs", "thread") else Render.of(None, load, began)
+            )
             load.refusal = None  # a write, say, is then the lesser reason
             load.refuse(error.refusal)
             return None

@@ -1,7 +1,8 @@
 """Hooks in Django that show a request's reads and effects. They are put in once a page is to be cached."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from datetime import datetime, tzinfo
 from functools import cache
 from typing import Any
 
@@ -9,6 +10,10 @@ from django.conf import settings
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.middleware import csrf
 from django.template import Engine, TemplateDoesNotExist
+from django.template.defaultfilters import date
+from django.template.defaulttags import NowNode
+from django.utils import timezone
+from django.utils.translation import get_language, override
 
 from pgfresh.core.blocks import fresh
 from pgfresh.core.given import Name
@@ -27,6 +32,7 @@ def watch_requests() -> None:
     patch(csrf, "_mask_cipher_secret", _mask)
     patch(BaseDatabaseWrapper, "on_commit", _on_commit)
     patch(Engine, "find_template", _find_template)
+    patch(NowNode, "render", _render_now)
 
 
 @contextmanager
@@ -36,7 +42,7 @@ def unit_for(handler: object, request: Any) -> Iterator[DjangoInputs | None]:
             yield None
         return
     inputs = DjangoInputs(handler, request)
-    inputs.sources.update(cache=ask_cache, template=_sources_of)
+    inputs.sources.update(cache=ask_cache, template=_sources_of, now=_now)
     with recording(inputs):
         yield inputs
 
@@ -58,6 +64,25 @@ def _mask(mask: Callable[[str], str], secret: str) -> str:
 def _on_commit(on_commit: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     refuse_render(DEFERS_WORK)
     on_commit(*args, **kwargs)
+
+
+def _render_now(render: Callable[..., str], node: Any, context: Any) -> str:
+    """What `{% now %}` shows is an input, so a page with the year or the minute ends when that does."""
+    text = render(node, context)
+    if inputs := rendering():
+        form = (
+            node.format_string,
+            timezone.get_current_timezone() if settings.USE_TZ else None,
+            get_language(),
+        )
+        inputs.got(Name("now", form), _now(form))
+    return text
+
+
+def _now(form: tuple[str, tzinfo | None, str | None]) -> str:
+    pattern, zone, language = form
+    with nullcontext() if language == get_language() else override(language):
+        return str(date(datetime.now(zone), pattern))
 
 
 def _find_template(find: Callable[..., Any], engine: Any, name: Any, *args: Any, **kwargs: Any) -> Any:

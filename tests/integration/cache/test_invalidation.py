@@ -180,11 +180,12 @@ def test_tenants_never_get_each_other_s_rows(products, db, dsn, listener, caplog
     blind = cached(listener, "products", connection="connection")(prices)
     aware = cached(listener, "products", connection="connection", vary=shop.get)(prices)
     with connect(dsn) as one, connect(dsn) as two:
-        for number, connection in 2 * [(1, one), (2, two)]:
+        for number, connection in 3 * [(1, one), (2, two)]:
             connection.execute(f"SET app.shop = {number}")
             shop.set(number)
             assert blind(connection) == aware(connection) == number * 10
-    assert (blind.stats()["hits"], aware.stats()["hits"]) == (0, 2)
+    # A process's first load under this policy only shows that the setting matters.
+    assert (blind.stats()["hits"], aware.stats()["hits"]) in [(0, 3), (0, 4)]
     [warning] = logged(caplog)
     assert "row-level security" in warning
     assert listener.status().tables["products"].row_security

@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 from django.conf import settings
@@ -187,6 +188,22 @@ def test_a_page_that_shows_the_time_is_not_proved_within_a_second(client, route)
     assert wait_until(
         lambda: set(statuses(client, name, 1)) & {"pgfresh; hit", "pgfresh; fwd=bypass; detail=differs"}
     ) != {"pgfresh; hit"}
+
+
+def test_a_page_with_the_minute_ends_with_it(client, route, warm, monkeypatch):
+    class Clock(datetime):
+        minute_now = 1
+
+        @classmethod
+        def now(cls, tz=None):
+            return datetime(2001, 1, 1, 0, cls.minute_now, tzinfo=tz)
+
+    for module in ("django.template.defaulttags", "pgfresh.django.pages.handlers"):
+        monkeypatch.setattr(f"{module}.datetime", Clock)
+    monkeypatch.setitem(settings.PAGES, "plain", '{% now "i" %}')
+    assert warm("plain").text == "01"
+    Clock.minute_now = 2
+    assert (ask(client, "plain").text, warm("plain").text) == ("02", "02")
 
 
 def test_ttl_bounds_what_comes_from_elsewhere(client, route, warm):
