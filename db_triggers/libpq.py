@@ -42,6 +42,8 @@ def _ask(options: Mapping[str, str], spoiled: str) -> _Answer:
         found = {option.keyword.decode(): option.val.decode() for option in connection.info if option.val}
         return _Answer(found, connection.password.decode())
     except UnicodeDecodeError:
-        raise InputError("A service file, password file or PG* variable is not UTF-8. Save it so.") from None
+        raise InputError(
+            "A service file, password file or PG* variable is not UTF-8. Save it as UTF-8."
+        ) from None
     finally:
         connection.finish()

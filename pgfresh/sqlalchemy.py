@@ -134,7 +134,7 @@ def install(
     tables = {name: family[0] for name, family in families.items() if family}
     # An application that only failed to mend a watch can still start.
     if {t.table for t in tables.values() if not t.watch} & set(chain(*outcome.failures.values())):
-        raise PgfreshError(" ".join(outcome.failure_lines()) + " Mend that, and install again.")
+        raise PgfreshError(" ".join(outcome.failure_lines()) + " Fix that, and install again.")
     for line in (*outcome.skipped, *outcome.failure_lines()):
         logger.warning("%s", line)
     for name, table in tables.items():

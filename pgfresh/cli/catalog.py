@@ -16,18 +16,18 @@ from pgfresh.extras import require_extra
 
 # Each command's module and its line in the help.
 _CACHE = {
-    "install": ("tables", "Put a watch on tables, so that what reads them is cached."),
-    "uninstall": ("tables", "Remove the watches of tables."),
-    "watch": ("tables", "Show changes as they come."),
-    "doctor": ("doctor", "Check the connection, delivery and every watch."),
+    "install": ("tables", "Add triggers (a watch) to tables, so that reads can be cached."),
+    "uninstall": ("tables", "Remove those triggers."),
+    "watch": ("tables", "Print the writes to watched tables as they happen."),
+    "doctor": ("doctor", "Check the connection, notifications and every watch."),
     "pause": ("pausing", "Stop every process from serving cached results."),
     "resume": ("pausing", "End a pause."),
 }
 _SEARCH = {
-    "demo": ("operations", "Show four processes following SQL, on a throwaway server."),
+    "demo": ("operations", "Show four caches staying fresh, on a throwaway server."),
     "migrate": ("operations", "Create or upgrade the knowledge base's tables."),
     "source": ("sources", "Search tables of your own, and follow their writes."),
-    "ingest": ("documents", "Store files and folders, paying only for what changed."),
+    "ingest": ("documents", "Index files and folders, skipping what has not changed."),
     "publish": ("documents", "Let search see documents."),
     "unpublish": ("documents", "Hide documents from search."),
     "search": ("searching", "Find the published passages that best answer a query."),

@@ -24,7 +24,7 @@ _HAS_KNOWLEDGE_BASE = (
 @command()
 @click.argument("tables", nargs=-1)
 def doctor(call: Invocation, tables: tuple[str, ...]) -> bool:
-    """Check the connection, delivery, every watch, and the knowledge base if there is one.
+    """Check the connection, notifications, every watch, and the knowledge base if there is one.
 
     Name TABLES to check that they, too, can be cached.
     """

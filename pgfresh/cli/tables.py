@@ -30,21 +30,24 @@ _sql = click.option("--sql", is_flag=True, help="Print the SQL instead of runnin
     multiple=True,
     help="Report only rows that match; also 'COLUMN IS NULL'. Repeat for more columns or values.",
 )
-@click.option("--columns", metavar="A,B", multiple=True, help="Report an UPDATE only if it changes these.")
+@click.option(
+    "--columns", metavar="A,B", multiple=True, help="Report an UPDATE only if it changes one of these."
+)
 @click.option(
     "--scope",
     metavar="COLUMN",
     multiple=True,
-    help="Report this column's value, for @cached(scope=). With --via log, repeat it for more columns. "
-    "By default the installed watch's; '' for none.",
+    help="Report this column's value too, so that a write invalidates only the results for that value. "
+    "With --via log, repeat it for more columns. Default: the scopes that the table's watch has now. "
+    "Give '' for none.",
 )
 @click.option(
     "--via",
     type=click.Choice(["notify", "log"], case_sensitive=False),
-    help="By default the installed watch's way, or else notify. The change log suits busy tables, "
-    "and listeners behind a pooler.",
+    help="How writes are reported. Choose log for cached queries, for busy tables, and behind a pooler. "
+    "Default: as the table's watch does now, or else notify.",
 )
-@click.option("--replace", is_flag=True, help="Allow a watch that is narrower than the installed one.")
+@click.option("--replace", is_flag=True, help="Allow a watch that reports less than the installed one.")
 @_sql
 @lock_timeout_option
 def install(
@@ -58,7 +61,11 @@ def install(
     sql: bool,
     lock_timeout: float,
 ) -> None:
-    """Put a watch on each table, so that functions over it can be cached."""
+    """Give each table a watch: triggers that report its writes, so that reads of it can be cached.
+
+    @cached functions work with any watch. Cached queries need --via log, and no --where or
+    --columns. Connect as the owner of the tables.
+    """
     tests, compared = parse_where(where), column_names(columns)
     tables = list(dict.fromkeys(map(TableName.parse, table)))
 
@@ -87,7 +94,7 @@ def install(
 @_sql
 @lock_timeout_option
 def uninstall(call: Invocation, table: tuple[str, ...], sql: bool, lock_timeout: float) -> None:
-    """Remove each table's watch. Functions over it then run uncached."""
+    """Remove each table's watch. Reads of the table then go to the database."""
     if sql:
         _print_sql(call, [statement for each in table for statement in uninstall_sql(each)], lock_timeout)
         return
@@ -119,7 +126,7 @@ def _print_sql(call: Invocation, statements: list[str], lock_timeout: float) -> 
 
 @command()
 async def watch(call: Invocation) -> None:
-    """Show changes as they come, by NOTIFY and through the log. With --json, one object a line."""
+    """Print the writes to watched tables as they happen. With --json, print one object a line."""
     dsn = Dsn.parse(call.listener_url)
 
     def show(change: Change | None, payload: str | None) -> None:

@@ -24,7 +24,7 @@ from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.values.mapped import tables_behind
 
 _SET_LATE = Refusal(
-    "its connections may be given their role, search_path or settings only as it uses them",
+    "a hook may set its connection's role, search_path or settings only after the call has begun",
     "Pass it a session as connection=, or give vary= the tenant or role.",
 )
 _OTHER_STATE = Refusal(
@@ -33,21 +33,23 @@ _OTHER_STATE = Refusal(
 )
 _NOT_GIVEN = Refusal(
     "it passes a connection to another cached function, but was not given it as connection=",
-    "Give it that, or give vary= whatever decides the connection's role, search_path and settings.",
+    "Name that argument in connection=, or give vary= whatever decides its role, search_path and settings.",
 )
 _BYPASSED = Refusal(
     "it sends a statement through the driver's own connection", "Send it through SQLAlchemy or Django."
 )
-_NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Attach it.")
+_NOT_FOLLOWED = Refusal("it uses an engine that is not attached", "Call pgfresh.sqlalchemy.attach() on it.")
 _HOLDS_OBJECTS = Refusal(
-    "its session already held objects, which it may have used with no statement to show it",
-    "Name no table, and let them be learnt. Or call it after session.expire_all().",
+    "its session already held objects, which it may have used without running a query",
+    "Take the table names out of @cached, or call it after session.expire_all().",
 )
 _UNKEYED_OBJECTS = Refusal(
-    "it uses a session that already held objects, and was not given it",
-    'Name it, as in connection="self.session".',
+    "it uses a session that already held objects, and that is not one of its arguments",
+    'Pass the session as an argument, or say where it is, as in connection="self.session".',
 )
-_WRITER_OPEN = Refusal("a transaction that wrote to its tables is open, and may be its own", passing=True)
+_WRITER_OPEN = Refusal(
+    "an open transaction has written to its tables, and it may have read those uncommitted rows", passing=True
+)
 
 # These must come first in their transaction, and so ahead of any query of ours.
 _SETS_UP = re.compile(START + r"(?:set|begin|start)\b", re.IGNORECASE)

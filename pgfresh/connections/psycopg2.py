@@ -174,7 +174,7 @@ class _Wire(Wire):
 
     async def parse(self, sql: str, types: Sequence[int]) -> list[Notice]:
         if self._connection.server_version < 150_000:  # whose PREPARE prints no tree
-            raise RefusedError(Refusal("psycopg2 cannot have it examined before PostgreSQL 15"))
+            raise RefusedError(Refusal("caching queries on psycopg2 needs PostgreSQL 15 or later"))
         name = f"pgfresh_{secrets.token_hex(8)}"
         declared = f"({', '.join(map(_type_name, types))})" if types else ""
         theirs, self._connection.notices = self._connection.notices, []

@@ -19,10 +19,10 @@ from pgfresh.interruptions import raise_if_foreign
 
 logger = logging.getLogger("pgfresh")
 
-NOT_YET = Refusal("this load has shown something that its key or its checks lacked", passing=True)
+NOT_YET = Refusal("pgfresh has only just learnt which connections and tables it uses", passing=True)
 _OTHER_TABLES = Refusal(
     "its search_path or schema_translate_map finds other tables than the listener's",
-    "Name no table and let them be learnt, or name each with its schema.",
+    "Take the table names out of @cached so that pgfresh finds them, or give each with its schema.",
 )
 
 

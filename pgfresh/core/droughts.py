@@ -21,13 +21,13 @@ NEW_OCCASION = 5
 MAX_REMEMBERED = 2000
 
 _HELP = "See docs/how-to/cache/why-not-cached.md."
-_CLOSED = Refusal("its listener is closed", "Call its start().")
+_CLOSED = Refusal("its listener is closed", "Call listener.start().")
 _GOES_ROUND = Refusal(
-    "it, or a call inside it, always goes round the cache",
+    "it, or a call inside it, always bypasses the cache",
     "Look for a bypass= that is true, uncached(), an argument with no key, or a database that is left out.",
 )
 _SPOILED = Refusal(
-    "it caught an error of the database's or of a cached call's, or read something that cannot be followed"
+    "it caught an error from the database or from a cached call, or read something that pgfresh cannot follow"
 )
 _NOT_KEPT = Refusal("its results are too large to keep, or incomplete", "Read fewer rows at a time.")
 _OTHER_STATE = Refusal(
@@ -35,7 +35,7 @@ _OTHER_STATE = Refusal(
     "Keep request ids out of the session's settings, and register loaders as a connection opens.",
 )
 _ASSUMED = Refusal(
-    "its results keep being outdated with no write, as the schema changes or the listener reconnects",
+    "its results keep being invalidated by schema changes or by the listener reconnecting",
     "Run: pgfresh watch",
 )
 _EXPIRED = Refusal("each result expires before it is asked for again", "Raise ttl.")

@@ -29,7 +29,7 @@ MAX_STEPS = 5000
 _TOO_LONG = Refusal(f"it reads the clock or a table with no watch after {MAX_STEPS:,} other statements")
 _FROZEN = Refusal(
     "it calls a function that reads the clock or a table with no watch, which its own tables do not cover",
-    "Name no table, and let them be learnt.",
+    "Take the table names out of @cached, so that pgfresh finds the tables itself.",
 )
 
 

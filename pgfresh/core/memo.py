@@ -334,7 +334,7 @@ class Memo(Generic[V]):
                 entry.size += BYTES_PER_DEPENDENCY * len(stamp.dependencies)
         if entry.size > self.store.max_bytes:
             reason = f"a result is larger than its max_bytes of {self.store.max_bytes:,}"
-            Refusal(reason, "Raise that.").warn(self.name)
+            Refusal(reason, "Raise max_bytes, or return less.").warn(self.name)
         self.store.put(call.key, entry, clears=clears)
         return entry
 

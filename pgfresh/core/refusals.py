@@ -51,7 +51,9 @@ LISTENER_DOWN = Refusal(
 )
 PAUSED = Refusal("the cache is paused", "Run: pgfresh resume", "paused", passing=True)
 UNREPEATED = Refusal("this process has not yet repeated a call", label="listener", passing=True)
-UNHEARD = Refusal("it reads a table whose changes may go unheard", label="triggers", passing=True)
+UNHEARD = Refusal(
+    "it reads a table whose watch is missing, broken or not yet checked", label="triggers", passing=True
+)
 WRITTEN = Refusal(
     "its transaction has written", "Read before writing, or after the commit.", "transaction", passing=True
 )
@@ -76,7 +78,7 @@ OTHER_PRIMARY = Refusal(
 )
 LAGGING = Refusal(
     "it read from a standby that is not known to have replayed the latest change",
-    "Its results are stored whenever it is.",
+    "Its results are stored again once the standby has caught up.",
 )
 OTHER_SERVER = Refusal(
     "it runs on another server or database than the listener's",

@@ -94,7 +94,9 @@ def cached(
         raise InputError(f"Expected a Listener, not {type(listener).__name__}. Make one: Listener(dsn).")
     feed = listener.feed
     if scope and not tables:
-        raise InputError("scope= needs named tables. With none, the rows that matter are learnt too.")
+        raise InputError(
+            "scope= needs named tables. If you name none, pgfresh finds the rows that matter itself."
+        )
     for option, value in (("vary", vary), ("bypass", bypass)):
         if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
             raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")

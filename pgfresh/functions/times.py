@@ -22,17 +22,17 @@ from pgfresh.core.traces import Step
 from pgfresh.values.kinds import leaves
 
 _UNDECIDED = Refusal(
-    "a time among its statements' parameters has yet to be seen twice with the same arguments",
-    "If it passes the present to another cached function, have that one read the clock itself.",
+    "one of its queries has a time as a parameter, and it takes two runs to tell whether that is the clock",
+    "If it passes the current time to another cached function, have that one read the clock itself.",
     passing=True,
 )
 _UNMOVED = Refusal(
-    "a time among its statements' parameters may be the present, and has yet to move",
-    "That ends as the clock ticks.",
+    "one of its queries has a parameter that may be the current time, and that has not changed yet",
+    "Nothing to do: a later call will settle it.",
     passing=True,
 )
 _MOVES = Refusal(
-    "a statement of its has a time that moves with each call, and is not the present",
+    "one of its queries has a time parameter that changes with each call, and is not the current time",
     "Work it out in SQL, as in now() - interval '7 days'.",
 )
 _AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\b\d{10}(?:\d{3}){0,3}(?:\.\d+)?\b")

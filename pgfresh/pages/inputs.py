@@ -34,8 +34,8 @@ _CHANGED = Refusal(
 )
 _WRITES = Refusal("it changes the request's environ or cookies", label="effect")
 _REPLACED = Refusal(
-    "middleware has replaced its request's headers, cookies, environ or scope, whose use goes unseen",
-    "Have it change them in place.",
+    "middleware has replaced the request's headers, cookies, environ or scope, which hides what is read",
+    "Have the middleware change them in place.",
     "replaced",
 )
 CREDENTIALS = Refusal(

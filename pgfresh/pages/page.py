@@ -25,7 +25,9 @@ SETS_COOKIE = Refusal("it sets a cookie", "Set it in middleware or a dependency.
 CHANGES_SESSION = Refusal("it changes the session", label="session")
 HAS_MESSAGES = Refusal("it shows or adds a message", label="message", passing=True)
 DEFERS_WORK = Refusal(
-    "it leaves work to be done after it", "Add that in middleware or a dependency.", "effect"
+    "it adds a background task or a callback, which a hit would skip",
+    "Add that in middleware or a dependency.",
+    "effect",
 )
 _NO_STORE = Refusal("its response says no-store, or Vary: *", label="no-store", passing=True)
 

@@ -40,7 +40,7 @@ _NO_STATEMENT = Refusal(
 )
 _STRAYED = Refusal(
     "a thread outside any request read the database while it ran, and may have worked for it",
-    "Give a view's own threads its context with contextvars.copy_context(), and others pgfresh.fresh().",
+    "Run the view's own threads with contextvars.copy_context(), and other threads in pgfresh.fresh().",
     "thread",
     passing=True,
 )
@@ -49,8 +49,10 @@ _DIFFERS = Refusal(
     "Look for a nonce, a request id, a random pick, the clock, a global or another service.",
     "differs",
 )
-_WRONG = Refusal("the audit found a page that it would no longer make", _DIFFERS.remedy, "audit", True)
-_UNSENT = Refusal("it leaves changes in a session of the ORM's", label="transaction")
+_WRONG = Refusal(
+    "the audit found a cached page that differs from what the view makes now", _DIFFERS.remedy, "audit", True
+)
+_UNSENT = Refusal("it leaves unsaved changes in a SQLAlchemy session", label="transaction")
 _WOULD_HIT = "pgfresh; fwd=bypass; detail=would-hit"
 _STORED = object()
 
@@ -314,7 +316,7 @@ class _Serving(Generic[R]):
             causes[readers.describe(name) + (f" (read by {by})" if by else "")] = None
         return Refusal(
             f"visitors share a page only if they agree on {', '.join(list(causes)[:4])}",
-            "If a reader leaves no trace in the response, name it in exempt= (PAGE_EXEMPT in Django).",
+            "If the reader does not affect the response, name it in exempt= (PAGE_EXEMPT in Django).",
             "unshared",
             passing=True,
         )

@@ -113,7 +113,7 @@ def tell_refusal(outer: Load, refusal: Refusal) -> None:
         raise RefusedError(refusal)
     # Whoever names the tables vouches for the rest, but never for rows that may yet be rolled back.
     if outer.naming == "learnt" or refusal is WRITTEN:
-        reason = f"a statement of its is not cacheable, as {refusal.reason}"
+        reason = f"one of its statements is not cacheable, as {refusal.reason}"
         outer.refuse(
             Refusal(reason, refusal.remedy or "Run it outside the function.", passing=refusal.passing)
         )

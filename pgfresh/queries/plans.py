@@ -103,7 +103,7 @@ class Plan:
             if verdict.problem:
                 if verdict.reason is Reason.NO_WATCH:
                     return unwatched(name)
-                return Refusal(f"it reads {name}, whose changes may go unheard", verdict.problem)
+                return Refusal(f"it reads {name}, whose watch is not working", verdict.problem)
             if watch and (watch.where or watch.columns):
                 return Refusal(f"it reads {name}, whose watch covers only some rows or columns", install)
             # With NOTIFY, a row can be visible a moment before its notification is sent.

@@ -7,10 +7,10 @@ from pgfresh.core.refusals import Refusal
 
 FIRST_RUN = Refusal("it has run only once, and a statement is examined when it recurs")
 BEING_EXAMINED = Refusal("it is being examined", passing=True)
-POSTPONED = Refusal("it waits its turn to be examined, as a request examines only a few", passing=True)
+POSTPONED = Refusal("it has yet to be examined, as each request examines only a few statements", passing=True)
 LOG_IS_BUSY = Refusal(
-    "it waits to be examined, as that has written much to the server's log lately",
-    "`pgfresh doctor` gives the GRANT with which nothing is written.",
+    "it has yet to be examined, as examining statements has written too much to the server's log lately",
+    "Run the GRANT that `pgfresh doctor` prints, which stops that logging.",
 )
 WRAPPED = Refusal(
     "its connection is wrapped in a class that is not the driver's",
@@ -20,7 +20,7 @@ OLD_STRINGS = Refusal("its session has standard_conforming_strings off")
 SELDOM_HITS = Refusal(
     "it seldom hits, so it is not tried for a while", "The report names the table that is written most."
 )
-NEW_TEXTS = Refusal("no statement's text comes twice", "Send values as parameters, and not in the text.")
+NEW_TEXTS = Refusal("no statement's text ever repeats", "Send values as parameters, and not in the text.")
 MANY_SHAPES = Refusal("its parameters come in too many combinations of types and sizes")
 CLOCK_PARAMETER = Refusal("it has a parameter that may say now, today, tomorrow or yesterday")
 MOVING_TIME = Refusal(
@@ -29,7 +29,7 @@ MOVING_TIME = Refusal(
 )
 MANY_ROWS = Refusal("it returns too many rows")
 NO_TABLE = Refusal("it reads no table")
-OWN_ADAPTER = Refusal("it has a parameter that the application adapts in a way of its own")
+OWN_ADAPTER = Refusal("it has a parameter that goes through a custom adapter or dumper")
 NOT_A_READ = Refusal("it is not a single SELECT")
 OTHER_METHOD = Refusal(
     "it is sent in a way that runs uncached, such as by prepare() or as bytes",

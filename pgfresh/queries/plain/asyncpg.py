@@ -22,7 +22,7 @@ from pgfresh.queries.plain.sessions import Origins, PlainSession
 from pgfresh.queries.statements import effect_of
 
 _OPEN_RECORDS = Refusal(
-    "its record_class takes attributes, so rows cannot be shared", "Give that __slots__ = ()."
+    "its record_class takes attributes, so rows cannot be shared", "Add __slots__ = () to the class."
 )
 _WRITING = ("executemany", "copy_to_table", "copy_records_to_table")
 _READING = ("fetchmany", "copy_from_query", "copy_from_table")

@@ -27,7 +27,7 @@ RESUME_SECONDS = 30.0
 @click.option("--publish", is_flag=True, help="Publish the documents, except archived ones.")
 @click.option("--prune", is_flag=True, help="Remove this source's documents that are no longer in it.")
 @click.option("--allow-empty", is_flag=True, help="Let --prune remove them all if the source is empty.")
-@click.option("--summarize", is_flag=True, help="Summarise chunks and documents with the language model.")
+@click.option("--summarize", is_flag=True, help="Summarize chunks and documents with the language model.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and write nothing.")
 @click.option("--watch", is_flag=True, help="Keep running, and ingest again when files change.")
 @click.option("--prefix", default="", help="Put this before every key.")
@@ -37,7 +37,7 @@ RESUME_SECONDS = 30.0
 @click.option("--text-column", metavar="NAME", help="The field that holds a record's text.")
 @click.option("--encoding", metavar="NAME", help="The files' encoding. Default: detected.")
 async def ingest(call: Invocation, paths: tuple[Path, ...], watch: bool, **options: Any) -> bool:
-    """Store files and folders, paying only for what changed.
+    """Index files and folders, skipping what has not changed.
 
     Reads Markdown, MDX, reStructuredText, text, HTML, PDF, Word, PowerPoint, Excel, JSON, JSONL, CSV and TSV.
     """

@@ -23,7 +23,7 @@ from retrieval.schema import QUEUE
 
 @command(database=False, json=False)
 def demo(call: Invocation) -> None:
-    """Show four processes following plain SQL, on a throwaway server."""
+    """Show four processes' caches staying fresh while plain SQL changes the data, on a throwaway server."""
     run_demo(read_settings(), show)
 
 

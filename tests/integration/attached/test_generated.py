@@ -24,7 +24,7 @@ def test_no_result_differs_from_a_plain_engines(app):
     )
     stats = app.cache.stats()
     if app.driver == "psycopg2" and app.db.info.server_version < 150_000:
-        assert "before PostgreSQL 15" in app.cache.report()[0].reason
+        assert "needs PostgreSQL 15" in app.cache.report()[0].reason
     else:
         assert stats["hits"] > 2 * stats["misses"] / 3, app.cache.report()
 

@@ -123,4 +123,4 @@ def test_a_function_is_not_stored_with_the_present_inside_a_range(app, caplog):
             return connection.scalar(statement, {"span": Range(datetime.datetime.now(datetime.UTC), None)})
 
     assert len({start() for _ in range(5)}) == 5
-    assert "a time that moves" in logged(caplog)[0]
+    assert "a time parameter that changes" in logged(caplog)[0]

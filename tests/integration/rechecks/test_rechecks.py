@@ -218,7 +218,7 @@ def test_named_tables_do_not_freeze_an_inner_functions_clock(app, caplog):
     outer = cached(app.listener, "shops")(lambda: inner())
     warm(inner)
     assert not any(is_hit(outer) for _ in range(3))
-    assert "let them be learnt" in logged(caplog)[0]
+    assert "finds the tables itself" in logged(caplog)[0]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pgfresh.django.databases import current_options, database_named, dsn_of
 _ACTIONS = {
     "status": "show which models are cached, and why the others are not",
     "doctor": "check the connection, the listener and every watch",
-    "install": "install and mend the watches, as migrate does",
+    "install": "install or repair the triggers on the models' tables, as migrate does",
     "uninstall": "remove every watch that the app installed",
     "pause": "stop every process from serving cached results",
     "resume": "end a pause",
