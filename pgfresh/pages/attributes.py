@@ -40,27 +40,29 @@ class Noise:
     """
 
     def __init__(self) -> None:
-        self._requests: set[int] = set()
+        self._requests: dict[int, dict[Name, int]] = {}  # a hash of each attribute, the last time
         self._values: dict[Name, deque[int]] = {}
         self._new_in_a_row: dict[Name, int] = {}
 
     def judge(self, request: int) -> Callable[[Name, object], bool]:
         """`request` is a hash of its other inputs. Gives the test of its attributes."""
-        is_repeated = request in self._requests
         if len(self._requests) >= MAX_REQUESTS:
-            self._requests = set()
-        self._requests.add(request)
+            self._requests = {}
+        earlier = self._requests.get(request, {})
+        marks: dict[Name, int] = {}
+        self._requests[request] = marks
 
         def is_noise(name: Name, content: object) -> bool:
             if (recent := self._values.get(name)) is None:
                 if len(self._values) >= MAX_ATTRIBUTES:
                     return False
                 recent = self._values[name] = deque(maxlen=RECENT_VALUES)
-            if (mark := hash(content)) in recent:
+            marks[name] = mark = hash(content)
+            if mark == earlier.get(name) or mark in recent:
                 self._new_in_a_row[name] = 0
                 return False
             recent.append(mark)
-            self._new_in_a_row[name] = count = self._new_in_a_row.get(name, 0) + is_repeated
+            self._new_in_a_row[name] = count = self._new_in_a_row.get(name, 0) + (name in earlier)
             return count >= NEW_VALUES
 
         return is_noise

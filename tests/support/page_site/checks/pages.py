@@ -68,6 +68,13 @@ def test_a_page_outlives_a_draft_and_follows_a_publish(client, warm, sql):
     assert report("plain").outdated_by == "public.news_story"
 
 
+def test_many_pages_can_take_turns(client, route, warm):
+    name = route(lambda _, slug: HttpResponse(f"{views.headline()} {slug}"), "/<slug>")
+    for number in range(25):
+        warm(f"{name}/{number}")
+    assert all(is_hit(ask(client, f"{name}/{number}")) for number in range(25))
+
+
 def test_a_hit_opens_no_connection(client, warm):
     connection.close()
     warm("plain")
