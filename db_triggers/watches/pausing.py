@@ -20,6 +20,13 @@ _ADVISORY_LOCK = int.from_bytes(b"pgfreshP")
 # What a writer sends to have the log read at once. A listener that hears it sends its next heartbeat early.
 _BELL = """NOTIFY kb_published, '{"v": 1, "table": "pgfresh_log.changes"}'"""
 
+# An idle listener may sleep through a whole pause. This notice tells it that it has missed rows of the log.
+_OWNS_LOG = """SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = 'pgfresh_log' AND c.relname = 'changes'
+      AND pg_catalog.pg_has_role(c.relowner, 'USAGE')"""
+_ALL_CHANGED = """INSERT INTO pgfresh_log.changes
+    SELECT own, 0, ARRAY[own::text] FROM pg_catalog.pg_current_xact_id() AS own"""
+
 # Two cheap tests for a mark. Every heartbeat makes the first, and the second needs no planning.
 ANY_MARK = f"EXISTS (SELECT FROM pg_catalog.pg_proc WHERE proname = '{_NAME}')"
 MARK_IN_LOG = f"pg_catalog.to_regprocedure('pgfresh_log.{_NAME}()')::text"
@@ -84,6 +91,8 @@ def resume(connection: Connection) -> Outcome:
         for schema, _, may_drop in marks:
             if may_drop:
                 connection.execute(f"DROP FUNCTION {TableName(schema, _NAME).sql}()".encode())
+        if marks and connection.execute(_OWNS_LOG).fetchall():
+            connection.execute(_ALL_CHANGED)
     if left := [role for _, role, may_drop in marks if not may_drop]:
         raise PgfreshError(f"The cache is still paused by {left[0]}. Run this again as that role.")
     if not marks:

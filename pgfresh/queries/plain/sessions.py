@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager, nullcontext
 from importlib import import_module
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -43,7 +44,9 @@ class Origins:
     def connection_class(self, driver: str, name: str) -> type[Any]:
         if (driver, name) not in self._classes:
             base = getattr(import_module(f"pgfresh.queries.plain.{driver}"), name)
-            made = type(name, (base,), {"pgfresh_origins": self, "__module__": base.__module__})
+            members = {"pgfresh_origins": self, "__module__": base.__module__}
+            # As the driver's own, it takes a type of row: `psycopg_class[DictRow]`.
+            made = type(name, (base,), members | {"__class_getitem__": classmethod(GenericAlias)})
             self._classes.setdefault((driver, name), made)
         return self._classes[driver, name]
 

@@ -15,7 +15,7 @@ from db_triggers.freshness import waiting
 from db_triggers.freshness.generations import Freshness
 from db_triggers.listener import pacing
 from db_triggers.listener.link import DirectLink
-from db_triggers.watches import installation
+from db_triggers.watches import installation, pausing
 from pgfresh import Watch, cached
 from tests.support.pgbouncer import pgbouncer
 from tests.support.shop import PRICE, connect, is_hit, logged, reader, stock, value, warm
@@ -100,6 +100,16 @@ def test_it_would_not_if_the_lease_outlasted_the_heartbeat(db, listener, monkeyp
     wait_until(lambda: value(db, DEAF))
     db.execute("UPDATE products SET price = 11")
     assert read() == 10
+
+
+def test_a_pause_that_it_slept_through_empties_its_caches(db, listener):
+    stock(db, via="log")
+    read = reader(listener, db)
+    warm(read)
+    fall_deaf(listener, db)
+    pausing.pause(db)
+    pausing.resume(db)
+    assert not is_hit(read)
 
 
 def test_rows_that_were_pruned_meanwhile_outdate_their_tables(db, listener):
