@@ -33,5 +33,5 @@ class Shop:
         await self._app(scope, receive, send)
         return {
             "answers": [sent[1]["body"].decode().strip('["]')],
-            "status": dict(sent[0]["headers"])[b"cache-status"].decode(),
+            "is_hit": (b"cache-status", b"pgfresh; hit") in sent[0]["headers"],
         }

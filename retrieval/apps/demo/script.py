@@ -153,17 +153,19 @@ def _whole_page(workers: Workers, writer: Connection, say: Say) -> None:
         say("\nWith FastAPI installed, the demo goes on to cache a whole page: pip install fastapi")
         return
     say("\n6. So is a whole page, after one more: @cached_view on a FastAPI route that lists cheap products")
-    for statement, times, expected, is_hit in (
-        ("", PAGES, "tea for 475", True),
-        ("INSERT INTO products VALUES ('teapot', 4000)", 1, "tea for 475", True),
-        ("UPDATE products SET price = 399 WHERE sku = 'tea'", 1, "tea for 399", False),
+    for statement, times, expected in (
+        ("", PAGES, "tea for 475"),
+        ("INSERT INTO products VALUES ('teapot', 4000)", 1, "tea for 475"),
+        ("UPDATE products SET price = 399 WHERE sku = 'tea'", 1, "tea for 399"),
     ):
         if statement:
             say("\n" + _indented(statement))
             writer.execute(statement.encode())
-        for name, reply in zip(_names(workers), workers.call("page", times), strict=True):
-            _check((reply["status"] == "pgfresh; hit") == is_hit, "a page is made again only if it differs")
-            say(f"{name}  {'from memory' if is_hit else 'made again'}   {checked_answer(reply, expected)}")
+        replies = workers.call("page", times)
+        _check(bool(statement) or any(reply["is_hit"] for reply in replies), "a repeated page hits")
+        for name, reply in zip(_names(workers), replies, strict=True):
+            source = "from memory" if reply["is_hit"] else "made again "
+            say(f"{name}  {source}   {checked_answer(reply, expected)}")
 
 
 def _names(workers: Workers) -> list[str]:

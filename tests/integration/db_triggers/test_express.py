@@ -170,4 +170,6 @@ def test_under_gevent(dsn):
     done = subprocess.run(
         [sys.executable, "-c", UNDER_GEVENT, dsn], capture_output=True, text=True, timeout=60
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    # Each of its reads follows a write, which is rightly reported.
+    errors = [line for line in done.stderr.splitlines() if not line.startswith("No hits for")]
+    assert (done.returncode, errors) == (0, [])

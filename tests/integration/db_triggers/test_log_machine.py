@@ -136,7 +136,8 @@ def test_without_a_tripwire_in_the_callers_own_catch_up_it_breaks(history, monke
     read = vars(Express)["_read"]
 
     async def ignore_it(*given):
-        return await read(*given) and "calm"
+        tripwire, is_paused = await read(*given)
+        return tripwire and "calm", is_paused
 
     monkeypatch.setattr(Express, "_read", ignore_it)
     with pytest.raises(BrokenPromiseError):
