@@ -171,6 +171,8 @@ def test_an_exception_from_a_signal_handler_reaches_the_application(app, step, m
         assert app.warm(connection=connection) == 10
 
 
+# A signal can land between making a coroutine and awaiting it.
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited:RuntimeWarning")
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 def test_so_does_one_of_a_built_in_class_at_any_moment(app):
     raised = caught = 0
