@@ -1,6 +1,7 @@
 """Connections that are shared, used through the driver, or lost."""
 
 import asyncio
+import inspect
 import signal
 import sys
 
@@ -209,7 +210,7 @@ def interrupt_after(calls):
 
     def count(frame, event, _):
         # Closing an unfinished generator counts as a call, though no handler could run there.
-        if frame.f_code.co_name in ("<genexpr>", "_tokens"):
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:
             return
         if event == "call" and frame.f_globals.get("__name__", "").startswith("pgfresh") and not next(left):
             sys.setprofile(None)
