@@ -77,6 +77,7 @@ class Guard:
         self._given = Handle()
         self._keyed: set[Standpoint] = set()
         self._origins = usage.origins
+        self._variables = usage.variables
         self._settings = len(settings.names)
         self._handles: Sequence[Handle] = ()  # which keep the objects in the key from being collected
         self._remembered: set[str] = set()
@@ -215,6 +216,7 @@ class Guard:
                     self._used.setdefault(origin, True)
             self._usage.learn(self._used)
             answers = self._usage.learn_answers(list(load.inputs))
+            variables = self._usage.learn_variables(list(load.inputs))
         for session, visit in self._visits.items():
             # With vary=, that may be a hook which sets the tenant before each statement.
             is_excused = load.varies and session.origin and session.origin.sets_state_late()
@@ -232,6 +234,7 @@ class Guard:
             len(settings.names) != self._settings
             or (read and parts is None)
             or not answers <= (parts or set())
+            or not variables <= self._variables
         ):
             raise RefusedError(NOT_YET)
         for standpoint in read:

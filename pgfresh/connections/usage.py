@@ -1,4 +1,4 @@
-"""The part of a cached function's key that stands for the sessions which it may use. No I/O."""
+"""The part of a cached function's key that stands for the sessions and variables that it may use. No I/O."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from pgfresh.connections.handles import NO_TRANSLATION, Handle, Translation, des
 from pgfresh.connections.origins import Origin, in_use
 from pgfresh.connections.session import Session
 from pgfresh.connections.state import State
+from pgfresh.connections.variables import Variable
 from pgfresh.core.loads import Load, flights
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.values.keys import UnkeyableError, freeze_mapped
@@ -112,6 +113,8 @@ class Usage:
         self.not_views: set[str] = set()
         self.asked: frozenset[tuple[Callable[[Any], Hashable], Hashable]] = frozenset()
         """What its loads have asked. Each call asks it again, for the key."""
+        self.variables: frozenset[Variable] = frozenset()
+        """Those that it can read, unless it has `vary=`, which then answers for them."""
         self.refusal: Refusal | None = None
         """Set once a load has changed its session's state. Another might not have to, and pass unnoticed."""
 
@@ -134,6 +137,12 @@ class Usage:
         known = (each for each in self.asked if not is_gone(each[1]))
         self.asked = frozenset([*known, *((each.ask, each.subject) for each in answers)])
         return answers
+
+    def learn_variables(self, inputs: Iterable[Hashable]) -> set[Variable]:
+        """Those among a load's inputs that its key needs."""
+        variables = set() if self.varies else {each for each in inputs if isinstance(each, Variable)}
+        self.variables |= variables
+        return variables
 
     def describe(self, connection: object) -> Handle:
         given = describe(connection)
@@ -176,9 +185,9 @@ class Usage:
         """A session in its origin's initial state adds nothing, so a caller need not connect to hit."""
         if self.refusal:
             raise RefusedError(self.refusal)
-        if not self.keyed or not (handles or ambient):
+        if not self.keyed or not (handles or ambient or self.variables):
             return key
-        parts: set[Hashable] = set()
+        parts: set[Hashable] = {variable.key() for variable in self.variables} if self.variables else set()
         for ask, subject in self.asked:
             parts.add(Answer(ask, subject, ask(subject)))
         for read in ambient:

@@ -31,8 +31,10 @@ _SPOILED = Refusal(
 )
 _NOT_KEPT = Refusal("its results are too large to keep, or incomplete", "Read fewer rows at a time.")
 _OTHER_STATE = Refusal(
-    "its key differs each time, as its session has other settings or loaders, or holds other objects",
-    "Keep request ids out of the session's settings, and register loaders as a connection opens.",
+    "its key differs each time, as its session has other settings or loaders, or holds other objects, "
+    "or it can read a context variable or a thread-local that changes",
+    "Keep request ids out of the session's settings, and register loaders as a connection opens. "
+    "Give a function vary= to say which variables matter to it.",
 )
 _ASSUMED = Refusal(
     "its results keep being invalidated by schema changes or by the listener reconnecting",

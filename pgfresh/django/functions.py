@@ -36,8 +36,7 @@ def cached(*tables: Any, using: str = DEFAULT_DB_ALIAS, **options: Any) -> Any:
     if len(tables) == 1 and not isinstance(tables[0], str) and not inspect.isclass(tables[0]):
         return cached(using=using, **options)(tables[0])
     database, theirs = database_named(using), options.pop("bypass", None)
-    if theirs is not None and (not callable(theirs) or inspect.iscoroutinefunction(theirs)):
-        raise InputError(f"bypass= takes a plain function with no arguments, not {theirs!r}.")
+    decorator.require_plain_function("bypass", theirs)
     # Such a backend sets the search_path only as a query starts, so a call with no query cannot see it.
     if hasattr(connections[using], "schema_name") and not options.get("vary"):
         raise InputError("With a schema for each tenant, @cached needs vary=lambda: connection.schema_name.")

@@ -13,12 +13,14 @@ from django.db.backends.base.base import NO_DB_ALIAS
 from db_triggers.tracers import unwrapped
 from pgfresh.connections.handles import wire_for
 from pgfresh.connections.usage import Answer
+from pgfresh.connections.variables import Reach
 from pgfresh.core.hit import enclosing_load, given
 from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
 from pgfresh.django.databases import database_named, disconnect_all
 from pgfresh.django.sessions import DjangoSession, is_standby
 from pgfresh.queries import learning, refusals
+from pgfresh.values.kinds import per_class
 
 UNFOLLOWED = Refusal("it runs on a database whose queries pgfresh does not follow")
 
@@ -34,7 +36,7 @@ def on_connection(connection: Any, **_: object) -> None:
 
 
 def note_routes() -> None:
-    """A router may choose each tenant's database, so its answers are part of a function's key."""
+    """A router may choose each tenant's database, and a manager its rows. Both count in a function's key."""
     route = router.db_for_read
 
     def destination(model: type) -> Hashable:
@@ -43,11 +45,20 @@ def note_routes() -> None:
         return database_named(alias).likeness() if alias in connections.settings else alias
 
     def db_for_read(model: type, **hints: Any) -> Any:
-        if router.routers and (load := enclosing_load()):
-            load.note_inputs([Answer(destination, model, destination(model))])
+        if load := enclosing_load():
+            if router.routers:
+                load.note_inputs([Answer(destination, model, destination(model))])
+            if not load.is_page:  # whose key has all that middleware read to find the tenant
+                for reach in _managers_of(model):
+                    load.note_inputs(reach.variables())
         return route(model, **hints)
 
     router.db_for_read = db_for_read
+
+
+@per_class
+def _managers_of(model: Any) -> list[Reach]:
+    return [Reach(manager.get_queryset) for manager in model._meta.managers]  # noqa: SLF001 - documented
 
 
 class WrapperHooks:

@@ -84,7 +84,8 @@ def cached(
         ignore: Other arguments to leave out of the key, such as `self`. A request cannot be left out.
         scope: A watch's scope column, and the argument of that name: writes with other values are ignored.
             It holds for every table, unless it is `id`, which means the first's, or written `table.column`.
-        vary: Returns ambient state, such as the tenant, to add to the key.
+        vary: Returns what else the result depends on, such as a tenant in a global. It takes the place of
+            the context variables and thread-locals that pgfresh finds in the function's code.
         strict: Catch up with the database before each hit, for one round trip and no staleness at all.
         bypass: Returns true to skip the cache for this call.
         copy: Whether each caller gets its own copy of a mutable result, or the function that makes it.
@@ -97,9 +98,8 @@ def cached(
         raise InputError(
             "scope= needs named tables. If you name none, pgfresh finds the rows that matter itself."
         )
-    for option, value in (("vary", vary), ("bypass", bypass)):
-        if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
-            raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
+    require_plain_function("vary", vary)
+    require_plain_function("bypass", bypass)
     names = list(dict.fromkeys(name for table in tables for name in tables_of(table)))
     scope, unscoped = _parse_scope(scope, names) if scope else (None, [])
     ignored = [ignore] if isinstance(ignore, str) else list(ignore)
@@ -157,6 +157,11 @@ def cached(
         return cast(CachedFunction[P, R], wrapper)
 
     return decorate
+
+
+def require_plain_function(option: str, value: object) -> None:
+    if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
+        raise InputError(f"{option}= takes a plain function with no arguments, not {value!r}.")
 
 
 def _parse_path(connection: str) -> list[str]:

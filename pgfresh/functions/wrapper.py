@@ -25,6 +25,7 @@ from pgfresh.connections.guard import Guard
 from pgfresh.connections.handles import first_handle
 from pgfresh.connections.session import complete
 from pgfresh.connections.usage import NO_KEY, Usage
+from pgfresh.connections.variables import Reach
 from pgfresh.core import hit
 from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load, Varied
@@ -101,7 +102,14 @@ def build_wrapper(
     helpers = {
         "function": function,
         "fetch": _fetcher(
-            memo, usage, is_async=is_async, strict=strict, scope=scope, vary=vary, bypass=bypass
+            memo,
+            usage,
+            Reach(function),
+            is_async=is_async,
+            strict=strict,
+            scope=scope,
+            vary=vary,
+            bypass=bypass,
         ),
         "with_state": usage.quick_key,
         "no_key": NO_KEY,
@@ -136,6 +144,7 @@ def build_wrapper(
 def _fetcher(
     memo: Memo[Any],
     usage: Usage,
+    reach: Reach,
     *,
     is_async: bool,
     strict: bool,
@@ -148,7 +157,7 @@ def _fetcher(
     results = memo.store if memo.naming == "learnt" and isinstance(memo.store, Results) else None
     times = Times(memo.store.max_entries, memo.store.clock)
 
-    def fetch(key: Hashable, call: Callable[[], Any], handle: object, value: object) -> Any:
+    def fetch(key: Hashable, call: "functools.partial[Any]", handle: object, value: object) -> Any:
         async def load(loading: Load) -> Any:
             if sys.modules.get("flask"):
                 import_module("pgfresh.functions.flask_requests").notice_requests()
@@ -157,7 +166,11 @@ def _fetcher(
             if is_async and bypass and not loading.spoiled and await _holds_for_sync_caller(bypass):
                 loading.spoil()
             began = time.time()
-            result = await call() if is_async else call()
+            try:
+                result = await call() if is_async else call()
+            finally:  # after it, since it may import what it reads
+                if not vary:
+                    loading.note_inputs(reach.variables([*call.args, *call.keywords.values()]))
             if loading.steps:
                 times.settle(guard.key, loading, began)
             return result

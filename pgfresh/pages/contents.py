@@ -8,7 +8,7 @@ from typing import Any
 from pgfresh.connections.handles import first_handle
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.pages.watching import own_attributes
-from pgfresh.values.keys import PLAIN, REQUESTS, UnkeyableError, freeze_argument, freeze_mapped, stand_in
+from pgfresh.values.keys import PLAIN, REQUESTS, UnkeyableError, freeze_mapped, freeze_with
 from pgfresh.values.kinds import ancestry, attributes, is_immutable, per_class
 
 # Their objects have no `__eq__`, but all that they answer comes from their attributes or from the request.
@@ -48,13 +48,11 @@ class Contents:
         if type(value) in PLAIN or type(value) is bool:
             return value
         outer, self._evaluates = self._evaluates, evaluates
-        token = stand_in.set(self._stand_in)
         try:
-            return freeze_argument(value, name)
+            return freeze_with(self._stand_in, value, name)
         except UnkeyableError as error:
             raise RefusedError(Refusal(error.cause, _OPAQUE_REMEDY, "opaque")) from None
         finally:
-            stand_in.reset(token)
             self._evaluates = outer
 
     def _stand_in(self, value: Any) -> object:

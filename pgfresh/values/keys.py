@@ -38,8 +38,7 @@ REQUESTS = {
 Path = tuple[int, ...]
 Freezer = Callable[[Any, Path], object]
 
-# While this is set, it may give another value to be frozen in the place of any that is not built in.
-stand_in: ContextVar[Callable[[Any], object] | None] = ContextVar("pgfresh_stand_in", default=None)
+_stand_in: ContextVar[Callable[[Any], object] | None] = ContextVar("pgfresh_stand_in", default=None)
 
 
 class UnkeyableError(PgfreshError, TypeError):
@@ -63,6 +62,15 @@ def freeze_argument(value: object, name: str, default: object = _NO_DEFAULT) -> 
         if value is default:  # a sentinel
             return ()
         raise _refusal(name, error) from None
+
+
+def freeze_with(stand_in: Callable[[Any], object], value: object, name: str) -> object:
+    """`stand_in` may give another value to be frozen in the place of any that is not built in."""
+    token = _stand_in.set(stand_in)
+    try:
+        return freeze_argument(value, name)
+    finally:
+        _stand_in.reset(token)
 
 
 def freeze_holder(chain: Sequence[object], name: str) -> object:
@@ -163,7 +171,7 @@ def _freeze(value: Any, path: Path) -> object:
     kind = type(value)
     if kind in PLAIN:
         return value
-    if kind not in _CONTENT and (replace := stand_in.get()):
+    if kind not in _CONTENT and (replace := _stand_in.get()):
         if id(value) in path:
             return ..., path.index(id(value))
         if (other := replace(value)) is not value:

@@ -37,6 +37,8 @@ _RANGES = frozenset({"psycopg.Range", "psycopg2.Range", "asyncpg.Range"})
 # Awaiting one of these gives nothing that it does not hold already, or runs a query anew each time.
 _FINISHED = frozenset({"tortoise.Model", "tortoise.ReverseRelation"})
 _HEAP_TYPE = 1 << 9
+# In seconds. A number that is this near the present may be a time.
+YEAR = 366 * 86400
 
 
 class UncopyableError(Exception):

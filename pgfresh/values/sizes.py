@@ -17,6 +17,7 @@ _FRAMEWORKS = {
     *("sqlalchemy.AttributeImpl", "sqlalchemy._AttributeImpl", "sqlalchemy.HasCacheKey", "sqlalchemy.Engine"),
     *("sqlalchemy.IdentityMap", "sqlalchemy.Session", "sqlalchemy.Connection", "pgfresh.Origin"),
     *("django.Field", "django.ForeignObjectRel", "django.Options", "django.BaseDatabaseWrapper"),
+    "pgfresh.Variable",
 }
 _ALIGNMENT = 8  # the average that the allocator adds to an object
 

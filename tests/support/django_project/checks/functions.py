@@ -11,7 +11,7 @@ from django.db import ProgrammingError, connection, transaction
 from django.http import HttpRequest
 from django.test import override_settings
 from django.utils import timezone, translation
-from shop.models import Maker, Product
+from shop.models import Maker, OwnProduct, Product, current
 
 import pgfresh
 import pgfresh.django
@@ -207,3 +207,10 @@ def test_live(sql):
             return first, await asyncio.wait_for(anext(values), 30)
 
     assert asyncio.run(follow()) == (450, 475)
+
+
+def test_a_manager_that_takes_the_tenant_from_a_thread_local():
+    function = cached(lambda: list(OwnProduct.objects.filter(id=1).values_list("price", flat=True)))
+    for maker, prices in [(1, [450]), (0, []), (1, [450])]:
+        current.maker = maker
+        assert (function(), hits(function)) == (prices, prices)

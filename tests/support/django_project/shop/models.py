@@ -1,4 +1,8 @@
+import threading
+
 from django.db import models
+
+current = threading.local()
 
 
 class Maker(models.Model):
@@ -15,6 +19,18 @@ class Product(models.Model):
     details = models.JSONField(default=dict)
     added = models.DateTimeField(auto_now_add=True)
     tags = models.ManyToManyField(Tag)
+
+
+class OwnProducts(models.Manager):
+    def get_queryset(self):
+        return super().get_queryset().filter(maker_id=getattr(current, "maker", None))
+
+
+class OwnProduct(Product):
+    objects = OwnProducts()
+
+    class Meta:
+        proxy = True
 
 
 class Legacy(models.Model):
