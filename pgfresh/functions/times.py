@@ -1,6 +1,7 @@
 """Tells a parameter that is the clock from one that is a value, by comparing two loads. No I/O.
 
-`expires_at > :now` looks like any other filter, but its rows change with no write.
+`expires_at > :now` looks like any other filter, but its rows change with no write. A date or a rounded time
+can stay the same in many loads and still be the clock, so its result ends when it could next change.
 """
 
 import math
@@ -9,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from datetime import time as time_of_day
 from decimal import Decimal
 from functools import lru_cache
@@ -19,7 +20,7 @@ from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.store import Store
 from pgfresh.core.traces import Step
-from pgfresh.values.kinds import leaves
+from pgfresh.values.kinds import YEAR, leaves
 
 _UNDECIDED = Refusal(
     "one of its queries has a time as a parameter, and it takes two runs to tell whether that is the clock",
@@ -36,8 +37,10 @@ _MOVES = Refusal(
     "Work it out in SQL, as in now() - interval '7 days'.",
 )
 _AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\b\d{10}(?:\d{3}){0,3}(?:\.\d+)?\b")
-# A number counts as a time if it is this near the present, in one of these parts of a second since 1970.
-_YEAR = 366 * 86400
+_DATE = re.compile(r"\b\d{4}-\d\d-\d\d\b(?![T ]\d\d:)")
+# Wherever it is midnight, it is a quarter of an hour here.
+_QUARTER = 900
+# A number counts as a time if it is within a year of the present, in one of these parts of a second.
 _UNITS = (1, 10**3, 10**6, 10**9)
 _SLACK = 0.002  # for a time that was cut to milliseconds
 
@@ -72,6 +75,8 @@ class Times:
             for name, value in _times_in(step, now)
         ]
         clocks = self._compare(hash(key), times, load, began, now) if times else {}
+        if any(map(_has_date, own.values())):  # which may have been worked out from today's
+            self._expire_at_next(_QUARTER, load, began, now)
         for number, step in own.items():
             its = clocks.get(number, {})
             load.steps[number] = replace(step, clocks=its, is_followed=step.is_followed and not its)
@@ -89,6 +94,8 @@ class Times:
             if each.value != before.value:
                 if each.clock and before.clock:
                     clocks[each.step][each.name] = each.clock
+                elif _is_on_the_minute(each.value, now) and _is_on_the_minute(before.value, now):
+                    load.refuse(_UNDECIDED)
                 else:
                     load.refuse(_MOVES)
             elif each.clock:  # one in whole seconds may not have had time to move
@@ -97,7 +104,12 @@ class Times:
                 times[position] = before
                 if (unproven := before.since + 1 - now) > 0 and _may_tick(each.value, began, now):
                     load.expire_by(self._clock() + unproven)
+                if _is_on_the_minute(each.value, now):  # as the present is, once it has been rounded
+                    self._expire_at_next(60, load, began, now)
         return clocks
+
+    def _expire_at_next(self, period: int, load: Load, began: float, now: float) -> None:
+        load.expire_by(self._clock() + (began // period + 1) * period - now)
 
 
 def at_present(step: Step) -> Any:
@@ -111,7 +123,7 @@ def at_present(step: Step) -> Any:
 def without_times(parameters: Any) -> str:
     """A statement's parameters as text, less any that may be a clock."""
     values, now = parameters.values() if isinstance(parameters, Mapping) else parameters or (), time.time()
-    return repr([value for value in values if not _is_time(value, now)])
+    return repr([value for value in values if not (_is_time(value, now) or _is_date(value))])
 
 
 def _items(step: Step) -> Iterator[tuple[Any, Any]]:
@@ -132,6 +144,21 @@ def _literals(sql: str) -> list[str]:
     return _AS_TEXT.findall(sql)
 
 
+def _has_date(step: Step) -> bool:
+    return _has_literal_date(step.sql) or any(map(_is_date, leaves(value for _, value in _items(step))))
+
+
+@lru_cache(maxsize=512)
+def _has_literal_date(sql: str) -> bool:
+    return bool(_DATE.search(sql))
+
+
+def _is_date(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(_DATE.fullmatch(value))
+    return isinstance(value, date) and not isinstance(value, datetime)
+
+
 def _is_time(value: object, now: float) -> bool:
     if isinstance(value, str):
         return bool(_AS_TEXT.match(value)) and (value[4] == "-" or _is_time(int(value[:10]), now))
@@ -143,7 +170,22 @@ def _is_time(value: object, now: float) -> bool:
 def _unit_of(number: float | Decimal, now: float) -> int | None:
     if number != number or not 10**9 < number < 10**19:  # NaN has no order
         return None
-    return next((unit for unit in _UNITS if abs(float(number) / unit - now) < _YEAR), None)
+    return next((unit for unit in _UNITS if abs(float(number) / unit - now) < YEAR), None)
+
+
+def _second_of(value: Any, now: float) -> float:
+    """How far a time is into its minute."""
+    if isinstance(value, str) and value[4] == "-":
+        seconds = re.match(r":(\d\d(\.\d+)?)", value[16:])
+        return float(seconds[1]) if seconds else 0
+    if isinstance(value, datetime | time_of_day):
+        return value.second + value.microsecond / 10**6
+    number = Decimal(_AS_TEXT.findall(value)[0] if isinstance(value, str) else value)
+    return float(number / (_unit_of(number, now) or 1) % 60)
+
+
+def _is_on_the_minute(value: Any, now: float) -> bool:
+    return _second_of(value, now) == 0
 
 
 def _may_tick(value: Any, began: float, now: float) -> bool:
@@ -151,13 +193,8 @@ def _may_tick(value: Any, began: float, now: float) -> bool:
 
     A time on the minute is taken for one only if the present was on the minute too.
     """
-    minute_turned = (began - 1) // 60 != now // 60
-    if isinstance(value, str):
-        is_whole, second = "." not in value, value[17:19] if value[4] == "-" else "1"
-        return is_whole and second != "" and (second != "00" or minute_turned)
-    if isinstance(value, datetime | time_of_day):
-        return not value.microsecond and (value.second != 0 or minute_turned)
-    return bool(value % (_unit_of(value, now) or 1) == 0)
+    second = _second_of(value, now)
+    return second % 1 == 0 and (second != 0 or (began - 1) // 60 != now // 60)
 
 
 def _clock_of(value: Any, began: float, now: float) -> Clock | None:
@@ -181,5 +218,5 @@ def _readings(value: Any, now: float) -> Iterator[tuple[float, Clock, bool]]:
                 present = datetime.now(zone).replace(tzinfo=value.tzinfo)
                 return present.replace(microsecond=0) if is_whole else present
 
-            if abs(value.year - 1970 - now / _YEAR) < 2:  # or it may have no timestamp
+            if abs(value.year - 1970 - now / YEAR) < 2:  # or it may have no timestamp
                 yield value.replace(tzinfo=zone).timestamp(), clock, is_whole

@@ -10,10 +10,9 @@ from typing import Any
 from uuid import UUID
 
 from pgfresh.core.refusals import Refusal, RefusedError
-from pgfresh.values.kinds import ancestry, attributes, is_range, leaves
+from pgfresh.values.kinds import YEAR, ancestry, attributes, is_range, leaves
 
 MAX_DEPTH = 32
-YEAR = 366 * 86400
 
 # Equal values of these types are sent alike.
 EXACT = frozenset({str, bool, type(None), bytes, UUID, datetime.date, datetime.timedelta})
