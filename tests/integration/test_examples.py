@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -79,6 +79,7 @@ def test_server_sent_events(dsn, db, tmp_path):
 @pytest.mark.parametrize("app", APPS)
 def test_every_worker_serves_hits_and_follows_a_plain_sql_write(app, dsn, db, tmp_path):
     command, workers = APPS[app]
+    db.execute(f"ALTER DATABASE {db.info.dbname} SET lock_timeout = '200ms'")
     with serving(command, dsn, tmp_path) as client:
         assert ask_every_worker(client, workers, shop=1) == {450}
         assert ask_every_worker(client, workers, shop=2) == {500}
@@ -91,10 +92,16 @@ def test_every_worker_serves_hits_and_follows_a_plain_sql_write(app, dsn, db, tm
                 break
             assert not late
 
-        with db.transaction():
-            db.execute("LOCK TABLE products")  # from here on, only memory can answer
-            assert ask_every_worker(client, workers, shop=1) == {475}
-            assert ask_every_worker(client, workers, shop=2) == {500}
+        def prices():
+            return [ask_every_worker(client, workers, shop) for shop in (1, 2)]
 
+        def prices_from_memory():
+            """A worker may have been asked too seldom so far to have stored both."""
+            prices()
+            with db.transaction(), suppress(httpx.HTTPStatusError):
+                db.execute("LOCK TABLE products")  # so that a miss fails
+                return prices()
+
+        assert wait_until(prices_from_memory, timeout=60) == [{475}, {500}]
         assert client.get("/stats").json()["hits"] > 0
         assert client.get("/shops/1/prices/cocoa").status_code == 404
