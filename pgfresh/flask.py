@@ -48,7 +48,7 @@ def cached_view(function: Any = None, /, **given: Any) -> Any:
 
     Args:
         ttl: Seconds that a page lives at most, for what it takes from outside the database and the request.
-        vary: Returns what else it depends on, such as a tenant in a context variable.
+        vary: Returns what else it depends on, such as a flag in a global.
         exempt: Dotted names of code whose reads of the request leave no trace in the response.
         by_content: Dotted names of classes whose objects can be compared by their attributes.
     """

@@ -53,7 +53,7 @@ def cached_view(endpoint: Any = None, /, **given: Any) -> Any:
 
     Args:
         ttl: Seconds that a page lives at most, for what it takes from outside the database and the request.
-        vary: Returns what else it depends on, such as a tenant in a context variable.
+        vary: Returns what else it depends on, such as a flag in a global.
         exempt: Dotted names of code whose reads of the request leave no trace in the response.
         by_content: Dotted names of classes whose objects can be compared by their attributes.
     """
@@ -84,10 +84,14 @@ def cached_view(endpoint: Any = None, /, **given: Any) -> Any:
         found = exchange(args, kwargs)
         return await (found.respond(view, waiting.ASYNCIO) if found else endpoint(*args, **kwargs))
 
-    is_async = inspect.iscoroutinefunction(endpoint) or inspect.iscoroutinefunction(inspect.unwrap(endpoint))
-    decorated = wraps(endpoint)(async_wrapper if is_async else wrapper)
+    decorated = wraps(endpoint)(async_wrapper if _is_async(endpoint) else wrapper)
     vars(decorated)["pgfresh_view"] = view  # `functools.wraps` passes it on to the decorators above
     return decorated
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    """As FastAPI judges it, which also looks below any decorators."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
 
 
 class _Route:
@@ -134,8 +138,7 @@ def _handler(make: Callable[..., Any], *, dependant: Dependant, **settings: Any)
     def endpoint(**values: Any) -> Any:
         return call(**arrive(values))
 
-    is_async = inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(inspect.unwrap(call))
-    ours = wraps(call)(endpoint_async if is_async else endpoint)
+    ours = wraps(call)(endpoint_async if _is_async(call) else endpoint)
     # Only the handler sees these parameters, so the signature and the OpenAPI page stay as they were.
     extended = replace(dependant, call=ours, response_param_name=shared, background_tasks_param_name=tasks)
     handle, number = make(dependant=extended, **settings), tick()

@@ -2,9 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
+from pgfresh.core import hit
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.pages.contents import Contents, fields_of, notice_changes
@@ -153,6 +156,20 @@ class Attributes:
     def leave(self, plain: Mapping[Name, object]) -> None:
         for name, value in plain.items():
             self.namespaces[name.kind].held[str(name.key)] = value
+
+
+def context_variables(contents: Contents, is_noise: Callable[[Name, object], bool]) -> dict[Name, object]:
+    """Those that hold something comparable. No read of one can be seen, so each counts."""
+    parts: dict[Name, object] = {}
+    for variable, value in copy_context().items():
+        # Libraries keep their working state in containers.
+        if variable is hit.context or issubclass(type(value), dict | list | set):
+            continue
+        with suppress(RefusedError):
+            name, content = Name("variable", variable), contents.of(value, "it", evaluates=False)
+            if not is_noise(name, content):
+                parts[name] = content
+    return parts
 
 
 def matching(names: Collection[Name], label: str, key: Hashable) -> list[Name]:

@@ -19,11 +19,11 @@ from pgfresh.core.given import Given, Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.interruptions import raise_if_signalled
 from pgfresh.pages import readers, watching
-from pgfresh.pages.attributes import Attributes, Noise, matching
+from pgfresh.pages.attributes import Attributes, Noise, context_variables, matching
 from pgfresh.pages.contents import Contents
 from pgfresh.pages.page import Page, etag_after_middleware
 from pgfresh.pages.views import PageOptions, View
-from pgfresh.pages.watching import ALL, content_of
+from pgfresh.pages.watching import ALL
 from pgfresh.values.kinds import is_immutable
 
 MAX_INPUTS = 1000
@@ -61,6 +61,10 @@ class Inputs(Given):
         self.page: Page | None = None
         self.body: bytes | None = None
         """That of `page`, as this visitor got it."""
+        self.checked: list[Any] = []
+        """As `Page.checked`."""
+        self.allows: Callable[[Any], bool] = lambda _: False
+        """Whether the visitor may see an object."""
         self._holds_cookies = False
         self._endings: list[Callable[[], object]] = []
 
@@ -72,10 +76,12 @@ class Inputs(Given):
         def source(key: Hashable) -> object:
             if key is ALL:
                 return [(name, source(name)) for name in list(mapping)]
-            found: Any = content_of(mapping, key)
-            if found and type(found[0]) is str:
-                return found[0]
-            return None if found and str(key).startswith(own) and not is_immutable(found[0]) else found
+            if key not in mapping:
+                return None
+            value = dict.__getitem__(mapping, key)  # all of a cookie's values, where it has several
+            if type(value) is str:
+                return value
+            return None if str(key).startswith(own) and not is_immutable(value) else [value]
 
         self.sources[kind] = source
         return watching.watched(mapping, partial(self.read, kind), self.written)
@@ -201,7 +207,11 @@ class Inputs(Given):
         parts = {n: part for n, part in self.parts.items() if not readers.is_within(n.reader or "", exempt)}
         parts[Name("names", None)] = tuple(self.sources)
         is_noise = noise.judge(hash((request, *parts.values())))
-        return parts | self.attributes.counted(self.contents, is_noise)
+        variables = context_variables(Contents(self.options.by_content), is_noise)
+        return parts | variables | self.attributes.counted(self.contents, is_noise)
+
+    def may_see(self, page: Page) -> bool:
+        return all(self.allows(copy(kept) if copy else kept) for kept, copy in page.checked)
 
     def watch_namespaces(self) -> None:
         """Call this before a render. A hit has no need of it."""

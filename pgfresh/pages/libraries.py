@@ -1,4 +1,4 @@
-"""Hooks in the libraries through which a view can read the clock or a file."""
+"""Hooks in the libraries through which a view can read the clock or a file, or leave an effect."""
 
 import sys
 from collections.abc import Callable
@@ -13,6 +13,11 @@ _SIGNS = Refusal(
     "it signs something with the time, or checks the age of a signature",
     "Do that in middleware or a dependency, which run at each hit.",
     "credentials",
+)
+_SENDS = Refusal(
+    "it sends mail or queues a task, which a hit would skip",
+    "Do that in middleware or a dependency, which run at each hit.",
+    "effect",
 )
 
 Hook = Callable[..., Any]
@@ -49,6 +54,14 @@ _waiting: list[tuple[str, str, str, Hook]] = [
     ("jwt.api_jwt", "PyJWT", "_validate_exp", _refusing(CREDENTIALS)),
     ("jose.jwt", "", "_validate_exp", _refusing(CREDENTIALS)),
     ("jinja2.environment", "Environment", "_load_template", _load_template),
+    ("smtplib", "SMTP", "sendmail", _refusing(_SENDS)),
+    ("django.core.mail.message", "EmailMessage", "send", _refusing(_SENDS)),
+    ("django.tasks.backends.base", "BaseTaskBackend", "validate_task", _refusing(_SENDS)),  # as it enqueues
+    ("celery.app.base", "Celery", "send_task", _refusing(_SENDS)),
+    ("celery.app.task", "Task", "apply_async", _refusing(_SENDS)),
+    ("dramatiq.actor", "Actor", "send_with_options", _refusing(_SENDS)),
+    ("huey.api", "Huey", "enqueue", _refusing(_SENDS)),
+    ("rq.queue", "Queue", "create_job", _refusing(_SENDS)),
 ]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.values.copies import Copy
 
 Headers = Sequence[tuple[str, str]]
 
@@ -29,6 +30,7 @@ DEFERS_WORK = Refusal(
     "Add that in middleware or a dependency.",
     "effect",
 )
+DENIED = Refusal("a permission denied access to an object", label="permission", passing=True)
 _NO_STORE = Refusal("its response says no-store, or Vary: *", label="no-store", passing=True)
 
 _TAG = re.compile(r'"[^"]*"|\*')
@@ -44,7 +46,9 @@ class Page:
     template: str | None = None
     left: Mapping[Name, object] = field(default_factory=dict)
     """The attributes that the view put on the request."""
-    body_digest: bytes = b""
+    checked: Sequence[tuple[Any, Copy | None]] = ()
+    """The objects that the visitor was allowed to see, each with its way to copy. A hit asks again."""
+    body_digest: bytes = field(init=False)
     # The cache fills these in.
     proof: Any = None
     worth: int = 0

@@ -4,6 +4,7 @@ A page is stored only once it has repeated. That keeps out nonces, request ids a
 """
 
 import enum
+import math
 import time
 from array import array
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ class Render:
     second: int
     shows_the_time: bool
     template: str | None
+    expires: float = math.inf
+    """From then on, another page is no sign that the view does not repeat."""
 
     @classmethod
     def of(cls, page: Page | None, load: Load, began: float) -> "Render":

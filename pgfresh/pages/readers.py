@@ -1,9 +1,13 @@
-"""Which readers of a request need not be heeded, and what the report calls the things that they read.
+"""The code whose reads of a request do not count, and the report's words for the things that are read.
 
-Readers are exempt, never names: `CommonMiddleware` reads every User-Agent for nothing, but a view may not.
+It is code that is exempt, never a header: `CommonMiddleware` reads every User-Agent and keeps nothing of it,
+but a view that reads the same header may show it.
 """
 
+from typing import Any
+
 from pgfresh.core.given import Name
+from pgfresh.pages.watching import ALL
 
 # Nothing that these read can reach the response.
 _ANYWHERE = (
@@ -46,20 +50,22 @@ def is_within(name: str, prefixes: tuple[str, ...]) -> bool:
 
 
 def is_exempt(reader: str, exempt: tuple[str, ...], *, in_view: bool) -> bool:
-    name = f"{reader}."
     return (
-        name.startswith(_ANYWHERE)
-        or name.startswith(exempt)
-        or (not in_view and name.startswith(_BEFORE_THE_VIEW))
+        is_within(reader, _ANYWHERE)
+        or is_within(reader, exempt)
+        or (not in_view and is_within(reader, _BEFORE_THE_VIEW))
     )
 
 
 def describe(name: Name) -> str:
     """With no value in it."""
-    kind, key = name.kind, name.key
+    kind = name.kind
+    key: Any = name.key
+    if kind == "variable":
+        return f"the context variable {key.name!r:.60}"
     if kind in _WORDS or kind.startswith("lazy "):
         return _WORDS.get(kind) or kind.removeprefix("lazy ")
-    if key is ...:
+    if key is ALL:
         return {"cookie": "all cookies", "header": "all headers"}.get(kind, f"the whole {kind}")
     if kind == "environ" and str(key).startswith("HTTP_"):
         kind, key = "header", str(key)[5:].replace("_", "-")

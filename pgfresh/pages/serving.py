@@ -22,7 +22,7 @@ from pgfresh.pages import libraries, readers
 from pgfresh.pages.cache import PageCache
 from pgfresh.pages.contents import digest
 from pgfresh.pages.inputs import Inputs
-from pgfresh.pages.page import HIT, Page, cache_status
+from pgfresh.pages.page import DENIED, HIT, Page, cache_status
 from pgfresh.pages.proof import Render, Verdict
 from pgfresh.pages.views import View
 from pgfresh.pages.watching import KEPT
@@ -115,7 +115,6 @@ class _Serving(Generic[R]):
         self._load: Load | None = None
         """Set once the view has run."""
         self._render: Render | None = None
-        self._is_audit = False
         self._started, self._seconds = time.perf_counter(), 0.0  # the request's, and how long the view took
 
     async def run(self) -> tuple[R, str]:
@@ -130,10 +129,8 @@ class _Serving(Generic[R]):
         try:
             was_stored = self._find_key()
         except RefusedError as error:
-            inputs.refuse(error.refusal)  # which also ends the watching
             pages.store.count_miss(bypassed=error.refusal.label)
-            event = _note_uncached(view)
-            return self._uncached(await self._exchange.render(), error.refusal, event)
+            return await self._run_uncached(error.refusal)
 
         is_shadowed, connection = pages.is_shadowed, next(iter(inputs.contents.connections), None)
         page = (
@@ -149,6 +146,8 @@ class _Serving(Generic[R]):
             page = await pages.memo.fetch(call)
         if self._load:
             return self._rendered(self._load)
+        if not inputs.may_see(page):
+            return await self._run_uncached(DENIED)
         view.hits += 1
         pages.reward(page, self._path)
         if is_shadowed or (pages.queries.share and pages.queries.is_due()):
@@ -156,6 +155,11 @@ class _Serving(Generic[R]):
         inputs.attributes.leave(page.left)
         inputs.page = page
         return self._exchange.replay(page), HIT
+
+    async def _run_uncached(self, refusal: Refusal) -> tuple[R, str]:
+        self._inputs.refuse(refusal)  # which also ends the watching
+        event = _note_uncached(self._view)
+        return self._uncached(await self._exchange.render(), refusal, event)
 
     def _uncached(self, response: R, refusal: Refusal, event: journal.Event | None) -> tuple[R, str]:
         if event:
@@ -251,7 +255,8 @@ class _Serving(Generic[R]):
         self._render, node = page.proof, self._extend_key()
         if load.steps:
             pages.times.settle((node, self._guard.state), load, began)
-        if self._is_audit:
+        page.proof.expires = load.expires
+        if load.is_audit:
             load.refuse(_AUDITED)
         else:
             self._prove(page.proof, node, load)
@@ -266,7 +271,7 @@ class _Serving(Generic[R]):
             raise RefusedError(_UNSENT)
         inputs.settle_cookies()
         page.require_storable()
-        page.left = inputs.attributes.left_behind()
+        page.left, page.checked = inputs.attributes.left_behind(), inputs.checked
         for header in page.varies_on():
             inputs.ask(exchange.header(header))
         for each in list(load.inputs):
@@ -286,11 +291,7 @@ class _Serving(Generic[R]):
         earlier: Render | None = self._pages.recall(key)
         verdict = render.compare(earlier) if earlier else Verdict.UNKNOWN
         self._pages.note(key, render)
-        if (
-            earlier
-            and verdict is Verdict.DIFFERENT
-            and render.second - earlier.second < self._inputs.options.ttl
-        ):
+        if earlier and verdict is Verdict.DIFFERENT and self._pages.store.clock() < earlier.expires:
             self._view.bar(_DIFFERS, render.template if render.template == earlier.template else None)
             load.refuse(_DIFFERS)
         elif (
@@ -325,7 +326,7 @@ class _Serving(Generic[R]):
 
     async def _audit(self, page: Page) -> tuple[R, str]:
         """Renders the page after all, and gives what the view made."""
-        pages, view, self._is_audit, is_wrong = self._pages, self._view, True, None
+        pages, view, is_wrong = self._pages, self._view, None
         event = (observed := journal.current()) and observed.last_hit(view.tally)
         call, began = self._call(object()), time.perf_counter()
         call.tally, call.is_audit = None, True

@@ -1,6 +1,5 @@
 """What is known of one view in this process, and the options that it is cached with. No I/O."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from db_triggers.threads import system_clock
 from pgfresh.core.patience import Pace
 from pgfresh.core.refusals import Refusal
 from pgfresh.core.reports import Report, Tally
+from pgfresh.functions.decorator import require_plain_function
 
 # A random pick can match by chance, so a view that has failed once is not soon tried again.
 BARRED_SECONDS = 3600.0
@@ -37,8 +37,7 @@ class PageOptions:
         """Checks the arguments of a `cached_view`, and adds them to these."""
         if ttl is not None and (isinstance(ttl, bool) or not isinstance(ttl, int | float) or not ttl > 0):
             raise InputError(f"ttl must be a positive number of seconds, not {ttl!r}.")
-        if vary is not None and (not callable(vary) or inspect.iscoroutinefunction(vary)):
-            raise InputError(f"vary= takes a plain function with no arguments, not {vary!r}.")
+        require_plain_function("vary", vary)
         return replace(
             self,
             ttl=ttl or self.ttl,

@@ -1,7 +1,7 @@
 """Tells who reads which entry of a mapping, or which attribute of an object."""
 
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from types import FrameType
 from typing import Any
@@ -119,12 +119,6 @@ def _is_filled(self: Watched) -> bool:
     if "REQUEST_METHOD" not in self.original and "asgi" not in self.original:
         self.on_read(ALL)
     return bool(self.original)
-
-
-def content_of(mapping: Mapping[Any, Any], key: Hashable) -> object:
-    """What a read of that key may have shown, with no report of it."""
-    plain: Any = mapping.original if isinstance(mapping, Watched) else mapping
-    return list(dict.items(plain)) if key is ALL else [dict.__getitem__(plain, key)] if key in plain else None
 
 
 _on_read: dict[int, tuple[Note, Note | None]] = {}

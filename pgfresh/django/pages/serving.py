@@ -13,6 +13,7 @@ from pgfresh.core import hit
 from pgfresh.django.databases import current_options, database_named
 from pgfresh.django.pages import handlers
 from pgfresh.django.pages.exchange import DjangoExchange
+from pgfresh.django.pages.permissions import follow_object_permissions
 from pgfresh.django.pages.requests import DjangoInputs
 from pgfresh.pages import serving
 from pgfresh.pages.inputs import current_inputs
@@ -116,6 +117,7 @@ def serve_rest(
         return finalize(request, response, *args, **kwargs)
 
     unfinished: list[object] = []
+    follow_object_permissions(inputs, view, request)
     page = serve(inputs, DjangoExchange(inputs, run, (arguments, state_of(view)), request), options, function)
     view.finalize_response = finalize_others
     return page

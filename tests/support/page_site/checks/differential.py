@@ -89,6 +89,8 @@ RULES = {
     "earlier rows": ("banner", lambda: [(Given, "note_reply", nothing)]),
     "Vary": ("varying", lambda: [(page.Page, "varies_on", lambda _: [])]),
     "attributes": ("local-plan", lambda: [(Noise, "judge", lambda *_: lambda *_: True)]),
+    "context variables": ("edition", lambda: [(inputs, "context_variables", lambda *_: {})]),
+    "object permissions": ("one-story", lambda: [(inputs.Inputs, "may_see", lambda *_: True)]),
     "opaque attributes": ("oracle", lambda: whatever_it_holds(Oracle)),
     "the session's key": ("session-key", lambda: [(inputs.Inputs, "read_attribute", nothing)]),
     "lazy objects": (
@@ -144,6 +146,7 @@ RULES = {
         lambda: [("pgfresh.core.loads.Load.refuse", nothing), ("pgfresh.core.loads.Load.spoil", nothing)],
     ),
     "on_commit": ("on-commit", lambda: [(handlers, "refuse_render", nothing)]),
+    "mail": ("mailing", lambda: [(libraries, "refuse_render", nothing)]),
     "counting": ("counting", lambda: [(caches, "refuse_render", nothing)]),
     "a set cookie": ("set-cookie", without_cookies),
     "a changed session": ("set-session", unchanged),

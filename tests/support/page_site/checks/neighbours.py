@@ -3,13 +3,19 @@
 import copy
 import json
 import pickle
+import threading
+import time
 import uuid
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import wraps
+from unittest import mock
 
 import pytest
 from django.core.cache import cache
 from django.db import transaction
+from django.db.models import Value
 from django.http import HttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
@@ -17,7 +23,7 @@ from django.test import Client, override_settings
 from django.views import View
 from django.views.decorators.cache import cache_page
 from news import views
-from news.elsewhere import local
+from news.models import Story
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
@@ -78,13 +84,33 @@ CARRIERS = {
 @pytest.mark.parametrize("carrier", CARRIERS)
 def test_a_role_in_a_thread_local_counts_if_the_request_shows_it(behind, carrier):
     def before(request):
-        CARRIERS[carrier](request, local.get())
+        CARRIERS[carrier](request, thread.role)
 
-    get = behind(views.showing(lambda _: local.get()), before)
+    thread = threading.local()
+    get = behind(views.showing(lambda _: thread.role), before)
     for role in [*10 * ["admin"], "guest"]:
-        local.set(role)
+        thread.role = role
         cache.set("role", role)
         assert get().text == f"first {role}"
+
+
+def test_a_request_id_in_a_context_variable_does_not_end_the_hits(behind):
+    request_id = ContextVar("request_id")
+    get = behind(views.showing(lambda _: ""), lambda _: request_id.set(uuid.uuid4()))
+    assert Context().run(lambda: any(is_hit(get()) for _ in range(12)))
+
+
+def test_a_page_of_todays_stories_ends_at_midnight_and_is_cached_again(behind):
+    def view(_request):
+        day = datetime.fromtimestamp(time.time(), UTC).date()
+        return HttpResponse(f"{day} {Story.objects.annotate(day=Value(day)).first().headline}")
+
+    get, ahead = behind(view), 86400 - time.time() % 86400 - 2
+    with mock.patch("time.time", lambda real=time.time: real() + ahead):
+        today = wait_until(lambda: is_hit(response := get()) and response).text
+        wait_until(lambda: time.time() % 86400 < 60)
+        assert get().text != today
+        wait_until(lambda: is_hit(get()))
 
 
 def test_a_timer_that_repeats_once_does_not_end_the_hits(behind):

@@ -6,6 +6,8 @@ world = ContextVar("world")
 """Stands for Redis and the clock. The server takes it from a header, which it removes."""
 local = ContextVar("local")
 """Stands for the thread-locals in which middleware leaves things."""
+edition = ContextVar("edition")
+"""A plain value that middleware fetches, and that the request does not show."""
 
 
 def did(effect):

@@ -3,7 +3,7 @@ import uuid
 from django.db import connection
 from django.utils.functional import SimpleLazyObject
 
-from news.elsewhere import did, local, world
+from news.elsewhere import did, edition, local, world
 from news.models import Banner
 
 
@@ -22,6 +22,7 @@ class Visitors:
         request.plan, request.oracle, request.notes = facts["plan"], Oracle(), []
         request.role = SimpleLazyObject(lambda: facts["roles"].get(request.user.username, "none"))
         local.set({"plan": request.plan})
+        edition.set(facts["secret"] if path == "/edition" else None)
         if path == "/theme":
             local.get()["theme"] = request.headers.get("X-Theme")
         if path == "/banner":

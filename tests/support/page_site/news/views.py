@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 
 from django.contrib import auth, messages
-from django.core import signing
+from django.core import mail, signing
 from django.core.cache import cache
 from django.db import connection, transaction
 from django.http import HttpResponse, StreamingHttpResponse
@@ -15,11 +15,11 @@ from django.views import View
 from django.views.decorators.cache import cache_control
 from django.views.decorators.clickjacking import xframe_options_exempt
 from django.views.decorators.vary import vary_on_headers
-from rest_framework import authentication, permissions, throttling
+from rest_framework import authentication, exceptions, permissions, throttling
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from news.elsewhere import did, local, world
+from news.elsewhere import did, edition, local, world
 from news.models import Banner, Story
 from pgfresh.django import cached, cached_view, uncached_view
 
@@ -156,6 +156,27 @@ class Stories(APIView):
         return super().finalize_response(request, response)
 
 
+class OpenStory(permissions.BasePermission):
+    def has_object_permission(self, request, view, story):
+        return world.get()["is_open"] and not story.is_draft
+
+
+class OneStory(APIView):
+    authentication_classes, permission_classes = (), (OpenStory,)
+
+    def get(self, request):
+        self.check_object_permissions(request, story := Story.objects.get(id=1))
+        return Response(story.headline)
+
+
+class Teaser(OneStory):
+    def get(self, request):
+        try:
+            return super().get(request)
+        except exceptions.APIException:
+            return Response("Subscribe to read on")
+
+
 class Edited(Stories):
     def dispatch(self, request):
         response = super().dispatch(request)
@@ -184,6 +205,7 @@ CACHED = {
     "session-key": showing(lambda request: request.session.session_key),
     "plan": showing(lambda request: request.plan),
     "local-plan": showing(lambda _: local.get()["plan"]),
+    "edition": showing(lambda _: edition.get()),
     "role": showing(lambda request: request.role),
     "theme": showing(lambda _: local.get()["theme"]),
     "banner": showing(lambda _: local.get()["banner"]),
@@ -204,6 +226,8 @@ CACHED = {
     "async": waiting,
     "async-class": transaction.non_atomic_requests(Awaiting.as_view()),
     "rest": Stories.as_view(),
+    "one-story": OneStory.as_view(),
+    "teaser": Teaser.as_view(),
     "decorated-rest": cached_view(Stories.as_view()),
 }
 # A hit could not stand in for these.
@@ -220,6 +244,7 @@ UNCACHED = {
     "thread": showing(in_a_thread),
     "writing": counting(lambda: Story.objects.filter(id=0).update(headline="")),
     "on-commit": counting(lambda: transaction.on_commit(lambda: None)),
+    "mailing": counting(lambda: mail.EmailMessage("Welcome").send()),
     "counting": counting(lambda: cache.set("visits", 1)),
     "set-cookie": doing(lambda _, response: response.set_cookie("seen", "yes")),
     "set-session": doing(lambda request, _: request.session.update({"seen": "yes"})),
