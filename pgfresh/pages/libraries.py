@@ -56,6 +56,7 @@ _waiting: list[tuple[str, str, str, Hook]] = [
     ("jinja2.environment", "Environment", "_load_template", _load_template),
     ("smtplib", "SMTP", "sendmail", _refusing(_SENDS)),
     ("django.core.mail.message", "EmailMessage", "send", _refusing(_SENDS)),
+    ("django.core.mail.backends.base", "BaseEmailBackend", "__init__", _refusing(_SENDS)),
     ("django.tasks.backends.base", "BaseTaskBackend", "validate_task", _refusing(_SENDS)),  # as it enqueues
     ("celery.app.base", "Celery", "send_task", _refusing(_SENDS)),
     ("celery.app.task", "Task", "apply_async", _refusing(_SENDS)),
@@ -69,8 +70,8 @@ def hook_imported() -> None:
     """Call this before each render. A page needs a second, which sees what the first imported."""
     for hook in list(_waiting):
         module, owner, name, replacement = hook
-        found = sys.modules.get(module)
-        if hasattr(found := getattr(found, owner, None) if owner else found, name):
+        found = getattr(sys.modules.get(module), owner, None) if owner else sys.modules.get(module)
+        if found is not None and hasattr(found, name):
             patch(found, name, replacement)
             if hook in _waiting:
                 _waiting.remove(hook)

@@ -2,6 +2,7 @@
 
 DRF makes those inside the handler, which a hit skips. But a permission may ask Redis or the clock, so the
 page keeps a copy of each object that was checked. That is as fresh as the page, which was read with it.
+It also keeps what the handler had set on the view by then, which a permission may use.
 """
 
 from types import MethodType
@@ -23,11 +24,17 @@ def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
 
     check, denials = view.check_object_permissions, (APIException, Http404, PermissionDenied)
 
-    def allows(subject: object) -> bool:
+    def allows(checked: tuple[object, dict[str, object]]) -> bool:
+        subject, set_by_handler = checked
+        vars(view).update(set_by_handler)
         try:
             check(request, subject)
-        except denials:
+        except Exception:  # a denial, or a sign that it needs more of the handler's work
             return False
+        finally:
+            for name in set_by_handler:
+                vars(view).pop(name, None)
+            vars(view).update((name, before[name]) for name in set_by_handler if name in before)
         return True
 
     def check_and_note(_view: object, request: Any, obj: object) -> None:  # DRF's names for its arguments
@@ -35,7 +42,10 @@ def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
         counts = request.method == "GET" and rendering() and _can_deny(view, check)
         try:
             if counts:
-                inputs.checked.append(isolate(obj))
+                set_by_handler = {
+                    k: v for k, v in vars(view).items() if k not in before or before[k] is not v
+                }
+                inputs.checked.append(isolate((obj, set_by_handler)))
         except UncopyableError:
             refuse_render(_UNCOPYABLE)
         try:
@@ -46,6 +56,7 @@ def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
             raise
 
     inputs.allows, view.check_object_permissions = allows, MethodType(check_and_note, view)
+    before = dict(vars(view))
 
 
 def _can_deny(view: Any, check: Any) -> bool:

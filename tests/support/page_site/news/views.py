@@ -169,6 +169,14 @@ class OneStory(APIView):
         return Response(story.headline)
 
 
+class Chosen(OneStory):
+    permission_classes = ()
+
+    def get(self, request):
+        self.permission_classes = (OpenStory,)
+        return super().get(request)
+
+
 class Teaser(OneStory):
     def get(self, request):
         try:
@@ -227,6 +235,7 @@ CACHED = {
     "async-class": transaction.non_atomic_requests(Awaiting.as_view()),
     "rest": Stories.as_view(),
     "one-story": OneStory.as_view(),
+    "chosen-permission": Chosen.as_view(),
     "teaser": Teaser.as_view(),
     "decorated-rest": cached_view(Stories.as_view()),
 }
@@ -245,6 +254,7 @@ UNCACHED = {
     "writing": counting(lambda: Story.objects.filter(id=0).update(headline="")),
     "on-commit": counting(lambda: transaction.on_commit(lambda: None)),
     "mailing": counting(lambda: mail.EmailMessage("Welcome").send()),
+    "mass-mailing": counting(lambda: mail.send_mass_mail([("Welcome", "", None, [])])),
     "counting": counting(lambda: cache.set("visits", 1)),
     "set-cookie": doing(lambda _, response: response.set_cookie("seen", "yes")),
     "set-session": doing(lambda request, _: request.session.update({"seen": "yes"})),
