@@ -12,8 +12,8 @@ from django.db.backends.base.base import NO_DB_ALIAS
 
 from db_triggers.tracers import unwrapped
 from pgfresh.connections.handles import wire_for
+from pgfresh.connections.reach import Reach
 from pgfresh.connections.usage import Answer
-from pgfresh.connections.variables import Reach
 from pgfresh.core.hit import enclosing_load, given
 from pgfresh.core.refusals import Refusal, warn_once
 from pgfresh.django import cursors
@@ -50,7 +50,7 @@ def note_routes() -> None:
                 load.note_inputs([Answer(destination, model, destination(model))])
             if not load.is_page:  # whose key has all that middleware read to find the tenant
                 for reach in _managers_of(model):
-                    load.note_inputs(reach.variables())
+                    reach.note(load)
         return route(model, **hints)
 
     router.db_for_read = db_for_read

@@ -23,9 +23,9 @@ from db_triggers.freshness import waiting
 from db_triggers.freshness.rounds import Waiter
 from pgfresh.connections.guard import Guard
 from pgfresh.connections.handles import first_handle
+from pgfresh.connections.reach import Reach
 from pgfresh.connections.session import complete
 from pgfresh.connections.usage import NO_KEY, Usage
-from pgfresh.connections.variables import Reach
 from pgfresh.core import hit
 from pgfresh.core.calls import Call
 from pgfresh.core.loads import Load, Varied
@@ -170,7 +170,7 @@ def _fetcher(
                 result = await call() if is_async else call()
             finally:  # after it, since it may import what it reads
                 if not vary:
-                    loading.note_inputs(reach.variables([*call.args, *call.keywords.values()]))
+                    reach.note(loading, [*call.args, *call.keywords.values()])
             if loading.steps:
                 times.settle(guard.key, loading, began)
             return result

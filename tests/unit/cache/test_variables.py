@@ -5,10 +5,14 @@ import functools
 import sys
 import threading
 import uuid
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import asgiref.local
+import django.dispatch
+import flask
+import pydantic
 import pytest
 import werkzeug.local
 
@@ -65,7 +69,47 @@ class Repository:
         self.own = tenant.get()
 
 
-tenancy = Tenancy()
+class Slotted:
+    __slots__ = ("variable",)
+
+    def __init__(self):
+        self.variable = tenant
+
+
+class Context(UserDict):
+    def __init__(self):
+        pass
+
+    @property
+    def data(self):
+        return {"tenant": tenant.get()}
+
+
+class Facade:
+    def __getattr__(self, name):
+        return getattr(thread, name)
+
+
+class Filters(pydantic.BaseModel):
+    shop: str | None = pydantic.Field(default_factory=tenant.get)
+
+
+def receiver(**_):
+    return tenant.get()
+
+
+def get_tenancy():
+    return tenancy
+
+
+def tenant_of(state):
+    return state.tenant
+
+
+tenancy, slotted, context, facade = Tenancy(), Slotted(), Context(), Facade()
+proxy, handlers = werkzeug.local.LocalProxy(lambda: [tenant.get()]), {"menu": helper}
+signal = django.dispatch.Signal()
+signal.connect(receiver)
 READERS = {
     "directly": lambda: tenant.get(),
     "a bound get": lambda: current(),
@@ -80,6 +124,15 @@ READERS = {
     "a thread-local": lambda: thread.tenant,
     "by a constant's name": lambda: getattr(thread, NAME),
     "by the caller's name": lambda: from_thread("tenant"),
+    "a slot": lambda: slotted.variable.get(),
+    "a mapping's data": lambda: context["tenant"],
+    "a facade": lambda: facade.tenant,
+    "an accessor": lambda: get_tenancy().name,
+    "passed on": lambda: tenant_of(thread),
+    "a dictionary of helpers": lambda: handlers["menu"](),
+    "a field's default": lambda: Filters().shop,
+    "a signal's receiver": lambda: signal.send(None)[0][1],
+    "a proxy": lambda: proxy[0],
     "asgiref's": lambda: task.tenant,
     "werkzeug's": lambda: greenlet.tenant,
 }
@@ -106,6 +159,53 @@ def test_a_method_that_asks_its_ignored_self(listener):
     for name in ["public"] * 3 + ["acme"]:
         enter(name)
         assert Menus().menu() == name
+
+
+def test_a_subclass_that_is_called_later_is_searched_too(listener):
+    class Menus:
+        @cached(listener, "products", ignore="self")
+        def menu(self, day):
+            return self.owner()
+
+        def owner(self):
+            return "nobody"
+
+    class OwnMenus(Menus):
+        def owner(self):
+            return tenant.get()
+
+    assert Menus().menu(1) == "nobody"
+    for name in ["public"] * 3 + ["acme"]:
+        enter(name)
+        assert OwnMenus().menu(2) == name
+
+
+def test_flasks_g_counts_by_the_attributes_that_are_named(listener):
+    app, menu = flask.Flask(__name__), cached(listener, "products")(lambda: flask.g.shop)
+    for name in ["public"] * 3 + ["acme"]:
+        with app.app_context():
+            flask.g.shop, flask.g.client = name, object()
+            assert menu() == name
+    assert menu.stats()["hits"] == 1
+
+
+def test_an_object_that_fails_the_search_does_not_fail_the_call(listener, caplog):
+    class Unhashable(type):
+        __hash__ = None
+
+    odd = Unhashable("Odd", (), {"price": 5})()
+    price = cached(listener, "products")(lambda: odd.price)
+    assert (price(), is_hit(price)) == (5, False)
+    assert "vary=" in logged(caplog)[0]
+
+
+def test_a_lazy_object_is_not_made(listener):
+    class Lazy:
+        __dict__ = property(lambda _: made.append(1))
+
+    made, lazy = [], Lazy()
+    menu = cached(listener, "products")(lambda: lazy is not None)
+    assert (menu(), is_hit(menu), made) == (True, True, [])
 
 
 def test_a_helper_that_is_imported_as_the_function_runs(listener, tmp_path, monkeypatch, request):
@@ -192,7 +292,7 @@ def test_one_that_cannot_be_compared_ends_caching_and_is_named(listener, caplog)
 
 
 def test_what_it_does_not_name_costs_no_hit(listener):
-    menu = cached(listener, "products")(lambda: thread.tenant)
+    menu = cached(listener, "products")(lambda: getattr(thread, "shop", None))
     hits = []
     for _ in range(3):
         thread.request = object()
