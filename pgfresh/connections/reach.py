@@ -5,6 +5,7 @@ lead to. It may find a variable that a call never reads, which costs only hits. 
 object that is chosen as the code runs.
 """
 
+import dis
 import sys
 import weakref
 from collections import deque
@@ -12,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
-from opcode import opmap
+from operator import or_
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -36,10 +37,11 @@ _MOST_ENTRIES = 100
 _MOST_KINDS_OF_ARGUMENTS = 1000
 # Code uses these attributes without naming them.
 _IMPLIED = {
-    *("__call__", "__new__", "__init__", "__enter__", "__getitem__", "__getattr__", "__get__", "__wrapped__"),
+    *("__call__", "__enter__", "__getitem__", "__getattr__", "__get__", "__wrapped__"),
     *("data", "__pydantic_fields__", "default_factory"),  # of a UserDict, and of pydantic's models
     *("manager", "receivers", "fget"),  # of Django's managers, signals and class properties
 }
+_IMPLIED_IN_A_CLASS = _IMPLIED | {"__new__", "__init__"}
 _WRAPPERS: dict[type, Callable[[Any], object]] = {
     property: lambda each: each.fget,
     cached_property: lambda each: each.func,
@@ -50,7 +52,6 @@ _WRAPPERS: dict[type, Callable[[Any], object]] = {
     weakref.WeakMethod: lambda each: each(),
 }
 _WRAPT = frozenset({"wrapt.FunctionWrapper", "_wrappers.FunctionWrapper"})  # in Python, and in C
-_IMPORT = opmap["IMPORT_NAME"]
 _UNREADABLE = Refusal(
     "pgfresh could not search its code for context variables and thread-locals",
     "Give vary= those that matter to it, or vary=lambda: None if there are none.",
@@ -154,9 +155,9 @@ class _Search:
         calls = stop.library_calls + 1 if is_library else 0
         if package in _PASSED_OVER or calls > _CALLS_INTO_A_LIBRARY:
             return
-        names, constants, imports = _contents(function.__code__)
-        self._words.update(names, (each for each in constants if type(each) is str and each.isidentifier()))
-        things = [scope[name] for name in names if name in scope]
+        names, its_globals, texts, imports = _contents(function.__code__)
+        self._words.update(names, texts)
+        things = [scope.get(name) for name in its_globals]
         things += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # it is still empty
@@ -172,15 +173,28 @@ class _Search:
             yield _Stop(thing, (), names, calls)
 
 
+class _Contents(NamedTuple):
+    """Of a function's code, and that of the functions inside it."""
+
+    names: frozenset[str]
+    globals: frozenset[str]
+    texts: frozenset[str]
+    imports: bool
+
+
 @lru_cache(maxsize=4096)
-def _contents(code: CodeType) -> tuple[frozenset[str], tuple[object, ...], bool]:
-    """Its names, its constants, and whether it imports, with those of the functions inside it."""
-    names, constants, imports = frozenset(code.co_names), code.co_consts, _IMPORT in code.co_code[::2]
+def _contents(code: CodeType) -> _Contents:
+    instructions = list(dis.get_instructions(code))
+    own = _Contents(
+        frozenset(code.co_names),
+        frozenset(each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
+        frozenset(each for each in code.co_consts if type(each) is str and each.isidentifier()),
+        any(each.opname == "IMPORT_NAME" for each in instructions),
+    )
     for inner in code.co_consts:
         if type(inner) is CodeType:
-            its = _contents(inner)
-            names, constants, imports = names | its[0], constants + its[1], imports or its[2]
-    return names, constants, imports
+            own = _Contents(*map(or_, own, _contents(inner)))
+    return own
 
 
 def _is_accessor(code: CodeType) -> bool:
@@ -190,13 +204,15 @@ def _is_accessor(code: CodeType) -> bool:
 def _attributes_of(stop: _Stop) -> Iterator[_Stop]:
     """Those that the code may use, in the object or its classes. None of the object's own code runs."""
     owner, kind = stop.thing, type(stop.thing)
-    classes = [*kind.__mro__[:-1], *(owner.__mro__[:-1] if issubclass(kind, type) else ())]
+    is_class = issubclass(kind, type)
+    classes = [*kind.__mro__[:-1], *(owner.__mro__[:-1] if is_class else ())]
     namespaces = [vars(each) for each in classes if each is not type]
     # A proxy's `__dict__` is that of the object behind it, which it may have to make.
-    if not issubclass(kind, type) and not any(_passes_on(each) for each in namespaces):
+    if not is_class and not any(_passes_on(each) for each in namespaces):
         with suppress(AttributeError, TypeError):  # it has no attributes of its own, or hides them
             namespaces.append(object.__getattribute__(owner, "__dict__"))
-    wanted, given = stop.names | _IMPLIED, () if kind is ModuleType else (owner,)
+    wanted = stop.names | (_IMPLIED_IN_A_CLASS if is_class else _IMPLIED)
+    given = () if kind is ModuleType else (owner,)
     for namespace in namespaces:
         for name in namespace.keys() & wanted:
             with suppress(AttributeError, TypeError):  # an empty slot, or one of the class's instances

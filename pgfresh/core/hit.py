@@ -212,6 +212,7 @@ def define(
     helpers |= {"find": store.glance, "clock": store.clock, "next": next, "ticks": store.ticks}
     helpers |= {"feed": feed, "process": _process, "get": context.get}
     namespace: dict[str, Any] = {f"_pg_{key}": helper for key, helper in helpers.items()}
+    namespace["__name__"] = __name__  # so that its code is not taken for the application's
     exec(_compiled(source), namespace)
     defined: Callable[..., Any] = namespace.pop("_pg_defined")
     defined.__code__ = defined.__code__.replace(co_name=name, co_qualname=name)

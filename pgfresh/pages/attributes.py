@@ -7,7 +7,6 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
-from pgfresh.core import hit
 from pgfresh.core.given import Name
 from pgfresh.core.refusals import Refusal, RefusedError
 from pgfresh.pages.contents import Contents, fields_of, notice_changes
@@ -163,7 +162,7 @@ def context_variables(contents: Contents, is_noise: Callable[[Name, object], boo
     parts: dict[Name, object] = {}
     for variable, value in copy_context().items():
         # Libraries keep their working state in containers.
-        if variable is hit.context or issubclass(type(value), dict | list | set):
+        if variable.name.startswith("pgfresh_") or issubclass(type(value), dict | list | set):
             continue
         with suppress(RefusedError):
             name, content = Name("variable", variable), contents.of(value, "it", evaluates=False)

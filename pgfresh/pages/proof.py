@@ -14,6 +14,9 @@ from pgfresh.functions.times import without_times
 from pgfresh.pages.contents import digest
 from pgfresh.pages.page import Page
 
+# The clock behind `time.strftime` and `time.localtime` lags by up to a tick of the kernel.
+_COARSE_CLOCK = 0.02
+
 
 class Verdict(enum.Enum):
     SAME = enum.auto()
@@ -28,7 +31,8 @@ class Render:
     """A digest of all that a hit would repeat. `None` if it could not be stored."""
     reads: array | None  # type: ignore[type-arg]  # it takes no parameter before Python 3.12
     """Hashes, in turn of something that it read and of what that gave. `None` if some may be lacking."""
-    second: int
+    seconds: range
+    """Those of the wall clock that it may have read."""
     shows_the_time: bool
     template: str | None
     expires: float = math.inf
@@ -37,14 +41,15 @@ class Render:
     @classmethod
     def of(cls, page: Page | None, load: Load, began: float) -> "Render":
         """`began` is by the wall clock."""
-        reads, now = None if load.spoiled or load.outdated() else _reads(load), int(time.time())
+        reads = None if load.spoiled or load.outdated() else _reads(load)
+        seconds = range(int(began - _COARSE_CLOCK), int(time.time()) + 1)
         if page is None:
-            return cls(None, reads, now, False, None)
+            return cls(None, reads, seconds, False, None)
         output = digest(page.body_digest, page.headers, page.effects, page.left)
-        return cls(output, reads, now, _shows_the_time(page, int(began), now), page.template)
+        return cls(output, reads, seconds, _shows_the_time(page, seconds), page.template)
 
     def is_too_soon_after(self, earlier: "Render") -> bool:
-        return earlier.shows_the_time and self.second == earlier.second
+        return earlier.shows_the_time and self.seconds.start < earlier.seconds.stop
 
     def compare(self, earlier: "Render") -> Verdict:
         if self.output == earlier.output:
@@ -73,12 +78,12 @@ def _replies(reads: array) -> dict[int, set[int]]:  # type: ignore[type-arg]
     return replies
 
 
-def _shows_the_time(page: Page, first: int, last: int) -> bool:
+def _shows_the_time(page: Page, seconds: range) -> bool:
     """Whether it seems to have the present in whole seconds, which two quick renders would agree on."""
     if page.header("expires") or page.header("date"):
         return True
     spellings = set()
-    for second in range(max(first, last - 5), last + 1):
+    for second in seconds[-6:]:
         spellings.add(b"%d" % second)
         # Time zones differ by quarters of an hour.
         spellings |= {b":%02d:%02d" % divmod((second + zone) % 3600, 60) for zone in range(0, 3600, 900)}

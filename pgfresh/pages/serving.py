@@ -290,16 +290,13 @@ class _Serving(Generic[R]):
         key = node, hash(self._guard.state)
         earlier: Render | None = self._pages.recall(key)
         verdict = render.compare(earlier) if earlier else Verdict.UNKNOWN
-        self._pages.note(key, render)
+        is_too_soon = earlier is not None and verdict is Verdict.SAME and render.is_too_soon_after(earlier)
+        if not is_too_soon:  # or under steady requests, it would always be
+            self._pages.note(key, render)
         if earlier and verdict is Verdict.DIFFERENT and self._pages.store.clock() < earlier.expires:
             self._view.bar(_DIFFERS, render.template if render.template == earlier.template else None)
             load.refuse(_DIFFERS)
-        elif (
-            not earlier
-            or verdict is not Verdict.SAME
-            or render.is_too_soon_after(earlier)
-            or node != self._node
-        ):
+        elif verdict is not Verdict.SAME or is_too_soon or node != self._node:
             load.is_nearly_stored = not load.spoiled and node == self._node
             load.refuse(_UNPROVEN if earlier else self._why_new())
 

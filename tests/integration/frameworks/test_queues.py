@@ -12,10 +12,10 @@ import rq
 from dramatiq.brokers.stub import StubBroker
 
 from pgfresh.flask import cached_view
-from tests.support.attached import app
+from tests.support.attached import app, driver
 from tests.support.visitors import is_hit
 
-__all__ = ["app"]
+__all__ = ["app", "driver"]
 
 
 def job():

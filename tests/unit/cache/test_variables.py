@@ -292,7 +292,7 @@ def test_one_that_cannot_be_compared_ends_caching_and_is_named(listener, caplog)
 
 
 def test_what_it_does_not_name_costs_no_hit(listener):
-    menu = cached(listener, "products")(lambda: getattr(thread, "shop", None))
+    menu = cached(listener, "products")(lambda: thread.tenant)
     hits = []
     for _ in range(3):
         thread.request = object()
