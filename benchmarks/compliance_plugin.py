@@ -36,9 +36,16 @@ def make_attached_engine(url: Any = None, options: Any = None, **more: Any) -> A
     level = {"isolation_level": "AUTOCOMMIT"} if CHOICES["autocommit"] else {}
     engine = make_engine(url, level | (options or {}), **more)
     if CHOICES["attached"]:
+        if engine.driver == "psycopg":
+            event.listen(engine, "connect", prepare_half_as_soon)
         listener = caches[0].listener if caches else Listener(engine.url.render_as_string(False))
         caches.append(pgfresh.sqlalchemy.attach(engine, listener=listener, audit=CHOICES["audit"]))
     return engine
+
+
+def prepare_half_as_soon(connection: Any, _record: object) -> None:
+    """Each query runs twice here. Prepared sooner, one outlives its table's type even with no cache."""
+    connection.prepare_threshold *= 2
 
 
 async def execute_again_after_a_miss(cache: QueryCache, *arguments: Any) -> Any:
