@@ -17,7 +17,7 @@ from operator import or_
 from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from pgfresh.connections.variables import Variable
+from pgfresh.connections.variables import Variable, function_behind
 from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal
 from pgfresh.values.kinds import ATOMS, ancestry
@@ -28,6 +28,7 @@ _PASSED_OVER = sys.stdlib_module_names | {
     *("sqlalchemy", "psycopg", "psycopg2", "asyncpg", "numpy", "pandas", "pydantic", "tenacity"),
     *("structlog", "loguru", "sentry_sdk", "ddtrace", "opentelemetry", "newrelic", "elasticapm"),
 }
+_CLOSED_MODULES = _PASSED_OVER - {"flask"}  # which has `flask.g`
 # A library's `get_current_tenant()` soon reads its variable. Deeper down are only its own workings.
 _CALLS_INTO_A_LIBRARY = 3
 # A function with so few names, such as `get_context()`, may only hand its caller an object.
@@ -63,9 +64,9 @@ class Reach:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._found: frozenset[Variable] = frozenset()
+        self._found: set[Variable] = set()
         self._searched: set[tuple[int, ...]] = set()
-        self._unimported: frozenset[str] = frozenset()
+        self._unimported: set[str] = set()
         self._modules = 0
 
     def note(self, load: Load, arguments: Iterable[object] = ()) -> None:
@@ -74,18 +75,19 @@ class Reach:
             self._search(tuple(arguments))
         except Exception:  # the search meets every kind of object, and must not fail the call
             load.refuse(_UNREADABLE)
-        load.note_inputs(self._found)
+        load.note_inputs(self._found.copy())
 
     def _search(self, arguments: tuple[object, ...]) -> None:
         """Only for arguments of new classes, or once a module that the code may import has been."""
         if (modules := len(sys.modules)) != self._modules:
-            if any(name in sys.modules for name in self._unimported):
-                self._searched, self._unimported = set(), frozenset()
+            if not sys.modules.keys().isdisjoint(self._unimported.copy()):
+                self._searched, self._unimported = set(), set()
             self._modules = modules
-        if (kinds := tuple(id(type(each)) for each in arguments)) not in self._searched:
+        classes = (each if issubclass(type(each), type) else type(each) for each in arguments)
+        if (kinds := tuple(id(each) for each in classes if each not in ATOMS)) not in self._searched:
             search = _Search(self._function, arguments)
-            self._found |= search.run()
-            self._unimported |= search.unimported
+            self._found.update(search.run())  # in place, as other threads may be searching too
+            self._unimported.update(search.unimported)
             if len(self._searched) >= _MOST_KINDS_OF_ARGUMENTS:
                 self._searched = set()
             self._searched.add(kinds)
@@ -144,7 +146,9 @@ class _Search:
                 yield from (stop._replace(thing=each, given=()) for each in entries)
         elif not _WRAPT.isdisjoint(ancestry(kind)):
             yield stop._replace(thing=thing.__wrapped__)
-        else:
+        elif (function := function_behind(thing)) is not None:
+            yield stop._replace(thing=function)
+        elif kind is not ModuleType or _package(thing.__name__) not in _CLOSED_MODULES:
             yield from _attributes_of(stop)
 
     def _named_in(self, stop: _Stop) -> Iterator[_Stop]:
@@ -217,6 +221,8 @@ def _attributes_of(stop: _Stop) -> Iterator[_Stop]:
         for name in namespace.keys() & wanted:
             with suppress(AttributeError, TypeError):  # an empty slot, or one of the class's instances
                 found: Any = namespace.get(name)
+                if type(found) is str and name.startswith("__"):  # a `__tablename__` names no attribute
+                    continue
                 is_slot = type(found) is MemberDescriptorType
                 yield stop._replace(thing=found.__get__(owner) if is_slot else found, given=given)
 

@@ -26,7 +26,7 @@ class Variable(NamedTuple):
     def of(cls, thing: Any) -> "Variable | None":
         """If that is one. None of its own code runs."""
         kinds = ancestry(type(thing))
-        if "werkzeug.LocalProxy" in kinds:
+        if "werkzeug.LocalProxy" in kinds and function_behind(thing) is None:
             flask = sys.modules.get("flask")
             if flask and any(thing is each for each in (flask.request, flask.session, flask.current_app)):
                 return None  # the first two are noticed as they are read, and the last is always the same
@@ -45,8 +45,16 @@ class Variable(NamedTuple):
             return self, freeze_with(_stand_in, values, f"{name}, which it can read,")
         except UnkeyableError as error:
             raise RefusedError(Refusal(error.cause, _REMEDY)) from None
-        except Exception as error:  # of a proxy's own code, which this call might never have run
+        except Exception as error:  # of an attribute's own code, which this call might never have run
             raise RefusedError(Refusal(f"reading {name} raised {type(error).__name__}", _REMEDY)) from None
+
+
+def function_behind(thing: Any) -> object:
+    """Of a proxy such as `LocalProxy(get_db)`. A key must not call it, as it may connect or query."""
+    if "werkzeug.LocalProxy" not in ancestry(type(thing)):
+        return None
+    wrapped = object.__getattribute__(thing, "_LocalProxy__wrapped")
+    return wrapped if _READS.keys().isdisjoint(ancestry(type(wrapped))) else None
 
 
 def _value(variable: ContextVar[object], _: frozenset[str]) -> dict[str, object]:

@@ -5,11 +5,13 @@ page keeps a copy of each object that was checked. That is as fresh as the page,
 It also keeps what the handler had set on the view by then, which a permission may use.
 """
 
+import functools
 from types import MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
+from django.utils.functional import cached_property
 
 from pgfresh.core.refusals import Refusal
 from pgfresh.pages.inputs import Inputs, refuse_render, rendering
@@ -19,22 +21,34 @@ from pgfresh.values.copies import UncopyableError, isolate
 _UNCOPYABLE = Refusal("it checks permissions on an object that cannot be copied", label="permission")
 
 
+class _Unkept:
+    """Stands for an attribute that could not be copied. A permission that uses it fails, so the view runs."""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("The page did not keep this attribute of its view.")
+
+    def __eq__(self, _other: object) -> bool:
+        return bool(self)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
 def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
     from rest_framework.exceptions import APIException
 
-    check, denials = view.check_object_permissions, (APIException, Http404, PermissionDenied)
+    check = view.check_object_permissions
 
-    def allows(checked: tuple[object, dict[str, object]]) -> bool:
-        subject, set_by_handler = checked
-        vars(view).update(set_by_handler)
+    def allows(checked: tuple[object, dict[str, object], list[str]]) -> bool:
+        subject, kept, unkept = checked
+        vars(view).update(kept | dict.fromkeys(unkept, _Unkept()))
         try:
             check(request, subject)
         except Exception:  # a denial, or a sign that it needs more of the handler's work
             return False
         finally:
-            for name in set_by_handler:
+            for name in (*kept, *unkept):
                 vars(view).pop(name, None)
-            vars(view).update((name, before[name]) for name in set_by_handler if name in before)
+            vars(view).update((name, before[name]) for name in (*kept, *unkept) if name in before)
         return True
 
     def check_and_note(_view: object, request: Any, obj: object) -> None:  # DRF's names for its arguments
@@ -42,21 +56,33 @@ def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
         counts = request.method == "GET" and rendering() and _can_deny(view, check)
         try:
             if counts:
-                set_by_handler = {
-                    k: v for k, v in vars(view).items() if k not in before or before[k] is not v
-                }
-                inputs.checked.append(isolate((obj, set_by_handler)))
+                inputs.checked.append(isolate((obj, *_set_since(before, view))))
         except UncopyableError:
             refuse_render(_UNCOPYABLE)
         try:
             check(request, obj)
-        except denials:
+        except (APIException, Http404, PermissionDenied):
             if counts:
                 refuse_render(DENIED)  # the view may catch it, and show less
             raise
 
     inputs.allows, view.check_object_permissions = allows, MethodType(check_and_note, view)
     before = dict(vars(view))
+
+
+def _set_since(before: dict[str, object], view: object) -> tuple[dict[str, object], list[str]]:
+    """The view's new attributes that can be copied, and the names of those that cannot."""
+    kept, unkept = {}, []
+    for name, value in vars(view).items():
+        is_lazy = isinstance(getattr(type(view), name, None), cached_property | functools.cached_property)
+        if is_lazy or (name in before and before[name] is value):  # a hit works out a lazy one anew
+            continue
+        try:
+            isolate(value)
+            kept[name] = value
+        except UncopyableError:
+            unkept.append(name)
+    return kept, unkept
 
 
 def _can_deny(view: Any, check: Any) -> bool:

@@ -208,6 +208,13 @@ def test_a_lazy_object_is_not_made(listener):
     assert (menu(), is_hit(menu), made) == (True, True, [])
 
 
+def test_a_hit_does_not_call_the_function_behind_a_proxy(listener):
+    connections = []
+    database = werkzeug.local.LocalProxy(lambda: connections.append(1) or "tea")
+    menu = cached(listener, "products")(lambda: database.upper())
+    assert (menu(), is_hit(menu), connections) == ("TEA", True, [1])
+
+
 def test_a_helper_that_is_imported_as_the_function_runs(listener, tmp_path, monkeypatch, request):
     (tmp_path / "late_tenancy.py").write_text("import threading\nstate = threading.local()")
     monkeypatch.syspath_prepend(tmp_path)

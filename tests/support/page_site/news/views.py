@@ -1,7 +1,7 @@
 """Each view reads one story, so that only its other input or effect can keep it from being cached."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
+from functools import cached_property, wraps
 
 from django.contrib import auth, messages
 from django.core import mail, signing
@@ -177,6 +177,23 @@ class Chosen(OneStory):
         return super().get(request)
 
 
+class Granted(permissions.BasePermission):
+    def has_object_permission(self, request, view, story):
+        return view.is_open
+
+
+class Remembering(OneStory):
+    permission_classes = (Granted,)
+
+    @cached_property
+    def is_open(self):
+        return world.get()["is_open"]
+
+    def get(self, request):
+        self.uncopyable = Story.objects.all() if self.is_open else None
+        return super().get(request)
+
+
 class Teaser(OneStory):
     def get(self, request):
         try:
@@ -236,6 +253,7 @@ CACHED = {
     "rest": Stories.as_view(),
     "one-story": OneStory.as_view(),
     "chosen-permission": Chosen.as_view(),
+    "remembered-permission": Remembering.as_view(),
     "teaser": Teaser.as_view(),
     "decorated-rest": cached_view(Stories.as_view()),
 }
