@@ -5,6 +5,7 @@ import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from datetime import datetime
 
 import pytest
@@ -263,7 +264,7 @@ def test_after_a_write_a_crowd_costs_two_renders(client, route, warm, sql):
         finally:
             connection.close()
 
-    warm(name := route(view))
+    Context().run(warm, name := route(view))  # as the crowd will, with no variables of earlier tests
     sql("UPDATE news_story SET headline = 'second' WHERE id = 1")
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(visit, range(6))) == {"second"}
