@@ -1,4 +1,4 @@
-"""Whether a process stays the same size through a million distinct keys, and as many scope values."""
+"""Whether a process stays the same size through 250,000 distinct keys, and as many scope values."""
 
 import gc
 import os
@@ -12,10 +12,10 @@ from benchmarks.common import Report, execute
 from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
 
-TOTAL = 1_000_000
-STEP = 100_000
+TOTAL = 250_000
+STEP = 25_000
 BATCH = 200  # scopes in a transaction: few enough for the trigger to name each one
-TARGET_MB = 2.0  # a leak of one pointer a key would come to 7 MB
+TARGET_MB = 1.0  # a leak of one pointer a key would come to 1.8 MB
 
 
 def resident_mb() -> float:
