@@ -16,6 +16,7 @@ import asyncpg
 import psycopg
 
 from benchmarks.common import Report, create_database, execute, interleave, percentile
+from db_triggers.listener import pacing
 from db_triggers.listener.payload import CHANNEL
 from pgfresh import Listener, Watch, cached
 from retrieval.apps.local_postgres import throwaway_server
@@ -54,6 +55,7 @@ def listen(urls: dict[str, str], heard: dict[str, Any], slot: int, ready: Any) -
         ready.release()
         await asyncio.Event().wait()
 
+    pacing.IDLE_SECONDS = 3600  # these processes stand for busy ones, but make no calls
     ways = {NOTIFY: "changed", LOG: "logged"}
     functions = [follow(urls[name], method, heard[name], slot) for name, method in ways.items()]
     for function in functions:
