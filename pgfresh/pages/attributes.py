@@ -18,6 +18,8 @@ from pgfresh.values.kinds import is_immutable
 NEW_VALUES = 3
 RECENT_VALUES, MAX_ATTRIBUTES, MAX_REQUESTS = 16, 1000, 1000
 
+# Our own context variables, and those that never hold anything comparable. Django has dozens of asgiref's.
+_NO_INPUTS = ("pgfresh_", "asgiref.", "decimal_context")
 _OPAQUE = object()
 
 
@@ -162,7 +164,7 @@ def context_variables(contents: Contents, is_noise: Callable[[Name, object], boo
     parts: dict[Name, object] = {}
     for variable, value in copy_context().items():
         # Libraries keep their working state in containers.
-        if variable.name.startswith("pgfresh_") or issubclass(type(value), dict | list | set):
+        if variable.name.startswith(_NO_INPUTS) or issubclass(type(value), dict | list | set):
             continue
         with suppress(RefusedError):
             name, content = Name("variable", variable), contents.of(value, "it", evaluates=False)
