@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import csv
 import gc
+import itertools
 import sys
 import time
 import tracemalloc
@@ -116,13 +117,18 @@ async def full_layers(settings: Settings, report: Report) -> None:
     async with KnowledgeBase(
         settings.model_copy(update=changes), embedding=RandomModel(), reranker=RandomModel()
     ) as kb:
-        await kb.ingest([Document(f"doc{n}", f"Title {n}", f"wool coat {n}") for n in range(8)], publish=True)
+        # A search is not stored there if it has a word that no document has.
+        colours = "red green blue black white grey brown pink".split()
+        documents = [
+            Document(colour, "Wool", f"A {colour} coat suits a walk in the rain") for colour in colours
+        ]
+        await kb.ingest(documents, publish=True)
         await kb.search("wool")
         gc.collect()
         tracemalloc.start()
         searches = settings.retrieval_semantic_cache_max_entries // 2
-        for number in range(searches):
-            await kb.search(f"which wool coat suits a walk in the rain, number {number}")
+        for number, choice in zip(range(searches), itertools.permutations(colours, 5), strict=False):
+            await kb.search(f"which wool coat suits a walk in the rain: {' '.join(choice)}")
             await kb.semantic_cache("answers").get_or_load(
                 f"what is the question {number}", partial(give, "answer")
             )

@@ -244,11 +244,13 @@ def endure(
         for job in jobs:
             job.result()
 
-    found, growth = check(witnesses.events, bound), memory[-1] / memory[1] - 1
-    reads, worst = found.reads.total(), found.worst_staleness
-    versions = len({event.version for event in witnesses.events if event.kind != Kind.COMMIT})
+    commits = [event for event in witnesses.events if event.kind == Kind.COMMIT]
+    answers = [event for event in witnesses.events if event.kind != Kind.COMMIT]
+    found, growth = check(commits, answers, bound), memory[-1] / memory[1] - 1
+    reads, worst = len(answers), found.worst_staleness
+    versions = len({event.version for event in answers})
     report.section(f"{reads:,} answers checked against {found.commits} commits")
-    report.figure("hits, and versions seen", f"{found.hits.total():,} and {versions}")
+    report.figure("hits, and versions seen", f"{sum(event.hit for event in answers):,} and {versions}")
     report.target("worst staleness", f"{worst:.3f} s", f"<= {bound:g} s", met=reads > 0 and worst <= bound)
     for name, number in (
         ("stale strict answers", found.stale_strict),
