@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from pgfresh.connections.variables import Variable, function_behind
 from pgfresh.core.loads import Load
 from pgfresh.core.refusals import Refusal
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.values.kinds import ATOMS, ancestry
 
 # The variables of these packages are in the key in other ways, or cannot change a result.
@@ -73,7 +74,8 @@ class Reach:
         """Makes them inputs of a load."""
         try:
             self._search(tuple(arguments))
-        except Exception:  # the search meets every kind of object, and must not fail the call
+        except Exception as error:  # the search meets every kind of object, and must not fail the call
+            raise_if_signalled(error)
             load.refuse(_UNREADABLE)
         load.note_inputs(self._found.copy())
 

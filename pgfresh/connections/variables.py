@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pgfresh.connections.handles import describe, first_handle
 from pgfresh.core.refusals import Refusal, RefusedError
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.values.keys import UnkeyableError, freeze_mapped, freeze_with
 from pgfresh.values.kinds import ancestry
 
@@ -46,6 +47,7 @@ class Variable(NamedTuple):
         except UnkeyableError as error:
             raise RefusedError(Refusal(error.cause, _REMEDY)) from None
         except Exception as error:  # of an attribute's own code, which this call might never have run
+            raise_if_signalled(error)
             raise RefusedError(Refusal(f"reading {name} raised {type(error).__name__}", _REMEDY)) from None
 
 

@@ -14,6 +14,7 @@ from django.http import Http404
 from django.utils.functional import cached_property
 
 from pgfresh.core.refusals import Refusal
+from pgfresh.interruptions import raise_if_signalled
 from pgfresh.pages.inputs import Inputs, refuse_render, rendering
 from pgfresh.pages.page import DENIED
 from pgfresh.values.copies import UncopyableError, isolate
@@ -43,7 +44,8 @@ def follow_object_permissions(inputs: Inputs, view: Any, request: Any) -> None:
         vars(view).update(kept | dict.fromkeys(unkept, _Unkept()))
         try:
             check(request, subject)
-        except Exception:  # a denial, or a sign that it needs more of the handler's work
+        except Exception as error:  # a denial, or a sign that it needs more of the handler's work
+            raise_if_signalled(error)
             return False
         finally:
             for name in (*kept, *unkept):
