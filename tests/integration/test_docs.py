@@ -78,7 +78,9 @@ def test_the_django_quick_start_and_the_pages_that_add_to_it(tmp_path, dsn):
         "seen = {prices()['tea'] for _ in range(500)}\n"
         "print(connection.Database.__name__, seen, prices.stats()['hits'] > 0)"
     )
-    printed = shell('python manage.py shell -v0 -c "import use, report, shop.views" 2>log', tmp_path, dsn)
+    printed = shell(
+        'python manage.py shell -v0 -c "import use, shop.reports, shop.views" 2>log', tmp_path, dsn
+    )
     assert printed == "psycopg2 {500} True\n"
     assert "shop_product" in (tmp_path / "log").read_text()  # the LOGGING of the reference
 

@@ -114,11 +114,13 @@ def test_no_fault_makes_a_response_differ(own_server, tmp_path):
         paths = chance.sample(site["cached"], len(site["cached"]))
 
         for fault in chance.sample(FAULTS, len(FAULTS)):
-            for tour in tours:
+            for tour, command in zip(tours, SERVERS, strict=True):
                 tour.facts["sql"] = VERSIONS
                 wait_until(lambda tour=tour: is_up(tour) and tour.compare("versions", Visitor()), 60)
-                tour.round(paths[0], 1)
-                paths.append(paths.pop(0))
+                # Django's async queries fail under gevent, with no cache too.
+                path = next(each for each in paths if not ("gevent" in command and "async" in each))
+                tour.round(path, 1)
+                paths.append(paths.pop(paths.index(path)))
             stage.is_stopped = fault is stop_worker
             fault(stage)
             stage.committed([])
