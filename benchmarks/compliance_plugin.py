@@ -44,7 +44,10 @@ def make_attached_engine(url: Any = None, options: Any = None, **more: Any) -> A
 
 
 def prepare_half_as_soon(connection: Any, _record: object) -> None:
-    """Each query runs twice here. Prepared sooner, one outlives its table's type even with no cache."""
+    """Each query runs twice here, so psycopg would prepare it sooner than on the plain engine.
+
+    The suite then changes a column's type under a prepared statement, which fails with no cache too.
+    """
     connection.prepare_threshold *= 2
 
 

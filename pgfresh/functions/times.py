@@ -38,7 +38,7 @@ _MOVES = Refusal(
 )
 _AS_TEXT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*|\b\d{10}(?:\d{3}){0,3}(?:\.\d+)?\b")
 _DATE = re.compile(r"\b\d{4}-\d\d-\d\d\b(?![T ]\d\d:)")
-# Wherever it is midnight, it is a quarter of an hour here.
+# In seconds. Every time zone's midnight falls on a quarter of an hour.
 _QUARTER = 900
 # A number counts as a time if it is within a year of the present, in one of these parts of a second.
 _UNITS = (1, 10**3, 10**6, 10**9)

@@ -36,7 +36,7 @@ class Render:
     shows_the_time: bool
     template: str | None
     expires: float = math.inf
-    """From then on, another page is no sign that the view does not repeat."""
+    """When its page would have expired. A different page after that is not held against the view."""
 
     @classmethod
     def of(cls, page: Page | None, load: Load, began: float) -> "Render":

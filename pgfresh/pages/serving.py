@@ -291,7 +291,7 @@ class _Serving(Generic[R]):
         earlier: Render | None = self._pages.recall(key)
         verdict = render.compare(earlier) if earlier else Verdict.UNKNOWN
         is_too_soon = earlier is not None and verdict is Verdict.SAME and render.is_too_soon_after(earlier)
-        if not is_too_soon:  # or under steady requests, it would always be
+        if not is_too_soon:  # keeping the earlier render lets a busy page reach the next second
             self._pages.note(key, render)
         if earlier and verdict is Verdict.DIFFERENT and self._pages.store.clock() < earlier.expires:
             self._view.bar(_DIFFERS, render.template if render.template == earlier.template else None)
